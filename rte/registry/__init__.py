@@ -1,0 +1,1 @@
+"""Where ranks meet: a key-value store with fences, spoken to in PMI-1."""

@@ -1,0 +1,45 @@
+"""The status page: shared memory on which a rank tells its daemon what it waits for.
+
+A rank fills the page only once it has slept in one call for a tenth of a second, so the page
+costs nothing while messages flow. The engine writes the header, and clears ``serial`` as soon as
+anything happens.
+
+The report that follows the header is a JSON object:
+
+``call``, ``file``, ``line``
+    The MPI call and the place in the program. ``file`` is null once the program has ended and
+    the rank waits in the Finalize that is implied at exit.
+``comm``
+    The communicator's name, or "".
+``waits``
+    Up to 16 of ``{"kind": "recv" | "send", "peer": R, "tag": T, "bytes": N}``. ``peer`` is a
+    world rank, or null for any source or a process of another job. ``tag`` is -1 for any tag and
+    null inside a collective.
+``unmatched``
+    Up to 16 of ``{"peer": R, "tag": T}``: messages that have arrived and that nothing receives.
+``wakers``
+    What else could still unblock the rank, as phrases such as "another Python thread".
+"""
+
+import os
+import struct
+from collections import namedtuple
+
+SIZE = 16384
+HEADER = struct.Struct("QQQQ")  # serial, frames sent, frames received, length of the report
+
+Waiting = namedtuple("Waiting", ["serial", "sent", "received", "report"])
+Waiting.__doc__ = """A rank at rest.
+
+The same ``serial`` in two readings means that nothing happened in between. When all ranks rest
+and the job's ``sent`` and ``received`` add up to the same number, nothing is in flight.
+"""
+
+
+def read(page: int) -> Waiting | None:
+    """Return what the rank waits for, or None if it is running."""
+    content = os.pread(page, SIZE, 0)
+    serial, sent, received, length = HEADER.unpack_from(content)
+    if not serial or os.pread(page, HEADER.size, 0) != content[: HEADER.size]:
+        return None
+    return Waiting(serial, sent, received, content[HEADER.size : HEADER.size + length].decode())

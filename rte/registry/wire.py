@@ -1,0 +1,32 @@
+"""PMI-1 lines: ``key=value`` words, ``cmd=`` first, one request and then one reply.
+
+Our daemons and our runtime add to it, and use the additions only with each other:
+
+- A rank connects to the abstract Unix socket named by ``RTE_REGISTRY`` and first sends
+  ``cmd=rte_claim rank=R``, with its status page attached as a descriptor. The reply is
+  ``cmd=rte_claim_result rc=0 role=rank``; ``role=singleton`` for a descendant of the process
+  that holds the rank; or ``rc=-1 msg=TEXT``.
+- ``cmd=abort`` may carry ``rte_reason=TEXT``, which the launcher shows as the cause.
+
+PMI has no quoting, so each TEXT goes through `escape`.
+"""
+
+ADDRESS_VARIABLE = "RTE_REGISTRY"
+
+
+def encode(cmd: str, **fields: object) -> bytes:
+    words = [f"cmd={cmd}", *(f"{key}={value}" for key, value in fields.items())]
+    return " ".join(words).encode() + b"\n"
+
+
+def decode(line: bytes) -> dict[str, str]:
+    words = (word.partition("=") for word in line.decode(errors="replace").split())
+    return {key: value for key, _, value in words}
+
+
+def escape(text: str) -> str:
+    return text.encode(errors="replace").hex()
+
+
+def unescape(value: str) -> str:
+    return bytes.fromhex(value).decode(errors="replace")

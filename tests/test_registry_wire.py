@@ -1,0 +1,15 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rte.registry import wire
+
+
+def test_a_value_keeps_its_equals_signs():
+    assert wire.decode(b"cmd=put key=k value=p=q\n") == {"cmd": "put", "key": "k", "value": "p=q"}
+
+
+@settings(derandomize=True)
+@given(st.text())
+def test_any_text_survives_a_line(text):
+    line = wire.encode("abort", rte_reason=wire.escape(text))
+    assert wire.unescape(wire.decode(line)["rte_reason"]) == text
