@@ -1,0 +1,142 @@
+"""The MCA parameters: one table, and the values that a job got for them."""
+
+from __future__ import annotations
+
+from rte.errors import UsageError, quoted
+from rte.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+ENV_PREFIX = "OMPI_MCA_"
+
+
+class Param(Record):
+    """A row of the table. The default's type is the parameter's; numbers are never negative."""
+
+    name: str
+    default: bool | int | float | str
+    help: str
+    aliases: tuple[str, ...] = ()
+
+
+TABLE = (
+    # Launch
+    Param("orte_timing", 0, "Report where start-up time went: 1 sums up, 2 lists every rank."),
+    Param("fork_server", True, "Fork Python ranks from one interpreter on each host."),
+    Param(
+        "orte_abort_on_non_zero_status",
+        True,
+        "End the job when a rank exits with a status other than 0.",
+        ("prte_abort_on_non_zero_status",),
+    ),
+    Param("mca_base_env_list", "", "Variables for the ranks, as for -x, separated by ';'."),
+    # Remote hosts
+    Param("plm", "", "How daemons start: ssh, slurm or local. By default, whichever fits."),
+    Param(
+        "plm_rsh_agent",
+        "",
+        "A command, such as ssh, to use in place of the built-in SSH client.",
+        ("orte_rsh_agent", "plm_ssh_agent"),
+    ),
+    Param("plm_rsh_args", "", "Options for SSH, such as '-p 2222'.", ("plm_ssh_args",)),
+    # Placement
+    Param(
+        "orte_default_hostfile",
+        "",
+        "The hostfile to use when the command names none.",
+        ("prte_default_hostfile",),
+    ),
+    Param(
+        "orte_set_default_slots",
+        "cores",
+        "Slots of a host that gives no count: a number, cores, hwthreads, packages or numas.",
+        ("prte_set_default_slots",),
+    ),
+    Param("rmaps", "", "'seq' is the same as --map-by seq."),
+    Param("rmaps_base_oversubscribe", False, "The same as --oversubscribe."),
+    Param(
+        "rmaps_base_mapping_policy",
+        "",
+        "The default for --map-by.",
+        ("rmaps_default_mapping_policy",),
+    ),
+    Param(
+        "rmaps_base_ranking_policy",
+        "",
+        "The default for --rank-by.",
+        ("rmaps_default_ranking_policy",),
+    ),
+    Param(
+        "hwloc_base_binding_policy",
+        "",
+        "The default for --bind-to.",
+        ("hwloc_default_binding_policy",),
+    ),
+    # Runtime
+    Param("btl", "", "Transports to use, of self, sm (or vader) and tcp; '^' first excludes."),
+    Param("btl_tcp_if_include", "", "The only interfaces for TCP, by name or CIDR, with commas."),
+    Param("btl_tcp_if_exclude", "", "Interfaces that TCP must avoid, by name or CIDR."),
+    Param("btl_tcp_port_min_v4", 0, "The lowest port that a rank listens on; 0 is any port."),
+    Param("btl_tcp_port_range_v4", 0, "How many ports, from the lowest, ranks may use; 0 is all."),
+)
+
+BY_NAME = {name: param for param in TABLE for name in (param.name, *param.aliases)}
+
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "enabled"), 1)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "disabled", ""), 0)
+
+
+class Setting(Record):
+    """A value as it was typed, and where: ``--mca``, a variable, or a file and line."""
+
+    text: str
+    source: str
+
+
+class Params(Record):
+    """What was set for a job, under the table's names. Other MPIs' parameters are kept too."""
+
+    settings: Mapping[str, Setting] = {}
+
+    def value(self, name: str) -> bool | int | float | str:
+        param = BY_NAME[name]
+        setting = self.settings.get(param.name)
+        return param.default if setting is None else _convert(param, setting)
+
+    def flag(self, name: str) -> bool:
+        return bool(self.value(name))
+
+    def integer(self, name: str) -> int:
+        return int(self.value(name))
+
+    def number(self, name: str) -> float:
+        return float(self.value(name))
+
+    def text(self, name: str) -> str:
+        return str(self.value(name))
+
+    def environment(self) -> dict[str, str]:
+        """Return the variables that carry every setting to the ranks."""
+        return {ENV_PREFIX + name: setting.text for name, setting in self.settings.items()}
+
+
+def _convert(param: Param, setting: Setting) -> bool | int | float | str:
+    kind = type(param.default)
+    if kind is str:
+        return setting.text
+    word = setting.text.strip().lower()
+    try:
+        number = _TRUTH[word] if word in _TRUTH else float(word) if kind is float else int(word)
+    except ValueError:
+        number = -1
+    if 0 <= number < float("inf"):
+        return kind(number)
+    if param.name == "orte_timing":  # Open MPI turns it on for anything but zero.
+        return 1
+    wanted = {bool: "0 or 1", int: "a whole number from 0 up", float: "a number from 0 up"}[kind]
+    raise UsageError(
+        f"{setting.source}: {param.name} must be {wanted}, not {quoted(setting.text)}.",
+        remedy=f"{param.name}: {param.help}",
+    )
