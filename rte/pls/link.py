@@ -1,0 +1,103 @@
+"""The head's end of the way to one daemon, the same whatever carries it."""
+
+from __future__ import annotations
+
+import _socket  # `socket` would add enum and selectors to every launch
+import os
+import select
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.model import Node
+
+CLOSE_SECONDS = 3.0
+PRINTED_LIMIT = 4096
+
+
+class Carrier:
+    """What lies behind a link's socket: a process, an SSH channel or a step of Slurm."""
+
+    def printed(self) -> bytes:
+        """Return the last things that the far side wrote outside the link."""
+        raise NotImplementedError
+
+    def release(self, deadline: float) -> None:
+        """Give up all that was held, waiting no later than `deadline` (monotonic)."""
+        raise NotImplementedError
+
+
+class Link:
+    """A byte stream to a daemon. The link owns its descriptors; the head may make them nonblocking.
+
+    The end of the stream means that the daemon, or the way to it, is gone.
+    """
+
+    def __init__(self, node: Node, stream: _socket.socket, carrier: Carrier) -> None:
+        self.node = node
+        self.read_fd = self.write_fd = stream.fileno()
+        self.connect_seconds = 0.0  # to reach the host and log in
+        self.start_seconds = 0.0  # from there until the daemon's code was about to run
+        self.python = sys.executable  # what stands for mpirun's interpreter on that host
+        self.package_path: tuple[str, ...] = ()  # for PYTHONPATH, where rte had to be shipped
+        self.workdir: str | None = None  # stands for mpirun's directory, where files were shipped
+        self._stream = stream
+        self._carrier = carrier
+        self._closed = False
+
+    def printed(self) -> str:
+        """Return what login scripts and the daemon itself printed, for an error message."""
+        return self._carrier.printed()[-PRINTED_LIMIT:].decode(errors="replace").strip()
+
+    def hang_up(self) -> None:
+        """End the stream towards the daemon, after all that was written to it."""
+        try:
+            self._stream.shutdown(_socket.SHUT_WR)
+        except OSError:
+            return
+
+    def close(self, timeout: float = CLOSE_SECONDS) -> None:
+        """Hang up and wait for the daemon to leave. Pass 0 for a host that is known to be lost."""
+        if self._closed:
+            return
+        self._closed = True
+        deadline = time.monotonic() + timeout
+        self.hang_up()
+        self._drain(deadline)
+        self._stream.close()
+        self._carrier.release(deadline)
+
+    def _drain(self, deadline: float) -> None:
+        try:
+            while readable(self.read_fd, deadline - time.monotonic()):
+                if not os.read(self.read_fd, 1 << 16):
+                    return
+        except OSError:
+            return
+
+
+def readable(fd: int, timeout: float) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return timeout > 0 and bool(poll.poll(timeout * 1000))
+
+
+class Log:
+    """Takes a child's stray output. It is a file in memory, so nobody has to keep reading it."""
+
+    def __init__(self) -> None:
+        self.fd = os.memfd_create("rte-log")
+        self._kept = b""
+
+    def tail(self) -> bytes:
+        if self.fd >= 0:
+            start = max(0, os.fstat(self.fd).st_size - PRINTED_LIMIT)
+            self._kept = os.pread(self.fd, PRINTED_LIMIT, start)
+        return self._kept
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            self.tail()
+            os.close(self.fd)
+            self.fd = -1
