@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from rte.model import JobSpec, Node
+    from rte.pls.failure import HostFailure
+    from rte.pls.remote import Remote
 
 __all__ = ["Launcher", "Link", "select"]
 
@@ -25,34 +27,75 @@ COMPONENTS = {"local": "local", "ssh": "ssh", "rsh": "ssh", "slurm": "slurm"}
 
 
 class Launcher:
-    """Starts the daemons of one job, in as many batches as the head likes, and owns their links."""
+    """Starts the daemons of one job, in as many batches as the head likes, and owns their links.
 
-    def __init__(self, spec: JobSpec, component: str) -> None:
-        self.spec = spec
-        self.component = component
+    `entry` names the module whose ``main(read_fd, write_fd)`` runs on each host.
+    """
+
+    def __init__(self, spec: JobSpec, component: str, entry: str) -> None:
+        self._spec = spec
+        self._component = component
+        self._entry = entry
         self._links: list[Link] = []
+        self._remote: Remote | None = None
 
     def start(self, nodes: Sequence[Node]) -> list[Link]:
         """Return a link for each node, in order, or raise one error that lists every failure."""
-        links = [local.start(node) for node in nodes]
-        self._links += links
+        outcomes = self.attempt(nodes)
+        links = [outcome for outcome in outcomes if isinstance(outcome, Link)]
+        if len(links) < len(nodes):
+            from rte.pls.failure import launch_error
+
+            pairs = zip(nodes, outcomes, strict=True)
+            raise launch_error({n.name: why for n, why in pairs if not isinstance(why, Link)})
         return links
 
+    def attempt(self, nodes: Sequence[Node]) -> list[Link | HostFailure]:
+        """Return each node's link, or why there is none."""
+        here = {node.name for node in nodes if node.local or self._component == "local"}
+        outcomes: dict[str, Link | HostFailure] = {}
+        if not _preloads_from_elsewhere(self._spec):  # fork now, before there are threads
+            outcomes = {n.name: local.start(n, self._entry) for n in nodes if n.name in here}
+        try:
+            if others := [node for node in nodes if node.name not in outcomes]:
+                from rte.pls.remote import Remote
+
+                self._remote = self._remote or Remote(self._spec, self._component, self._entry)
+                outcomes |= self._remote.start(others, here)
+        finally:
+            self._links += [each for each in outcomes.values() if isinstance(each, Link)]
+        return [outcomes[node.name] for node in nodes]
+
     def close(self, timeout: float = CLOSE_SECONDS) -> None:
-        """Close every link, waiting at most `timeout` in all for the daemons to leave."""
+        """Close every link, waiting about `timeout` in all for the daemons to leave."""
         deadline = time.monotonic() + timeout
         for link in self._links:
             link.hang_up()
         for link in self._links:
             link.close(deadline - time.monotonic())
+        if self._remote:
+            self._remote.close(deadline)
+
+    def notices(self) -> list[str]:
+        """After `close`: say where ranks left files in a directory that was shipped."""
+        return self._remote.notices(self._links) if self._remote else []
 
 
-def select(spec: JobSpec) -> Launcher:
+def _preloads_from_elsewhere(spec: JobSpec) -> bool:
+    """Ranks look for such files in their directory, so even this host needs one made for them."""
+    return any(os.path.relpath(path).split("/")[0] == ".." for path in spec.preload_files)
+
+
+def select(spec: JobSpec, entry: str = "rte.daemon.main") -> Launcher:
     """Choose how daemons start: as ``--mca plm`` says, else by srun in a Slurm job, else SSH."""
     name = spec.params.text("plm").strip().lower()
     if not name or name.startswith("^"):
-        slurm = "SLURM_JOB_ID" in os.environ and "slurm" not in name
-        name = "slurm" if slurm else "ssh"
+        name = "slurm" if "slurm" not in name and _can_use_srun() else "ssh"
     if name not in COMPONENTS:
         raise UsageError(f"There is no plm {quoted(name)}.", remedy="Use ssh, slurm or local.")
-    return Launcher(spec, COMPONENTS[name])
+    return Launcher(spec, COMPONENTS[name], entry)
+
+
+def _can_use_srun() -> bool:
+    in_job = "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ
+    return in_job and any(os.access(f"{path}/srun", os.X_OK) for path in os.get_exec_path())

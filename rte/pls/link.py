@@ -10,7 +10,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rte.model import Node
+    from rte.model import App, Node
 
 CLOSE_SECONDS = 3.0
 PRINTED_LIMIT = 4096
@@ -42,13 +42,24 @@ class Link:
         self.python = sys.executable  # what stands for mpirun's interpreter on that host
         self.package_path: tuple[str, ...] = ()  # for PYTHONPATH, where rte had to be shipped
         self.workdir: str | None = None  # stands for mpirun's directory, where files were shipped
+        self.moves: dict[str, str] = {}  # paths here, and their shipped copies there
+        self.noise = b""  # what a login script printed before the link began
         self._stream = stream
         self._carrier = carrier
         self._closed = False
 
     def printed(self) -> str:
         """Return what login scripts and the daemon itself printed, for an error message."""
-        return self._carrier.printed()[-PRINTED_LIMIT:].decode(errors="replace").strip()
+        text = self.noise + self._carrier.printed()
+        return text[-PRINTED_LIMIT:].decode(errors="replace").strip()
+
+    def relocate(self, app: App) -> App:
+        """Return an app with its program and directory where shipping put them on this host."""
+        if not self.moves:
+            return app
+        from rte.pls import programs
+
+        return programs.relocate(app, self.moves, self.workdir)
 
     def hang_up(self) -> None:
         """End the stream towards the daemon, after all that was written to it."""

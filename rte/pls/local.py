@@ -20,10 +20,7 @@ if TYPE_CHECKING:
 
 LINK_FD = 3
 TITLE = b"rte-daemon"
-ENTRY = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    f"from rte.daemon.main import main; main({LINK_FD}, {LINK_FD})"
-)
+FIRST_LINE = "import sys; sys.path.append(sys.argv[1]); from {} import main; main({fd}, {fd})"
 
 
 class Child(Carrier):
@@ -46,22 +43,22 @@ class Child(Carrier):
             return
 
 
-def start(node: Node) -> Link:
+def start(node: Node, entry: str) -> Link:
     """Fork, which saves an interpreter's start, unless another thread might hold a lock."""
     began = time.monotonic()
     ours, theirs = _socket.socketpair()
     log = Log()
     if len(os.listdir("/proc/self/task")) > 1:
-        pid = _spawn(theirs.fileno(), log.fd)
+        pid = _spawn(entry, theirs.fileno(), log.fd)
     elif (pid := os.fork()) == 0:
-        _become_daemon(theirs.fileno(), log.fd)
+        _become_daemon(entry, theirs.fileno(), log.fd)
     theirs.close()
     link = Link(node, ours, Child(pid, log))
     link.start_seconds = time.monotonic() - began
     return link
 
 
-def _spawn(link_fd: int, log_fd: int) -> int:
+def _spawn(entry: str, link_fd: int, log_fd: int) -> int:
     root = os.path.dirname(rte.__path__[0])
     actions = [
         (os.POSIX_SPAWN_DUP2, log_fd, 1),
@@ -69,11 +66,11 @@ def _spawn(link_fd: int, log_fd: int) -> int:
         (os.POSIX_SPAWN_DUP2, link_fd, LINK_FD),
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
     ]
-    argv = [sys.executable, "-P", "-c", ENTRY, root]
+    argv = [sys.executable, "-P", "-c", FIRST_LINE.format(entry, fd=LINK_FD), root]
     return os.posix_spawn(argv[0], argv, os.environ, file_actions=actions, setsid=True)
 
 
-def _become_daemon(link_fd: int, log_fd: int) -> NoReturn:
+def _become_daemon(entry: str, link_fd: int, log_fd: int) -> NoReturn:
     """Shed all that is the head's: its terminal, handlers, descriptors and name."""
     try:
         gc.freeze()  # its garbage must not close descriptors whose numbers we will reuse
@@ -89,9 +86,7 @@ def _become_daemon(link_fd: int, log_fd: int) -> NoReturn:
         os.closerange(LINK_FD + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.set_inheritable(LINK_FD, False)
         _retitle()
-        from rte.daemon.main import main
-
-        main(LINK_FD, LINK_FD)
+        __import__(entry, fromlist=["main"]).main(LINK_FD, LINK_FD)
     except Exception:
         sys.excepthook(*sys.exc_info())
         sys.stderr.flush()

@@ -1,0 +1,52 @@
+"""Why a host could not be started, and one message for all such hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rte.errors import RteError
+
+PRINTED_LINES = 6
+NAMES_SHOWN = 40
+
+
+class HostFailure(Exception):
+    """One host's trouble. The texts leave out its name, so that equal troubles can be merged.
+
+    In the remedy, ``HOST`` stands for the name.
+    """
+
+    def __init__(self, cause: str, remedy: str, printed: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.printed = printed
+
+    def remedy_for(self, host: str) -> str:
+        return self.remedy.replace("HOST", host)
+
+    def last_lines(self) -> list[str]:
+        """Return the end of what the host printed, with nothing that could drive a terminal."""
+        lines = [line for line in self.printed.splitlines() if line.strip()][-PRINTED_LINES:]
+        return ["".join(c if c.isprintable() else " " for c in line[:300]) for line in lines]
+
+
+def timed_out(what: str, seconds: float, remedy: str, printed: str = "") -> HostFailure:
+    more = "If it is only slow, raise --mca plm_timeout."
+    return HostFailure(f"{what} within {seconds:.0f} s", f"{remedy} {more}", printed)
+
+
+def launch_error(failures: Mapping[str, HostFailure]) -> RteError:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for host, failure in failures.items():
+        groups.setdefault((failure.cause, failure.remedy), []).append(host)
+    lines = [f"Could not start on {len(failures)} host{'s' * (len(failures) > 1)}."]
+    for first, *others in groups.values():
+        failure = failures[first]
+        names = ", ".join([first, *others[: NAMES_SHOWN - 1]])
+        if len(others) >= NAMES_SHOWN:
+            names += f" and {len(others) + 1 - NAMES_SHOWN} more"
+        lines.append(f"  {names}: {failure.cause}.")
+        lines += [f"    {first} | {line}" for line in failure.last_lines()]
+        lines.append(f"    {failure.remedy_for(first)}")
+    return RteError("\n".join(lines))

@@ -1,0 +1,158 @@
+"""The head's side of starting another host: the command to run there, and the talk that follows.
+
+The command is a small ``sh`` script that says hello and tries interpreters until one is our version
+of CPython. That one reads `bootstrap` from its standard input.
+"""
+
+from __future__ import annotations
+
+import ast
+import marshal
+import os
+import shlex
+import socket
+import sys
+import time
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+from rte.model import JobSpec
+from rte.pls import bootstrap
+from rte.pls.bootstrap import MARKER
+from rte.pls.failure import HostFailure, timed_out
+from rte.pls.link import PRINTED_LIMIT, Link, readable
+from rte.pls.shipping import Cargo
+
+VERSION = "{}.{}".format(*sys.version_info)
+WRONG_PYTHON = 86
+LINE_LIMIT = 1 << 16
+
+# Any Python, however old, must be able to parse this.
+FIRST_LINE = (
+    "import marshal,sys;"
+    f'sys.version_info[:2]=={sys.version_info[:2]} and sys.implementation.name=="cpython"'
+    f" or sys.exit({WRONG_PYTHON});"
+    "exec(marshal.load(sys.stdin.buffer))"
+)
+# One line, for csh's sake. $0 is a name for ps, $1 the line above, and the rest are interpreters.
+SCRIPT = (
+    f"code=$1; found=; shift; echo {MARKER} hello $SLURMD_NODENAME; "
+    'for p; do command -v "$p" >/dev/null || continue; "$p" -c "$code"; s=$?; '
+    f"case $s in {WRONG_PYTHON}|126|127) ;; *) exit $s;; esac; "
+    'found="$found; $p: $("$p" -V 2>&1)"; done; '
+    f"echo {MARKER} no-python $found"
+)
+
+
+class Handshake:
+    """What one job says to each of its hosts."""
+
+    def __init__(self, spec: JobSpec, entry: str) -> None:
+        self.cargo = Cargo(spec)
+        own = [sys.executable, os.path.realpath(sys.executable), f"python{VERSION}", "python3"]
+        self._pythons = [spec.remote_python] if spec.remote_python else list(dict.fromkeys(own))
+        self._request = {"abi": bootstrap.abi(), "entry": entry, **self.cargo.manifest()}
+        loader = SourceFileLoader(bootstrap.__name__, bootstrap.__file__)
+        self._code = marshal.dumps(loader.get_code(bootstrap.__name__))
+
+    def argv(self) -> list[str]:
+        return ["/bin/sh", "-c", SCRIPT, "rte-daemon", FIRST_LINE, *self._pythons]
+
+    def command(self) -> str:
+        """Quote `argv` for a login shell. csh expands ``!`` even between single quotes."""
+        return "exec " + shlex.join(self.argv()).replace("!", r"'\!'")
+
+    def opening(self, call: tuple[int, str] | None = None) -> bytes:
+        """Return what the interpreter must find on its standard input."""
+        return self._code + marshal.dumps(self._request | {"call": call})
+
+    def complete(self, link: Link, stream: socket.socket, timeout: float) -> None:
+        """Answer the far side until it is ready, and fill in `link` with what it made."""
+        step = "the login did not get as far as running a command"
+        stream.settimeout(timeout)
+        try:
+            while True:
+                word, value = _next_word(link, stream, timeout)
+                step = "Python did not answer"
+                if word == "ready":
+                    break
+                self._answer(word, value, link, stream)
+        except TimeoutError:
+            remedy = "See that `ssh HOST true` returns, and that no login script waits for input."
+            raise timed_out(step, timeout, remedy, link.printed()) from None
+        except (EOFError, OSError):
+            raise HostFailure(
+                "the connection ended before rte had started",
+                "See that `ssh HOST true` works, and that no login script exits.",
+                link.printed(),
+            ) from None
+        stream.settimeout(None)
+        link.python, link.package_path, link.workdir = value
+
+    def _answer(self, word: str, value: Any, link: Link, stream: socket.socket) -> None:
+        if word == "hello":  # from here on, no login script can swallow what we send
+            stream.sendall(self.opening())
+        elif word == "key":
+            stream.sendall(marshal.dumps(self.cargo.key(*value)))
+        elif word == "send":
+            for piece in self.cargo.pieces(value):
+                if readable(stream.fileno(), 1e-9):  # it has given up, and says why
+                    break
+                try:
+                    stream.sendall(marshal.dumps(piece))
+                except ConnectionError:
+                    break
+        else:
+            raise self.refusal(word, value, link.printed())
+
+    def refusal(self, word: str, value: object, printed: str) -> HostFailure:
+        if word == "no-python":
+            found = str(value).strip("; ")
+            tried = f"found only {found}" if found else f"tried {', '.join(self._pythons)}"
+            return HostFailure(
+                f"there is no Python {VERSION} ({tried})",
+                f"Install CPython {VERSION} there, or give its path with --remote-python.",
+            )
+        if word == "unfit":
+            return HostFailure(
+                f"its Python is {value}, but mpirun's is {bootstrap.abi()}",
+                "All hosts need the same ABI, architecture and libc: name another Python with "
+                "--remote-python, or start mpirun on a host of that kind.",
+            )
+        if word == "no-room":
+            return HostFailure(
+                "files could not be copied there",
+                "Make room in ~/.cache/rte there, or have its login set XDG_CACHE_HOME.",
+                str(value),
+            )
+        return HostFailure("it answered in an unknown way", "Check its login scripts.", printed)
+
+
+def parse(line: bytes) -> tuple[str, Any]:
+    """Read what follows the marker: a pair from `bootstrap`, or plain words from the script."""
+    text = line.decode(errors="replace").strip()
+    try:
+        word, value = ast.literal_eval(text)
+    except (SyntaxError, TypeError, ValueError):
+        word, _, value = text.partition(" ")
+    return word, value
+
+
+def _next_word(link: Link, stream: socket.socket, timeout: float) -> tuple[str, Any]:
+    """Read through the next marked line and no further, since the daemon's bytes may follow."""
+    deadline = time.monotonic() + timeout
+    marker = MARKER.encode()
+    text = b""
+    while readable(stream.fileno(), deadline - time.monotonic()):
+        if not (ahead := stream.recv(LINE_LIMIT, socket.MSG_PEEK)):
+            link.noise += text
+            raise EOFError
+        start = (text + ahead).find(marker)
+        end = (text + ahead).find(b"\n", start) + 1 if start >= 0 else 0
+        text += stream.recv(end - len(text) if end else len(ahead))
+        if end:
+            link.noise += text[:start][-PRINTED_LIMIT:]
+            return parse(text[start + len(marker) :])
+        text = text[-LINE_LIMIT:]
+    link.noise += text
+    raise TimeoutError

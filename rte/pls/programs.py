@@ -1,0 +1,57 @@
+"""Which word of a command line is the program, and where that lies once it has been shipped."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+
+from rte.model import App
+
+
+def shipped_name(path: str) -> str:
+    """A file under mpirun's directory keeps its place there; any other arrives at the top."""
+    name = os.path.relpath(path)
+    return os.path.basename(path) if name.split("/")[0] == ".." else name
+
+
+def find(app: App) -> tuple[int, str] | None:
+    """Return the index in `argv` and the path of the program, or of Python's script."""
+    index = 0
+    if re.fullmatch(r"python[\d.]*", os.path.basename(app.argv[0])):
+        index = 1
+        while index < len(app.argv) and app.argv[index].startswith("-"):
+            if app.argv[index][:2] in ("-c", "-m"):
+                return None
+            index += 2 if app.argv[index] in ("-W", "-X") else 1
+    if index >= len(app.argv):
+        return None
+    path = os.path.abspath(os.path.join(app.wdir or "", app.argv[index]))
+    if os.path.isfile(path):
+        return index, path
+    on_path = _which(app) if index == 0 else None
+    return (0, on_path) if on_path else None
+
+
+def relocate(app: App, moves: Mapping[str, str], workdir: str | None) -> App:
+    """Return the app as it must be started on a host where some paths have moved."""
+
+    def moved(path: str) -> str:
+        inside = (old for old in moves if path == old or path.startswith(old + "/"))
+        old = max(inside, key=len, default=None)
+        return path if old is None else moves[old] + path[len(old) :]
+
+    argv = list(app.argv)
+    if (command := _which(app)) and moved(command) != command:
+        argv[0] = moved(command)
+    if (found := find(app)) and (workdir or moved(found[1]) != found[1]):
+        argv[found[0]] = moved(found[1])
+    wdir = moved(os.path.abspath(app.wdir)) if app.wdir else workdir
+    return app.replace(argv=tuple(argv), wdir=wdir)
+
+
+def _which(app: App) -> str | None:
+    search = os.pathsep.join([*app.path, app.env.get("PATH") or os.environ.get("PATH", "")])
+    found = shutil.which(app.argv[0], path=search)
+    return found and os.path.abspath(found)

@@ -1,0 +1,90 @@
+"""Start daemons on other hosts. Components differ only in how they get a stream to each."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Container, Sequence
+from typing import Protocol
+
+from rte.model import JobSpec, Node
+from rte.pls.bootstrap import MARKER
+from rte.pls.failure import HostFailure
+from rte.pls.fanout import Fanout
+from rte.pls.handshake import Handshake
+from rte.pls.link import Carrier, Link
+
+SECONDS_PER_HOST = 0.1  # all hosts share the head's CPU, so a large launch may take longer
+
+
+class Component(Protocol):
+    def prepare(self, nodes: Sequence[Node], timeout: float) -> None:
+        """Do, on the main thread, what is done once for a batch of hosts."""
+
+    def connect(self, node: Node, timeout: float) -> tuple[socket.socket, Carrier]:
+        """Run the handshake's command on a host, from that host's thread."""
+
+    def close(self, deadline: float) -> None:
+        """Give up what the hosts shared."""
+
+
+class Remote:
+    def __init__(self, spec: JobSpec, component: str, entry: str) -> None:
+        self._spec = spec
+        self._handshake = Handshake(spec, entry)
+        self._fanout = Fanout()
+        self._component = component
+        self._components: dict[str, Component] = {}
+
+    def start(self, nodes: Sequence[Node], here: Container[str]) -> dict[str, Link | HostFailure]:
+        """Start all `nodes` at once. Those named in `here` need no login, only their files."""
+        timeout = self._spec.params.number("plm_timeout") + SECONDS_PER_HOST * len(nodes)
+        ways = {node.name: "direct" if node.name in here else self._component for node in nodes}
+        for way in set(ways.values()):
+            if way not in self._components:
+                self._components[way] = self._load(way)
+            self._components[way].prepare([n for n in nodes if ways[n.name] == way], timeout)
+        outcomes = self._fanout.run(lambda n: self._start_one(ways[n.name], n, timeout), nodes)
+        return dict(zip(ways, outcomes, strict=True))
+
+    def notices(self, links: Sequence[Link]) -> list[str]:
+        kept = [link for link in links if link.workdir and f"{MARKER} kept" in link.printed()]
+        return [f"Files that the job wrote are in {k.node.name}:{k.workdir}" for k in kept]
+
+    def close(self, deadline: float) -> None:
+        for component in self._components.values():
+            component.close(deadline)
+
+    def _start_one(self, name: str, node: Node, timeout: float) -> Link:
+        began = time.monotonic()
+        try:
+            stream, carrier = self._components[name].connect(node, timeout)
+        except OSError as error:
+            raise HostFailure(
+                f"mpirun could not make a connection: {error.strerror or error}",
+                "If it has run out of open files, raise `ulimit -n`.",
+            ) from None
+        link = Link(node, stream, carrier)
+        link.connect_seconds = time.monotonic() - began
+        try:
+            self._handshake.complete(link, stream, timeout)
+        except HostFailure:
+            link.close(0)
+            raise
+        link.start_seconds = time.monotonic() - began - link.connect_seconds
+        link.moves = self._handshake.cargo.moves(link.python, link.workdir)
+        return link
+
+    def _load(self, name: str) -> Component:
+        params = self._spec.params
+        if name == "slurm":
+            from rte.pls.slurm import Srun
+
+            return Srun(self._handshake)
+        if name == "direct" or params.text("plm_rsh_agent"):
+            from rte.pls.command import Direct, Rsh
+
+            return Direct(self._handshake) if name == "direct" else Rsh(self._handshake, params)
+        from rte.pls.ssh.client import Ssh
+
+        return Ssh(self._handshake.command(), params, self._fanout)
