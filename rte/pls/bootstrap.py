@@ -51,17 +51,18 @@ def main() -> None:
         head.say("unfit", abi())
         return
     try:
-        package_path = [cached(head, name) for name in lacking_packages(request["checksum"])]
-        python = sys.executable
+        lacking = list(lacking_packages(request["checksum"]))
         if request["env"] and stamp(request["env"][0]) != request["env"][1]:
-            python = os.path.join(cached(head, "env"), "bin", "python")
+            sys.executable = os.path.join(cached(head, "env"), "bin", "python")
+            lacking = sorted({"rte", *lacking})  # that interpreter cannot see this one's packages
+        package_path = [cached(head, name) for name in lacking]
         workdir = None if visible(request["files"]) else job_directory(head)
     except OSError as error:
         head.say("no-room", str(error))
         return
     except EOFError:  # the head has left, and knows why
         return
-    head.say("ready", (python, tuple(package_path), workdir))
+    head.say("ready", (sys.executable, tuple(package_path), workdir))
     sys.path[:0] = package_path
     __import__(request["entry"], fromlist=["main"]).main(head.reader.fileno(), head.write_fd)
 
@@ -246,6 +247,7 @@ def receive(head: Head, bundle: str, root: str, placed: dict[str, object]) -> No
 
 def job_directory(head: Head) -> str:
     """Fetch the job's files. Only a child returns: this process stays to tidy up after it."""
+    import signal
     import tempfile
 
     root = tempfile.mkdtemp(prefix="job-", dir=private_directory("jobs"))
@@ -255,6 +257,7 @@ def job_directory(head: Head) -> str:
         receive(head, "files", root, placed)
         if (child := os.fork()) == 0:
             return root
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         os.waitpid(child, 0)
     finally:
         if child != 0:

@@ -242,7 +242,7 @@ class Cluster:
             self._await_port(server, 22)
 
     def _network(self, host):
-        """Yield commands for ip(8). The head's eth0 is a bridge, with a port named for each node."""
+        """Yield commands for ip(8). The head's eth0 is a bridge, with a port for each node."""
 
         def mac(name):
             return f"02:00:00:00:00:{self.hosts.index(name) + 1:02x}"
