@@ -10,8 +10,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any, Literal
 
+    CpuSet = tuple[int, ...]  # the kernel's numbers of some hardware threads
+    Topology = Mapping[str, tuple[CpuSet, ...]]  # each level's objects, in logical order
+
 MAX_HOSTS = 100_000
 MAX_RANKS = 1_000_000
+
+# The kinds of object inside a host, from the largest down.
+LEVELS = ("package", "numa", "l3cache", "l2cache", "l1cache", "core", "hwthread")
 
 
 class App(Record):
@@ -28,24 +34,31 @@ class App(Record):
 
 
 class Policy(Record):
-    """How to place, number and bind ranks. Objects are hwthread, core, numa, package, ..."""
+    """How to place, number and bind ranks."""
 
-    map_by: str = "slot"  # slot, node, seq, rankfile, or an object
-    per_object: int | None = None  # the N of ppr:N:map_by
+    map_by: str = "slot"  # slot, node, seq, rankfile, or one of LEVELS
+    per_node: int | None = None  # -N, or ppr:N:node
+    per_object: int | None = None  # ppr:N:LEVEL
     span: bool = False
     file: str | None = None  # of seq or rankfile
-    rank_by: str | None = None  # slot, node, fill or span
-    bind_to: str | None = None  # none or an object; None when nothing was said
+    rank_by: str | None = None  # slot, node, fill or span; None follows the mapping
+    bind_to: str | None = None  # one of LEVELS; None leaves ranks unbound
+    bind_if_room: bool = False  # only --map-by asked for binding, so a crowded host goes without
     overload: bool = False
     cpus_per_rank: int | None = None
-    hwthreads: bool = False  # whether a "cpu" is a hardware thread and not a core
+    cpu: str = "core"  # or hwthread: what a rank takes, and what cpu_set numbers
     cpu_set: tuple[int, ...] | None = None
     ordered: bool = False  # each rank takes one cpu of cpu_set, not all of them
+    thread_slots: bool = False  # a host with no count has a slot for each hardware thread
     gpus_per_rank: int | None = None
     oversubscribe: bool | None = None  # None passes only the counts that nobody declared
     nolocal: bool = False
-    hydra: bool = False  # hosts were named in Hydra's way, so ranks wrap round the list
+    hydra: bool = False  # the command is in Hydra's words, so ranks wrap round the hosts
     ppn: int | None = None  # Hydra's count for every host
+
+    @property
+    def needs_topology(self) -> bool:
+        return self.bind_to is not None or self.map_by in LEVELS
 
 
 class JobSpec(Record):
@@ -82,39 +95,32 @@ class JobSpec(Record):
     ship_env: bool = False
 
 
-class Cpu(Record):
-    """A hardware thread: the kernel's number for it, and a label for each object it lies in."""
-
-    id: int
-    core: int
-    package: int = 0
-    numa: int = 0
-    l1cache: int = 0
-    l2cache: int = 0
-    l3cache: int = 0
-
-
 class HostFacts(Record):
     """What a host says of itself, within the CPUs and GPUs that the job was given."""
 
-    cpus: tuple[Cpu, ...]
+    topology: Topology
     quota: int | None = None  # a cgroup's limit on CPU time, in whole CPUs
     gpus: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them
 
     @classmethod
     def from_json(cls, facts: Mapping[str, Any]) -> HostFacts:
         """Build it from what `rte.hostinfo.gather` returned."""
-        cpus = tuple(Cpu(**cpu) for cpu in facts["cpus"])
-        return cls(cpus, facts["quota"], tuple(facts["gpus"]))
+        topology = {level: tuple(map(tuple, sets)) for level, sets in facts["topology"].items()}
+        return cls(topology, facts["quota"], tuple(facts["gpus"]))
+
+    def usable(self, level: str = "core") -> int:
+        """Return how many objects of a level the job can keep busy."""
+        count = len(self.topology[level])
+        return min(count, self.quota or count)
 
 
 class Node(Record):
     """A host. Its name is unique in a job, and safe as a word of a command."""
 
     name: str  # as the user wrote it; an IPv6 address has no brackets
-    slots: int = 1
-    max_slots: int | None = None
-    declared: bool = False  # someone gave the slot count, so it is a limit and not a default
+    slots: int = 1  # over all of the job's host lists
+    limit: int | None = None  # the count that a hostfile or a scheduler declared
+    max_slots: int | None = None  # holds even when oversubscribing
     local: bool = False  # mpirun runs here
     user: str | None = None
     port: int | None = None
@@ -122,10 +128,20 @@ class Node(Record):
 
 
 class Share(Record):
-    """One mention of a host in an app's list, and the slots that it brings."""
+    """The slots that a list gives to a host."""
 
     node: int  # an index into `nodes`
     slots: int
+    declared: bool  # someone gave the count, so it is a limit and not a default
+
+
+class HostList(Record):
+    """The hosts of one or more apps, in the order written. A host may come more than once."""
+
+    source: str  # for messages: "hostfile 'hosts'", "--host", "the Slurm job"
+    shares: tuple[Share, ...]
+    wraps: bool = False  # as under Hydra: too many ranks start again from the top
+    adds: bool = False  # as with --host: the slots are on top of other lists' slots
 
 
 class Pin(Record):
@@ -140,9 +156,10 @@ class Inventory(Record):
     """What exists: RDS's answer."""
 
     nodes: tuple[Node, ...]
-    shares: tuple[tuple[Share, ...], ...]  # for each app, its hosts in the order written
-    source: str  # where the hosts came from, for messages
-    pins: tuple[Pin, ...] = ()  # by rank
+    lists: tuple[HostList, ...]
+    app_lists: tuple[int | None, ...]  # each app's index into `lists`; None if it names no hosts
+    scheduler: str | None = None  # if set, each node's limit is what that granted
+    pins: Mapping[int, Pin] = {}  # by rank
     notices: tuple[str, ...] = ()
 
 
@@ -150,9 +167,9 @@ class Allocation(Record):
     """What this job may use: RAS's answer."""
 
     nodes: tuple[Node, ...]
-    shares: tuple[tuple[Share, ...], ...]
-    source: str
-    pins: tuple[Pin, ...] = ()
+    lists: tuple[HostList, ...]  # only one that wraps, or is for seq, still repeats a host
+    app_lists: tuple[int, ...]
+    pins: Mapping[int, Pin] = {}
     notices: tuple[str, ...] = ()
 
 
@@ -163,7 +180,7 @@ class Placement(Record):
     app: int  # an index into JobSpec.apps
     node: int  # an index into JobMap.nodes
     local_rank: int
-    cpus: tuple[int, ...] | None = None  # the kernel's numbers; None is unbound
+    cpus: CpuSet | None = None  # None is unbound
     gpus: tuple[str, ...] | None = None  # None leaves CUDA_VISIBLE_DEVICES alone
 
 

@@ -55,6 +55,13 @@ TABLE = (
         "Slots of a host that gives no count: a number, cores, hwthreads, packages or numas.",
         ("prte_set_default_slots",),
     ),
+    Param(
+        "orte_keep_fqdn_hostnames",
+        True,
+        "Use host names as written; 0 cuts off their domains.",
+        ("prte_keep_fqdn_hostnames",),
+    ),
+    Param("ras", "", "Schedulers to heed, of slurm, pbs, lsf and gridengine; '^' first excludes."),
     Param("rmaps", "", "'seq' is the same as --map-by seq."),
     Param("rmaps_base_oversubscribe", False, "The same as --oversubscribe."),
     Param(
@@ -94,6 +101,7 @@ class Setting(Record):
 
     text: str
     source: str
+    alias: str | None = None  # the name as typed, if the table has another for it
 
 
 class Params(Record):
@@ -120,7 +128,11 @@ class Params(Record):
 
     def environment(self) -> dict[str, str]:
         """Return the variables that carry every setting to the ranks."""
-        return {ENV_PREFIX + name: setting.text for name, setting in self.settings.items()}
+        return {
+            ENV_PREFIX + spelling: setting.text
+            for name, setting in self.settings.items()
+            for spelling in (name, setting.alias or name)
+        }
 
 
 def _convert(param: Param, setting: Setting) -> bool | int | float | str:

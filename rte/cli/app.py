@@ -1,0 +1,42 @@
+"""The subcommands of ``rte``. Each is a function in a module of its own, added here by one line."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from rte import __version__
+from rte.cli import info
+
+app = typer.Typer(
+    help="Launch and inspect parallel Python jobs.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rte {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", "-V", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
+
+
+@app.command()
+def run() -> None:
+    """Run a parallel program, exactly as mpirun does."""
+    # Listed for the help alone: `rte.cli.main` hands its words to mpirun before typer is loaded.
+
+
+app.command()(info.info)

@@ -1,0 +1,233 @@
+"""Making one Policy of --map-by, --rank-by, --bind-to, their parameters and their older forms."""
+
+from __future__ import annotations
+
+from rte.cli.given import count
+from rte.errors import UsageError, closest, quoted
+from rte.model import LEVELS, Policy
+from rte.text import cpu_list
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from rte.cli.given import Given
+    from rte.params import Params
+
+_OBJECTS = {level: level for level in LEVELS} | {"socket": "package", "hwt": "hwthread"}
+_MAPPINGS = {name: name for name in ("slot", "node", "seq", "rankfile", "ppr")} | _OBJECTS
+_MAPPINGS |= {"board": "slot"}
+_BINDINGS = {"none": "none", "cpu-list": "cpu-list"} | _OBJECTS
+# Open MPI 4 ranks by objects. In turn over a host's packages is the order of dealing.
+_RANKINGS = {name: name for name in ("slot", "node", "fill", "span")}
+_RANKINGS |= dict.fromkeys(_OBJECTS, "slot") | dict.fromkeys(("core", "hwthread", "hwt"), "fill")
+
+_MAP_MODIFIERS: dict[str, dict[str, Any]] = {
+    "span": {"span": True},
+    "oversubscribe": {"oversubscribe": True},
+    "nooversubscribe": {"oversubscribe": False},
+    "nolocal": {"nolocal": True},
+    "hwtcpus": {"cpu": "hwthread"},
+    "corecpus": {"cpu": "core"},
+    "ordered": {"ordered": True},
+    "inherit": {},
+    "noinherit": {},
+}
+_BIND_MODIFIERS: dict[str, dict[str, Any]] = {
+    "overload-allowed": {"overload": True},
+    "no-overload": {"overload": False},
+    "ordered": {"ordered": True},
+    "if-supported": {},
+}
+
+
+class _Fields:
+    """The fields of a Policy so far, and who set each, so that no flag silently undoes another."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.setters: dict[str, str] = {}
+
+    def set(self, setter: str, **fields: Any) -> None:
+        for name, value in fields.items():
+            if self.values.setdefault(name, value) != value:
+                raise self.clash(name, setter)
+            self.setters[name] = setter
+
+    def clash(self, name: str, setter: str) -> UsageError:
+        if setter == self.setters[name]:
+            return UsageError(f"'{setter}' contradicts itself.")
+        return UsageError(
+            f"'{self.setters[name]}' and '{setter}' contradict each other.", "Keep one."
+        )
+
+
+def build_policy(given: Given, params: Params, *, hydra: bool) -> Policy:
+    fields = _from_flags(given)
+    defaults = _from_params(params)
+    if fields.values.keys() & {"map_by", "per_node", "ppn", "cpu_set"}:
+        # The command line says how to map, so only the parameter's modifiers still count.
+        for name in ("map_by", "per_node", "per_object", "file", "span", "cpu_set", "ordered"):
+            defaults.values.pop(name, None)
+    fields.values = defaults.values | fields.values
+    fields.setters = defaults.setters | fields.setters
+    _check_mapping(fields)
+    _settle_binding(fields)
+    return Policy(**fields.values, hydra=hydra)
+
+
+def _from_flags(given: Given) -> _Fields:
+    fields = _Fields()
+    for name, read in (("--map-by", _map_by), ("--rank-by", _rank_by), ("--bind-to", _bind_to)):
+        if text := given.text(name):
+            read(fields, text, f"{name} {text}")
+    if path := given.text("--rankfile"):
+        fields.set(f"--rankfile {path}", map_by="rankfile", file=path)
+    if text := given.text("--cpu-set"):
+        fields.set(f"--cpu-set {text}", cpu_set=_cpus(text, "--cpu-set"))
+    for name, field, least in (
+        ("-N", "per_node", 1),
+        ("-ppn", "ppn", 1),
+        ("--cpus-per-proc", "cpus_per_rank", 1),
+        ("--gpus-per-rank", "gpus_per_rank", 0),
+    ):
+        if (number := given.count(name, least)) is not None:
+            fields.set(f"{name} {number}", **{field: number})
+    for name in ("oversubscribe", "nooversubscribe", "nolocal"):
+        if f"--{name}" in given:
+            fields.set(f"--{name}", **_MAP_MODIFIERS[name])
+    if "--use-hwthread-cpus" in given:
+        fields.set("--use-hwthread-cpus", cpu="hwthread", thread_slots=True)
+    return fields
+
+
+def _from_params(params: Params) -> _Fields:
+    fields = _Fields()
+    for name, read in (
+        ("rmaps_base_mapping_policy", _map_by),
+        ("rmaps_base_ranking_policy", _rank_by),
+        ("hwloc_base_binding_policy", _bind_to),
+    ):
+        if text := params.text(name):
+            read(fields, text, f"{name} {text}")
+    if params.text("rmaps").strip().lower() == "seq":
+        fields.set("rmaps seq", map_by="seq")
+    if params.flag("rmaps_base_oversubscribe"):
+        fields.set("rmaps_base_oversubscribe", oversubscribe=True)
+    return fields
+
+
+def _map_by(fields: _Fields, text: str, setter: str) -> None:
+    first, *words = text.split(":")
+    if "=" in first or first.lower() in _MAP_MODIFIERS:
+        words.insert(0, first)
+    elif first and (kind := _lookup(first, _MAPPINGS, setter)) != "ppr":
+        fields.set(setter, map_by=kind)
+    elif first:
+        if len(words) < 2:
+            raise UsageError(f"'{setter}' lacks a count or an object.", "Write it like ppr:2:node.")
+        number = count(words.pop(0), "ppr")
+        level = _lookup(words.pop(0), _OBJECTS | {"node": "node"}, setter)
+        if level == "node":
+            fields.set(setter, per_node=number)
+        else:
+            fields.set(setter, map_by=level, per_object=number)
+
+    for word in words:
+        key, _, value = word.partition("=")
+        if key.lower() == "file" and value:
+            fields.set(setter, file=value)
+        elif key.lower() == "pe-list":
+            fields.set(setter, cpu_set=_cpus(value, "PE-LIST="))
+        else:
+            for modifier in filter(None, word.split(",")):  # Open MPI 4 takes commas
+                if modifier.lower().startswith("pe="):
+                    fields.set(setter, cpus_per_rank=count(modifier[3:], "PE="))
+                else:
+                    fields.set(setter, **_lookup(modifier, _MAP_MODIFIERS, setter))
+
+
+def _rank_by(fields: _Fields, text: str, setter: str) -> None:
+    first, colon, modifier = text.partition(":")
+    order = _lookup(first, _RANKINGS, setter)
+    if colon:
+        order = _lookup(modifier, {"span": "span", "fill": "fill"}, setter)
+    fields.set(setter, rank_by=order)
+
+
+def _bind_to(fields: _Fields, text: str, setter: str) -> None:
+    first, *modifiers = text.replace(",", ":").split(":")
+    if first and (target := _lookup(first, _BINDINGS, setter)) != "cpu-list":
+        fields.set(setter, bind_to=target)
+    for modifier in modifiers:
+        fields.set(setter, **_lookup(modifier, _BIND_MODIFIERS, setter))
+
+
+def _lookup(word: str, table: Mapping[str, Any], setter: str) -> Any:
+    """Find a word in any letter case, or by its start if no other begins so, as Open MPI does."""
+    key = word.strip().lower()
+    matches = [key] if key in table else [name for name in table if key and name.startswith(key)]
+    if matches and all(table[name] == table[matches[0]] for name in matches):
+        return table[matches[0]]
+    meant = closest(key, table)
+    raise UsageError(
+        f"In {quoted(setter)}, {quoted(word)} is not known.",
+        remedy=f"Did you mean {meant}?" if meant else f"Use one of: {', '.join(table)}.",
+    )
+
+
+def _cpus(text: str, what: str) -> tuple[int, ...]:
+    if (numbers := cpu_list(text)) is None:
+        raise UsageError(f"{what} takes a list like 0-3,8, not {quoted(text)}.")
+    return tuple(numbers)
+
+
+def _check_mapping(fields: _Fields) -> None:
+    values, setters = fields.values, fields.setters
+    map_by = values.get("map_by")
+    if map_by == "rankfile" and "file" not in values:
+        raise UsageError(f"'{setters['map_by']}' names no file.", "Use --rankfile FILE.")
+    if "file" in values and map_by not in ("rankfile", "seq"):
+        raise UsageError(f"In '{setters['file']}', FILE= is only for seq and rankfile.")
+    if "ordered" in values and "cpu_set" not in values:
+        raise UsageError(f"'{setters['ordered']}' needs a list of cores.", "Add --cpu-set.")
+    rivals = {
+        "rankfile": ("per_node", "ppn", "cpu_set", "cpus_per_rank", "rank_by"),
+        "seq": ("per_node", "ppn"),
+    }
+    for name in rivals.get(map_by or "", ()):
+        if name in values:
+            raise fields.clash("map_by", setters[name])
+    if "ppn" in values and "per_node" in values:
+        raise fields.clash("per_node", setters["ppn"])
+    if map_by not in LEVELS:
+        values.pop("span", None)  # it spreads over objects, and there are none
+
+
+def _settle_binding(fields: _Fields) -> None:
+    """Ranks are bound only if something asks for it; work out to what, and what a rank takes."""
+    values, setters = fields.values, fields.setters
+    map_by, asked = values.get("map_by"), values.pop("bind_to", None)
+    wide = "cpus_per_rank" in values
+    if wide and asked not in (None, "core", "hwthread"):
+        raise fields.clash("cpus_per_rank", setters["bind_to"])
+    if wide and asked:
+        values["cpu"] = asked
+    elif map_by == "hwthread" or (asked == "hwthread" and "cpu_set" not in values):
+        values["cpu"] = "hwthread"
+    cpu = values.get("cpu", "core")
+
+    if asked not in (None, "none"):
+        if map_by in LEVELS and LEVELS.index(asked) < LEVELS.index(map_by):
+            raise UsageError(
+                f"'{setters['bind_to']}' binds to more than the {map_by} that a rank is mapped to.",
+                remedy=f"Map by {asked} too, or bind to {map_by}.",
+            )
+        if not values.keys() & {"map_by", "per_node", "cpus_per_rank", "cpu_set"}:
+            values["map_by"] = asked
+        values["bind_to"] = asked if LEVELS.index(asked) <= LEVELS.index(cpu) else cpu
+    elif wide or "cpu_set" in values or (map_by == "rankfile" and not asked):
+        values["bind_to"] = cpu
+    elif map_by in LEVELS and not asked:
+        values |= {"bind_to": map_by, "bind_if_room": True}

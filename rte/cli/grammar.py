@@ -1,0 +1,174 @@
+"""Splitting mpirun's words into flags and programs: ``FLAGS PROGRAM ARGS [: FLAGS PROGRAM ARGS]``.
+
+General parsers cannot do this: long flags have one dash, some take two words, and all that follows
+the program is the program's. It also spares each launch their import.
+"""
+
+from __future__ import annotations
+
+from rte.cli.options import BY_SPELLING, IGNORED
+from rte.errors import UsageError, closest, quoted
+from rte.record import Record
+from rte.text import numbered, read_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from rte.cli.options import Option
+
+# The words of Open MPI 5's flags that take lists, and the flag that each stands for.
+_LIST_WORDS = {
+    "--display": {
+        **dict.fromkeys(("map", "map-devel"), "--display-map"),
+        **dict.fromkeys(("allocation", "alloc"), "--display-allocation"),
+        **dict.fromkeys(("bind", "binding", "bindings"), "--report-bindings"),
+    },
+    "--output": {
+        **dict.fromkeys(("tag", "tag-detailed", "tag-fullname"), "--tag-output"),
+        **dict.fromkeys(("merge", "merge-stderr-to-stdout"), "--merge-stderr-to-stdout"),
+        **dict.fromkeys(("dir=", "directory="), "--output-filename"),
+        "timestamp": "--timestamp-output",
+        "rank": "-l",
+    },
+    "--runtime-options": {"donotlaunch": "--dry-run", "timeout=": "--timeout"},
+}
+
+
+class Flag(Record):
+    """A use of an option."""
+
+    option: Option
+    values: tuple[str, ...]
+    typed: str  # the spelling, for messages
+
+
+class Segment(Record):
+    """What stands between two colons, or on one line of an app file."""
+
+    flags: tuple[Flag, ...]
+    argv: tuple[str, ...]
+
+
+def split(words: Sequence[str]) -> list[Segment]:
+    segments = []
+    rest = list(reversed(words))
+    while True:
+        flags: list[Flag] = []
+        while rest and rest[-1].startswith("-") and rest[-1] != "--":
+            flags += _take_flag(rest)
+        if rest and rest[-1] == "--":
+            rest.pop()
+        elif rest and rest[-1].startswith(("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")):
+            raise UsageError(f"{rest[-1]} starts with a typographic dash.", "Type it again with -.")
+        argv = []
+        while rest and rest[-1] != ":":
+            argv.append(rest.pop())
+        segments.append(Segment(tuple(flags), tuple(argv)))
+        if not rest:
+            return segments
+        rest.pop()
+
+
+def _take_flag(rest: list[str]) -> Iterator[Flag]:
+    typed, equals, attached = rest.pop().partition("=")
+    spelling = typed[2:] if typed.startswith("--") else typed[1:]
+    if (
+        not equals
+        and (stem := spelling.rstrip("0123456789")) in ("n", "np", "N")
+        and stem != spelling
+    ):
+        typed, spelling, equals, attached = f"-{stem}", stem, "=", spelling[len(stem) :]
+    option = BY_SPELLING.get(spelling)
+    if option is None:
+        raise _unknown(typed)
+    if option.refused:
+        raise UsageError(f"{typed} is not supported: {option.help}.")
+
+    wanted = len(option.values.split())
+    if equals and not wanted:
+        raise UsageError(f"{typed} takes no value.")
+    values = [attached] if equals else []
+    while len(values) < wanted:
+        if option.name in ("-genv", "-env") and values and "=" in values[0]:
+            values = values[0].split("=", 1)
+        elif rest and not (not values and _is_flag(rest[-1])):
+            values.append(rest.pop())
+        else:
+            raise UsageError(f"{typed} must be followed by {option.values}.", remedy=option.help)
+    if option not in IGNORED:
+        yield from _spelled_out(option, values, typed)
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word.lstrip("-") in BY_SPELLING
+
+
+def _spelled_out(option: Option, values: Sequence[str], typed: str) -> Iterator[Flag]:
+    """Turn another spelling into the flags that it stands for."""
+    if option.means:
+        name, *words = (word.format(*values) for word in option.means)
+        yield Flag(_named(name), tuple(words), typed)
+    elif option.name in _LIST_WORDS:
+        for item in values[0].split(","):
+            word, equals, value = item.partition("=")
+            word = word.strip().lower() + equals
+            if (option.name, word) == ("--output", "file="):
+                yield Flag(_named("-outfile-pattern"), (f"{value}.%r.out",), typed)
+                yield Flag(_named("-errfile-pattern"), (f"{value}.%r.err",), typed)
+            elif word in _LIST_WORDS[option.name] and ":nocopy" not in value.lower():
+                meant = _named(_LIST_WORDS[option.name][word])
+                yield from _spelled_out(meant, [value] if equals else [], typed)
+            else:
+                raise UsageError(f"{typed} does not take {quoted(item)}.", f"Use {option.help}")
+    else:
+        yield Flag(option, tuple(values), typed)
+
+
+def _named(name: str) -> Option:
+    return BY_SPELLING[name.lstrip("-")]
+
+
+def _unknown(typed: str) -> UsageError:
+    meant = closest(typed.lstrip("-").lower(), (each for each in BY_SPELLING if len(each) > 1))
+    remedy = "'mpirun --help' lists the flags; the program's own go after its name."
+    if meant:
+        flags = BY_SPELLING[meant].flags.split()
+        remedy = f"Did you mean {next(flag for flag in flags if flag.lstrip('-') == meant)}?"
+    return UsageError(f"There is no flag {quoted(typed)}.", remedy)
+
+
+def read_app_file(path: str) -> list[Segment]:
+    """Read one program a line, with a shell's quoting but none of its expansions."""
+    segments = []
+    for where, line in numbered(path, read_text(path, "app file")):
+        try:
+            words = _shell_words(line)
+            on_line = split(words[:-1] if words[-1:] == [":"] else words) if words else []
+            if any(not segment.argv for segment in on_line):
+                raise UsageError("The line names no program.")
+            if any(flag.option.name == "--app" for each in on_line for flag in each.flags):
+                raise UsageError("An app file cannot name another.")
+        except UsageError as error:
+            raise UsageError(f"{where}: {error.message}", error.remedy) from None
+        segments += on_line
+    if not segments:
+        raise UsageError(f"The app file {path!r} names no program.")
+    return segments
+
+
+def _shell_words(line: str) -> list[str]:
+    import io
+    import shlex
+
+    stream = io.StringIO(line)
+    lexer = shlex.shlex(stream, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""  # shlex would also cut a word at a # inside it
+    words = []
+    try:
+        while line[stream.tell() :].lstrip()[:1] not in ("", "#"):
+            words.append(lexer.get_token() or "")
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    return words

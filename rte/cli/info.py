@@ -1,0 +1,56 @@
+"""``rte info``: the MCA parameters, as a job started here would get them."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from rte import param_sources
+from rte.errors import UsageError, closest, quoted
+from rte.params import BY_NAME, TABLE, Param, Params
+
+
+def info(
+    pattern: Annotated[
+        str, typer.Argument(help="Only the parameters with this in a name.", show_default=False)
+    ] = "",
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List the MCA parameters, each with its value, source and help."""
+    params = param_sources.load()
+    foreign = [
+        Param(name, "", "Not one of rte's; it is passed on to the ranks.")
+        for name in params.settings
+        if name not in BY_NAME
+    ]
+    rows = [
+        _row(param, params)
+        for param in (*TABLE, *foreign)
+        if any(pattern.lower() in name for name in (param.name, *param.aliases))
+    ]
+    if not rows:
+        meant = closest(pattern, BY_NAME)
+        remedy = f"Did you mean {meant}?" if meant else ""
+        raise UsageError(f"No parameter has {quoted(pattern)} in its name.", remedy)
+    for notice in param_sources.near_misses(params):
+        print(f"rte: {notice}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    for row in rows:
+        print(f"{row['name']} = {json.dumps(row['value'])}  ({row['source']})\n    {row['help']}")
+
+
+def _row(param: Param, params: Params) -> dict[str, object]:
+    setting = params.settings.get(param.name)
+    value = params.value(param.name) if param.name in BY_NAME else setting and setting.text
+    return {
+        "name": param.name,
+        "value": int(value) if isinstance(value, bool) else value,
+        "source": setting.source if setting else "default",
+        "help": param.help,
+        "aliases": param.aliases,
+    }

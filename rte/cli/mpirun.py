@@ -1,0 +1,55 @@
+"""The ``mpirun`` and ``mpiexec`` commands, and ``rte run``."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rte import __version__
+from rte.cli import grammar, jobspec
+from rte.errors import RteError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+
+def main() -> int:
+    return run(sys.argv[1:], os.path.basename(sys.argv[0]))
+
+
+def run(words: Sequence[str], command: str) -> int:
+    return reporting(command, lambda: _run(words, command))
+
+
+def reporting(command: str, action: Callable[[], int]) -> int:
+    """Run a command's work, and turn what a user can cause into a message and a status."""
+    try:
+        return action()
+    except RteError as error:
+        print(f"{command}: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+        return 141
+
+
+def _run(words: Sequence[str], command: str) -> int:
+    segments = grammar.split(words)
+    asked = {flag.option.name for segment in segments for flag in segment.flags}
+    if "--help" in asked:
+        from rte.cli.help import print_help
+
+        print_help(command)
+        return 0
+    if "--version" in asked:
+        # Tools such as Horovod look for "Open MPI" here to learn which flags to pass.
+        print(f"{command} (rte) {__version__}\nIt takes the command line of Open MPI.")
+        return 0
+    spec = jobspec.build(segments)
+
+    from rte import head
+
+    return head.run(spec)

@@ -1,0 +1,193 @@
+"""Every flag of mpirun. The parser, ``--help`` and the test of the man page all read this table.
+
+A flag takes one dash or two, whichever way it is written here.
+"""
+
+from __future__ import annotations
+
+from rte.record import Record
+
+
+class Option(Record):
+    flags: str  # the spellings, with the usual one first
+    values: str  # a name for each word that follows
+    help: str
+    per_app: bool = False  # it belongs to the program that follows it, and not to the job
+    repeats: bool = False
+    means: tuple[str, ...] = ()  # it stands for this flag and these words; {} is its own value
+    refused: bool = False  # then `help` is the reason
+
+    @property
+    def name(self) -> str:
+        return self.flags.partition(" ")[0]
+
+
+def _old(flags: str, values: str, *means: str) -> Option:
+    shown = " ".join(word.format(values) if " " not in word else repr(word) for word in means)
+    return Option(flags, values, f"The same as {shown}.", means=means)
+
+
+HOSTS = (
+    Option("-n -np -c", "N", "Start N ranks. By default, one for each slot.", per_app=True),
+    Option(
+        "--host -H",
+        "HOSTS",
+        "Run on these hosts, as in a,b:4,node[01-16]. A name is one slot; NAME:N is N.",
+        per_app=True,
+        repeats=True,
+    ),
+    Option("--hostfile --machinefile", "FILE", "Run on the hosts of FILE.", per_app=True),
+    Option("--app -configfile", "FILE", "Read the programs from FILE, one a line."),
+    Option("--oversubscribe", "", "Allow more ranks than slots, and let ranks share GPUs."),
+    Option(
+        "--nooversubscribe", "", "Allow no more ranks than slots, even where no count is given."
+    ),
+    Option("--nolocal -skip-launch-node", "", "Start no rank on this host."),
+)
+PLACEMENT = (
+    Option(
+        "--map-by",
+        "POLICY",
+        "slot, node, seq, ppr:N:OBJECT, or an object: hwthread, core, l3cache, numa, package. "
+        "Add :PE=N, :SPAN, :OVERSUBSCRIBE or :HWTCPUS.",
+    ),
+    Option("--rank-by", "ORDER", "Number the ranks by slot, node, fill or span."),
+    Option("--bind-to", "OBJECT", "none, or an object as for --map-by. Add :overload-allowed."),
+    Option("-N --npernode", "N", "Start N ranks on each host."),
+    Option("--rankfile -rf", "FILE", "Take each rank's host and cores from FILE."),
+    Option("--cpu-set --cpu-list", "CORES", "Keep the ranks to these cores, as in 0-3,8."),
+    Option("--cpus-per-proc --cpus-per-rank", "N", "Bind each rank to N cores, like :PE=N."),
+    Option("--use-hwthread-cpus", "", "Count hardware threads, not cores, as CPUs and slots."),
+    Option(
+        "--gpus-per-rank -gpus-per-proc",
+        "N",
+        "Give each rank N of its host's GPUs, through CUDA_VISIBLE_DEVICES.",
+    ),
+    Option("--display-map", "", "Print which rank goes where."),
+    Option("--display-allocation", "", "Print the hosts and their slots."),
+    Option("--report-bindings", "", "Print each rank's CPUs, on stderr."),
+    Option("--dry-run --do-not-launch", "", "Print the map, and start no rank."),
+)
+PROGRAM = (
+    Option(
+        "-x",
+        "NAME[=VALUE]",
+        "Pass on or set a variable; NAME* passes all that start so. After a ':', for that "
+        "program alone.",
+        per_app=True,
+        repeats=True,
+    ),
+    Option("--wdir -wd", "DIR", "Start the program in DIR.", per_app=True),
+    Option("--path", "DIRS", "Look for the program here before PATH.", per_app=True),
+    Option("--mpi", "rte|system", "Whose MPI 'from mpi4py import MPI' gives; rte's by default."),
+    Option(
+        "--preload",
+        "MODULES",
+        "Import these modules once on each host, before ranks are forked.",
+        repeats=True,
+    ),
+    Option("--timeout", "SECONDS", "After this long, print every rank's stack and end the job."),
+)
+OUTPUT = (
+    Option("--stdin", "RANK|all|none", "Who reads standard input; rank 0 by default."),
+    Option("--tag-output", "", "Start each line with its rank and stream."),
+    Option("--timestamp-output", "", "Start each line with the time."),
+    Option("--merge-stderr-to-stdout", "", "Send the ranks' stderr to stdout."),
+    Option("--output-filename", "DIR", "Also write each rank's output to files under DIR."),
+    Option("--quiet -q", "", "Print no notices."),
+)
+REMOTE = (
+    Option("--remote-python", "PATH", "The interpreter to use on other hosts."),
+    Option("--preload-files", "FILES", "Copy these files to the hosts first.", repeats=True),
+    Option("--preload-binary -s", "", "Copy the program to the hosts first."),
+    Option("--ship", "", "Copy the working directory to the hosts, less what git ignores."),
+    Option("--ship-env", "", "Copy the active virtual environment's packages to the hosts."),
+)
+GENERAL = (
+    Option(
+        "--mca --gmca --prtemca --pmixmca --omca",
+        "NAME VALUE",
+        "Set a parameter; 'rte info' lists them.",
+        repeats=True,
+    ),
+    Option("--tune -am", "FILES", "Read parameters from these files.", repeats=True),
+    Option("--version -V -info", "", "Print the version."),
+    Option("--help -h", "", "Print a summary of the flags."),
+)
+HYDRA = (
+    Option("-f", "FILE", "A hostfile, where a bare host is one slot.", per_app=True),
+    Option("-hosts -hostlist", "HOSTS", "Hosts to wrap round.", per_app=True, repeats=True),
+    Option("-ppn -perhost", "N", "Give each host N ranks in turn."),
+    Option("-genv", "NAME VALUE", "Set a variable for all programs.", repeats=True),
+    Option("-genvlist", "NAMES", "Pass on only these variables."),
+    Option("-genvnone", "", "Pass on no variables."),
+    Option("-genvall", "", "Pass on the variables, which is the default."),
+    Option("-env", "NAME VALUE", "As -genv, for one program.", per_app=True, repeats=True),
+    Option("-envlist", "NAMES", "As -genvlist, for one program.", per_app=True),
+    Option("-envnone", "", "As -genvnone, for one program.", per_app=True),
+    Option("-envall", "", "As -genvall, for one program.", per_app=True),
+    Option("-prepend-pattern", "TEXT", "Start each line with TEXT; %r is the rank, %h its host."),
+    Option("-outfile-pattern", "PATH", "Write stdout to PATH instead; it may have %r and %h."),
+    Option("-errfile-pattern", "PATH", "Write stderr to PATH instead; it may have %r and %h."),
+    Option("-launcher -bootstrap", "ssh|fork|slurm", "How other hosts are reached."),
+    _old("-l -prepend-rank", "", "-prepend-pattern", "[%r] "),
+    _old("-launcher-exec -bootstrap-exec", "COMMAND", "--mca", "plm_rsh_agent", "{}"),
+    _old("-iface", "NAME", "--mca", "btl_tcp_if_include", "{}"),
+)
+OTHER_SPELLINGS = (
+    Option("--display", "WHAT", "map, allocation or bind, with commas.", repeats=True),
+    Option("--output", "HOW", "tag, timestamp, merge, dir=DIR or file=NAME.", repeats=True),
+    Option("--runtime-options", "WHAT", "donotlaunch or timeout=SECONDS.", repeats=True),
+    _old("--default-hostfile", "FILE", "--mca", "orte_default_hostfile", "{}"),
+    _old("--pernode", "", "-N", "1"),
+    _old("--npersocket", "N", "--map-by", "ppr:{}:package"),
+    _old("--bynode", "", "--map-by", "node"),
+    _old("--byslot", "", "--map-by", "slot"),
+    _old("--bycore", "", "--map-by", "core"),
+    _old("--bind-to-core", "", "--bind-to", "core"),
+    _old("--bind-to-socket", "", "--bind-to", "package"),
+    _old("--bind-to-none", "", "--bind-to", "none"),
+)
+
+SECTIONS = {
+    "Ranks and hosts": HOSTS,
+    "Placement": PLACEMENT,
+    "The program": PROGRAM,
+    "Input and output": OUTPUT,
+    "Hosts that lack the files": REMOTE,
+    "General": GENERAL,
+    "As in Hydra": HYDRA,
+    "Other spellings": OTHER_SPELLINGS,
+}
+
+# They tune another MPI's launcher, or ask for what rte does anyway.
+IGNORED = (
+    Option(
+        "--allow-run-as-root --noprefix --verbose -v --debug-daemons -d --leave-session-attached "
+        "--report-state-on-timeout --get-stack-traces -print-all-exitcodes --hetero-nodes --novm "
+        "-enable-x -disable-x",
+        "",
+        "",
+    ),
+    Option(
+        "--prefix --launch-agent --tmpdir -rmk -demux -topolib -usize -soft -arch -file", "X", ""
+    ),
+)
+
+REFUSED = (
+    Option(
+        "--enable-recovery -disable-auto-cleanup --continuous --with-ft",
+        "",
+        "a rank that fails always ends the job",
+        refused=True,
+    ),
+    Option("--xterm --debug --debugger -tv", "", "use breakpoint() or 'rte stacks'", refused=True),
+    Option("-rankmap", "", "use --rankfile or --map-by seq", refused=True),
+)
+
+BY_SPELLING = {
+    flag.lstrip("-"): option
+    for group in (*SECTIONS.values(), IGNORED, REFUSED)
+    for option in group
+    for flag in option.flags.split()
+}

@@ -1,0 +1,135 @@
+"""RDS, resource discovery: which hosts exist, and how many slots each list gives them.
+
+Lists narrow one another: ``--host`` picks from the hostfile, and that from what a scheduler granted
+or the default hostfile. Hosts are probed last, all at once, and only if their answer is needed.
+"""
+
+from __future__ import annotations
+
+import os
+
+from rte import hostinfo
+from rte.errors import UsageError, quoted
+from rte.model import LEVELS, HostFacts, Inventory, Pin
+from rte.rds.lists import Draft, Lists
+from rte.text import whole
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from rte.model import App, JobSpec, Node
+
+    Probe = Callable[[Sequence[Node]], Mapping[str, HostFacts]]
+
+# A reader in `schedulers`: the name in messages, and the variables that say there is a grant.
+SCHEDULERS = {
+    "slurm": ("Slurm", ("SLURM_JOB_NODELIST", "SLURM_NODELIST")),
+    "pbs": ("PBS", ("PBS_NODEFILE",)),
+    "lsf": ("LSF", ("LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS")),
+    "gridengine": ("Grid Engine", ("PE_HOSTFILE",)),
+}
+_SLOT_LEVELS = {f"{level}s": level for level in LEVELS} | {"sockets": "package"}
+
+
+def discover(spec: JobSpec, probe: Probe, env: Mapping[str, str] = os.environ) -> Inventory:
+    """Read every source of hosts. `probe` asks other hosts for their facts, by name."""
+    lists = Lists(spec)
+    _read_scheduler(lists, spec, env)
+    base = lists.grant
+    default_path = spec.params.text("orte_default_hostfile") or env.get("HYDRA_HOST_FILE")
+    if base is None and default_path and default_path != "none":
+        base = lists.from_hostfile(default_path, None)
+    drafts = [_app_hosts(lists, app, spec.apps[0].hostfile, base) for app in spec.apps]
+
+    named = next(filter(None, drafts), None)
+    pins: dict[int, Pin] = {}
+    if spec.policy.map_by == "rankfile":
+        pins, in_file = _read_pins(lists, spec, named, drafts)
+        drafts = [in_file] * len(drafts)
+    elif spec.policy.file:
+        sequence = lists.from_hostfile(spec.policy.file, named)
+        lists.require_within(sequence, drafts)
+        drafts = [sequence] * len(drafts)
+    elif named is None:
+        drafts = [lists.from_this_host()] * len(drafts)
+
+    used = list(dict.fromkeys(filter(None, drafts)))
+    default_slots = _default_slots(spec)
+    _probe_hosts(lists, used, spec, default_slots, probe)
+    return Inventory(
+        nodes=tuple(lists.roster.nodes),
+        lists=tuple(lists.finish(draft, default_slots) for draft in used),
+        app_lists=tuple(None if draft is None else used.index(draft) for draft in drafts),
+        scheduler=lists.grant.source if lists.grant else None,
+        pins=pins,
+        notices=tuple(lists.notices),
+    )
+
+
+def _read_scheduler(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> None:
+    choice = spec.params.text("ras").lower().replace(" ", "")
+    listed = ["pbs" if name == "tm" else name for name in choice.removeprefix("^").split(",")]
+    for name, (title, variables) in SCHEDULERS.items():
+        heeded = not choice or (name in listed) != choice.startswith("^")
+        if heeded and any(env.get(variable) for variable in variables):
+            from rte.rds import schedulers
+
+            lists.set_grant(getattr(schedulers, name)(env), f"the {title} job")
+            return
+
+
+def _app_hosts(lists: Lists, app: App, first_file: str | None, base: Draft | None) -> Draft | None:
+    path = app.hostfile or first_file
+    hosts = lists.from_hostfile(path, base) if path else base
+    return lists.from_option(app.hosts, hosts) if app.hosts else hosts
+
+
+def _read_pins(
+    lists: Lists, spec: JobSpec, named: Draft | None, drafts: Sequence[Draft | None]
+) -> tuple[dict[int, Pin], Draft]:
+    from rte.rds.hostfile import read_rankfile
+
+    path = spec.policy.file or ""
+    lines = read_rankfile(path)
+    in_file = lists.from_pins([entry for entry, _ in lines.values()], f"rankfile {path!r}", named)
+    lists.require_within(in_file, drafts)
+    pins = {
+        rank: Pin(node, cpus, entry.where)
+        for (rank, (entry, cpus)), (node, _) in zip(lines.items(), in_file.mentions, strict=True)
+    }
+    return pins, in_file
+
+
+def _default_slots(spec: JobSpec) -> int | str:
+    """Return the slots of a host that gives no count, or the level whose objects to count."""
+    if spec.policy.thread_slots:
+        return "hwthread"
+    text = spec.params.text("orte_set_default_slots").strip().lower()
+    if slots := whole(text) or _SLOT_LEVELS.get(text):
+        return slots
+    raise UsageError(
+        f"orte_set_default_slots cannot be {quoted(text)}.",
+        remedy="Use a number, cores, hwthreads, packages or numas.",
+    )
+
+
+def _probe_hosts(
+    lists: Lists, used: Sequence[Draft], spec: JobSpec, default_slots: int | str, probe: Probe
+) -> None:
+    policy = spec.policy
+    everywhere = policy.needs_topology or policy.gpus_per_rank is not None
+    wanted = {
+        index: lists.roster.nodes[index]
+        for draft in used
+        for index, entry in draft.mentions
+        if everywhere or (entry.all_cores and isinstance(default_slots, str))
+    }
+    others = [node for node in wanted.values() if not node.local]
+    answers = dict(probe(others)) if others else {}
+    for index, node in wanted.items():
+        if node.local:  # no need to wait for a daemon to hear about this host
+            few = not everywhere and default_slots in hostinfo.COUNTING_LEVELS
+            facts = hostinfo.gather(hostinfo.COUNTING_LEVELS if few else LEVELS)
+            answers[node.name] = HostFacts.from_json(facts)
+        lists.roster.update(index, facts=answers[node.name])

@@ -1,0 +1,18 @@
+"""What every source of hosts is read into."""
+
+from __future__ import annotations
+
+from rte.record import Record
+
+
+class Entry(Record):
+    """One mention of a host, as it was written."""
+
+    name: str  # or +nK or +e, which are relative to another list
+    where: str
+    slots: int | None = None
+    all_cores: bool = False  # host:*
+    hydra: bool = False  # the count was written host:n
+    max_slots: int | None = None
+    user: str | None = None
+    port: int | None = None

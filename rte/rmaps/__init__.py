@@ -1,0 +1,154 @@
+"""RMAPS, rank mapping: which rank runs where, on which CPUs and GPUs. Pure.
+
+Each app in turn has its ranks shared out over its hosts (`choice`), seated inside each host
+(`host`, `binding`), and then numbered (`policies.RANK_ORDERS`).
+"""
+
+from __future__ import annotations
+
+from rte.errors import MappingError
+from rte.hostinfo import visible_gpus
+from rte.model import LEVELS, JobMap, Placement
+from rte.rmaps import binding, policies
+from rte.rmaps.choice import Chooser, cannot_bind, gpus_of
+from rte.rmaps.display import format_allocation, format_bindings, format_map
+from rte.rmaps.host import Host
+from rte.text import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from rte.model import Allocation, CpuSet, JobSpec, Policy
+
+    Seated = tuple[int, int, CpuSet | None]  # a rank's app, node and CPUs
+
+__all__ = ["format_allocation", "format_bindings", "format_map", "map_job"]
+
+
+def map_job(allocation: Allocation, spec: JobSpec) -> JobMap:
+    policy = spec.policy
+    hosts = _hosts(allocation, policy)
+    chooser = Chooser(allocation, spec, hosts)
+    seated: list[Seated] = []
+    for app, list_index in enumerate(allocation.app_lists):
+        chosen = chooser.choose(app, first_rank=len(seated))
+        order = _rank_order(policy, allocation.lists[list_index].wraps)
+        seated += [(app, node, cpus) for node, cpus in _seat(chosen, hosts, order)]
+
+    if isinstance(spec.stdin, int) and spec.stdin >= len(seated):
+        raise MappingError(f"--stdin {spec.stdin}: the job's last rank is {len(seated) - 1}.")
+    if policy.map_by == "rankfile" and policy.bind_to:
+        seated = list(_pinned(seated, allocation, policy))
+    crowded = _crowded(hosts, policy)
+    used = {node: index for index, node in enumerate(_in_use(allocation, hosts))}
+    return JobMap(
+        nodes=tuple(hosts[node].node for node in used),
+        ranks=tuple(_placements(seated, used, crowded, hosts, spec)),
+        universe_size=max(len(seated), sum(node.slots for node in allocation.nodes)),
+        notices=tuple(_notices(hosts, crowded, policy)),
+    )
+
+
+def _hosts(allocation: Allocation, policy: Policy) -> list[Host]:
+    known: dict[object, list[list[CpuSet]]] = {}  # a cluster has many hosts but few kinds
+    hosts = []
+    for node in allocation.nodes:
+        rows: list[list[CpuSet]] = []
+        if policy.needs_topology and node.facts and policy.map_by != "rankfile":
+            kind = tuple(node.facts.topology.items())
+            if (rows := known.get(kind, [])) == []:
+                rows = known[kind] = binding.seat_rows(node.facts.topology, policy, node.name)
+        hosts.append(Host(node, policy, rows))
+    return hosts
+
+
+def _rank_order(policy: Policy, wraps: bool) -> str | None:
+    """Return how to number an app's ranks; None keeps the order of a list that was walked."""
+    if policy.map_by == "rankfile":
+        return None
+    if policy.rank_by == "span" and policy.map_by == "slot":
+        return "slot"  # every slot is an object of its own
+    if policy.rank_by or wraps or policy.map_by == "seq":
+        return policy.rank_by
+    if policy.map_by in LEVELS:
+        return "span" if policy.span else "fill"
+    return policy.map_by
+
+
+def _seat(
+    chosen: Sequence[int], hosts: Sequence[Host], order: str | None
+) -> list[tuple[int, CpuSet | None]]:
+    """Return the node and CPUs of each rank of an app, given the node of each in any order."""
+    steps: dict[int, list[int]] = {}
+    for step, node in enumerate(chosen):
+        steps.setdefault(node, []).append(step)
+    keyed = []
+    for place, (node, own_steps) in enumerate(steps.items()):
+        on_object: dict[int, int] = {}
+        for on_host, (target, cpus) in enumerate(hosts[node].take(len(own_steps))):
+            on_object[target] = before = on_object.get(target, -1) + 1
+            spot = (place, target, on_host, before)
+            key = policies.RANK_ORDERS[order](spot) if order else (own_steps[on_host],)
+            keyed.append((key, node, cpus))
+    return [(node, cpus) for _, node, cpus in sorted(keyed)]
+
+
+def _pinned(seated: Sequence[Seated], allocation: Allocation, policy: Policy) -> Iterator[Seated]:
+    for rank, (app, index, _) in enumerate(seated):
+        pin, node = allocation.pins[rank], allocation.nodes[index]
+        if pin.cpus is None or node.facts is None:
+            yield app, index, None
+        else:
+            topology = node.facts.topology
+            yield app, index, binding.pinned(topology, pin.cpus, policy.cpu, pin.where, node.name)
+
+
+def _crowded(hosts: Sequence[Host], policy: Policy) -> set[int]:
+    """Return the hosts whose ranks stay unbound, since they would have to share CPUs."""
+    if policy.bind_to is None or policy.overload:
+        return set()
+    crowded = {index for index, host in enumerate(hosts) if host.overloaded()}
+    if crowded and not policy.bind_if_room:
+        host = hosts[min(crowded)]
+        raise cannot_bind(host.ranks, [host], policy)
+    return crowded
+
+
+def _in_use(allocation: Allocation, hosts: Sequence[Host]) -> list[int]:
+    listed = dict.fromkeys(share.node for each in allocation.lists for share in each.shares)
+    return [node for node in listed if hosts[node].ranks]
+
+
+def _placements(
+    seated: Sequence[Seated],
+    used: dict[int, int],
+    crowded: set[int],
+    hosts: Sequence[Host],
+    spec: JobSpec,
+) -> Iterator[Placement]:
+    bound, per_rank = spec.policy.bind_to is not None, spec.policy.gpus_per_rank
+    app_gpus = [visible_gpus(app.env) for app in spec.apps]
+    local_ranks = dict.fromkeys(used, 0)
+    for rank, (app, node, cpus) in enumerate(seated):
+        local_rank = local_ranks[node]
+        local_ranks[node] += 1
+        gpus = None
+        if per_rank is not None:
+            pool, first = gpus_of(hosts[node], app_gpus[app]), local_rank * per_rank
+            gpus = tuple(pool[number % len(pool)] for number in range(first, first + per_rank))
+        cpus = cpus if bound and node not in crowded else None
+        yield Placement(rank, app, used[node], local_rank, cpus, gpus)
+
+
+def _notices(hosts: Sequence[Host], crowded: set[int], policy: Policy) -> Iterator[str]:
+    """Say when a default was passed without the user asking for that."""
+    if policy.oversubscribe:
+        return
+    if over := [host for host in hosts if host.ranks > host.node.slots]:
+        node = over[0].node
+        others = f", as do {counted(len(over) - 1, 'other host')}" if over[1:] else ""
+        yield f"{node.name} runs {over[0].ranks} ranks on {counted(node.slots, 'slot')}{others}."
+    if crowded:
+        name = hosts[min(crowded)].node.name
+        yield f"Ranks are not bound on {name}, since they would have to share {policy.cpu}s."

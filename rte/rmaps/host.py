@@ -1,0 +1,66 @@
+"""One host while a job is being mapped: how much room it has left, and which seats are taken."""
+
+from __future__ import annotations
+
+from rte.model import MAX_RANKS
+from rte.rmaps import binding, policies
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.model import CpuSet, Node, Policy, Share
+
+UNLIMITED = MAX_RANKS
+
+
+class Host:
+    def __init__(self, node: Node, policy: Policy, rows: list[list[CpuSet]]) -> None:
+        self.node = node
+        self.rows = rows
+        self.seats = sum(map(len, rows))
+        self.ranks = 0
+        self._policy = policy
+        self._taken = [0] * len(rows)
+
+    def free(self, share: Share) -> int:
+        """Return the slots that are left of a share."""
+        return max(0, min(share.slots, self.node.slots - self.ranks))
+
+    def allowed(self, share: Share | None = None) -> int:
+        """Return how many more ranks the slot counts allow; an undeclared count allows any."""
+        node, oversubscribe = self.node, self._policy.oversubscribe
+        if oversubscribe:
+            most = UNLIMITED
+        elif share and (share.declared or oversubscribe is False):
+            most = self.free(share)
+        elif oversubscribe is False:
+            most = node.slots - self.ranks
+        else:
+            most = UNLIMITED if node.limit is None else node.limit - self.ranks
+        return max(0, most if node.max_slots is None else min(most, node.max_slots - self.ranks))
+
+    def seats_left(self) -> int:
+        """Return how many more ranks can be bound, where the user insists on binding."""
+        policy = self._policy
+        if policy.bind_to is None or policy.bind_if_room or policy.map_by == "rankfile":
+            return UNLIMITED
+        return UNLIMITED if policy.overload and self.seats else self.seats - self.ranks
+
+    def take(self, count: int) -> list[tuple[int, CpuSet | None]]:
+        """Seat some ranks, and return the object and the CPUs of each in the order of dealing."""
+        self.ranks += count
+        if not self.seats:
+            return [(0, None)] * count
+        rooms = [len(row) - taken for row, taken in zip(self.rows, self._taken, strict=True)]
+        if per_object := self._policy.per_object:
+            objects = policies.fill(count, [per_object if row else 0 for row in self.rows])
+        else:
+            objects = policies.deal(count, rooms)
+        objects += policies.deal(count - len(objects), [count if row else 0 for row in self.rows])
+        seated: list[tuple[int, CpuSet | None]] = []
+        for index in objects:
+            seated.append((index, binding.seat(self.rows[index], self._taken[index])))
+            self._taken[index] += 1
+        return seated
+
+    def overloaded(self) -> bool:
+        return any(taken > len(row) for row, taken in zip(self.rows, self._taken, strict=True))

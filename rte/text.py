@@ -1,0 +1,68 @@
+"""Reading what people type: small files, counts, and lists of numbers such as ``0-3,8``."""
+
+from __future__ import annotations
+
+from rte.errors import RteError
+from rte.model import MAX_RANKS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+MAX_FILE_CHARACTERS = 64 << 20
+MAX_CPU = 65_535
+
+
+def read_text(path: str, kind: str) -> str:
+    """Return a file's text with plain line ends. `kind` names the file in errors."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
+    except OSError as error:
+        raise RteError(f"Cannot read the {kind} {path!r}: {error.strerror}.") from None
+    if "\0" in text:
+        raise RteError(f"The {kind} {path!r} is not plain text.", remedy="Save it as UTF-8.")
+    if len(text) > MAX_FILE_CHARACTERS:
+        raise RteError(f"The {kind} {path!r} is over the limit of 64 MiB.")
+    return text
+
+
+def numbered(path: str, text: str) -> Iterable[tuple[str, str]]:
+    """Yield the place and the stripped text of each line that is not blank."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip():
+            yield f"{path}:{number}", line
+
+
+def whole(text: str, most: int = MAX_RANKS) -> int | None:
+    """Return the number that plain digits spell, or None if it is anything else or over `most`."""
+    if text.isascii() and text.isdigit() and len(text) < 19 and int(text) <= most:
+        return int(text)
+    return None
+
+
+def cpu_list(text: str) -> list[int] | None:
+    """Return the numbers of ``0-3,8`` in the order written, or None if it is no such list."""
+    numbers: dict[int, None] = {}
+    for piece in text.split(","):
+        first, dash, last = piece.strip().partition("-")
+        low, high = whole(first, MAX_CPU), whole(last if dash else first, MAX_CPU)
+        if low is None or high is None or low > high:
+            return None
+        numbers.update(dict.fromkeys(range(low, high + 1)))
+    return list(numbers)
+
+
+def folded(numbers: Iterable[int]) -> str:
+    """The reverse of `cpu_list`."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
