@@ -1,0 +1,8 @@
+"""MPI, with mpi4py's names and behaviour. Importing this module joins the job."""
+
+import sys as _sys
+
+from rte.mpi.api import *
+from rte.mpi.rc import start_as_configured as _start
+
+_start(getattr(_sys.modules.get("mpi4py"), "rc", None))

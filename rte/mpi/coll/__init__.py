@@ -1,0 +1,8 @@
+"""Collectives.
+
+On buffers, `methods` asks `prepare`, which reads the `arguments` and picks an algorithm from
+`movement` or `reduction`. An algorithm does not communicate: it writes a `plan`, which is cached by
+shape and run by the engine. So blocking, nonblocking and persistent forms are the same code.
+
+On `objects`, sizes are not known in advance, and Python sends the messages itself.
+"""

@@ -1,0 +1,268 @@
+"""A communicator's collective methods. The hints in ``info`` change nothing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rte.mpi.coll import objects, prepare
+from rte.mpi.coll.arguments import equal_blocks, varying_blocks
+from rte.mpi.engine.channel import channel_of
+from rte.mpi.engine.operation import Operation
+from rte.mpi.engine.p2p import PointToPoint
+from rte.mpi.engine.request import Prequest, Request, persistent_request_for, request_for
+from rte.mpi.op import SUM, Op
+
+
+def started(operation: Operation) -> Request:
+    operation.start()
+    return request_for(operation)
+
+
+class CollectiveMethods(PointToPoint):
+    def Barrier(self) -> None:
+        """Wait until all ranks are here."""
+        prepare.barrier(self).run()
+
+    def Ibarrier(self) -> Request:
+        """Start a Barrier."""
+        return started(prepare.barrier(self))
+
+    def Barrier_init(self, info: Any = None) -> Prequest:
+        """Make a persistent Barrier."""
+        return persistent_request_for(prepare.barrier(self))
+
+    def Bcast(self, buf: Any, root: int = 0) -> None:
+        """Copy the root's buffer to all ranks."""
+        prepare.bcast(self, buf, root).run()
+
+    def Ibcast(self, buf: Any, root: int = 0) -> Request:
+        """Start a Bcast."""
+        return started(prepare.bcast(self, buf, root))
+
+    def Bcast_init(self, buf: Any, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Bcast."""
+        return persistent_request_for(prepare.bcast(self, buf, root))
+
+    def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        """Collect a block from each rank at the root."""
+        prepare.gather(self, sendbuf, recvbuf, root, equal_blocks).run()
+
+    def Igather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
+        """Start a Gather."""
+        return started(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
+
+    def Gather_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Gather."""
+        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
+
+    def Gatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        """Like Gather, into ``[buffer, counts, displacements, datatype]``."""
+        prepare.gather(self, sendbuf, recvbuf, root, varying_blocks).run()
+
+    def Igatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
+        """Start a Gatherv."""
+        return started(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
+
+    def Gatherv_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Gatherv."""
+        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
+
+    def Scatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        """Give each rank a block of the root's buffer."""
+        prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks).run()
+
+    def Iscatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
+        """Start a Scatter."""
+        return started(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
+
+    def Scatter_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Scatter."""
+        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
+
+    def Scatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        """Like Scatter, from ``[buffer, counts, displacements, datatype]``."""
+        prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks).run()
+
+    def Iscatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
+        """Start a Scatterv."""
+        return started(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
+
+    def Scatterv_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Scatterv."""
+        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
+
+    def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Collect a block from each rank at every rank."""
+        prepare.allgather(self, sendbuf, recvbuf, equal_blocks).run()
+
+    def Iallgather(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start an Allgather."""
+        return started(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
+
+    def Allgather_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent Allgather."""
+        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
+
+    def Allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Like Allgather, into ``[buffer, counts, displacements, datatype]``."""
+        prepare.allgather(self, sendbuf, recvbuf, varying_blocks).run()
+
+    def Iallgatherv(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start an Allgatherv."""
+        return started(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
+
+    def Allgatherv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent Allgatherv."""
+        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
+
+    def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Send each rank a block of its own, and receive one from each."""
+        prepare.alltoall(self, sendbuf, recvbuf, equal_blocks).run()
+
+    def Ialltoall(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start an Alltoall."""
+        return started(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
+
+    def Alltoall_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent Alltoall."""
+        return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
+
+    def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Like Alltoall, with ``[buffer, counts, displacements, datatype]``."""
+        prepare.alltoall(self, sendbuf, recvbuf, varying_blocks).run()
+
+    def Ialltoallv(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start an Alltoallv."""
+        return started(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
+
+    def Alltoallv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent Alltoallv."""
+        return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
+
+    def Alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Like Alltoall, with ``[buffer, counts, displacements in bytes, datatypes]``."""
+        prepare.alltoallw(self, sendbuf, recvbuf).run()
+
+    def Ialltoallw(self, sendbuf: Any, recvbuf: Any) -> Request:
+        """Start an Alltoallw."""
+        return started(prepare.alltoallw(self, sendbuf, recvbuf))
+
+    def Alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+        """Make a persistent Alltoallw."""
+        return persistent_request_for(prepare.alltoallw(self, sendbuf, recvbuf))
+
+    def Reduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> None:
+        """Combine the ranks' buffers, item by item, at the root."""
+        prepare.reduce(self, sendbuf, recvbuf, op, root).run()
+
+    def Ireduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> Request:
+        """Start a Reduce."""
+        return started(prepare.reduce(self, sendbuf, recvbuf, op, root))
+
+    def Reduce_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0, info: Any = None) -> Prequest:
+        """Make a persistent Reduce."""
+        return persistent_request_for(prepare.reduce(self, sendbuf, recvbuf, op, root))
+
+    def Allreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
+        """Combine the ranks' buffers, item by item, at every rank."""
+        prepare.allreduce(self, sendbuf, recvbuf, op).run()
+
+    def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
+        """Start an Allreduce."""
+        return started(prepare.allreduce(self, sendbuf, recvbuf, op))
+
+    def Allreduce_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+        """Make a persistent Allreduce."""
+        return persistent_request_for(prepare.allreduce(self, sendbuf, recvbuf, op))
+
+    def Reduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
+        """Combine the ranks' buffers, and give each rank an equal block of the result."""
+        prepare.reduce_scatter_block(self, sendbuf, recvbuf, op).run()
+
+    def Ireduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
+        """Start a Reduce_scatter_block."""
+        return started(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
+
+    def Reduce_scatter_block_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+        """Make a persistent Reduce_scatter_block."""
+        return persistent_request_for(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
+
+    def Reduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM) -> None:
+        """Combine the ranks' buffers, and give each rank its count of the result."""
+        prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op).run()
+
+    def Ireduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM) -> Request:
+        """Start a Reduce_scatter."""
+        return started(prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op))
+
+    def Reduce_scatter_init(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM, info: Any = None) -> Prequest:
+        """Make a persistent Reduce_scatter."""
+        return persistent_request_for(prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op))
+
+    def barrier(self) -> None:
+        """The same as Barrier."""
+        prepare.barrier(self).run()
+
+    def bcast(self, obj: Any, root: int = 0) -> Any:
+        """Return the root's object."""
+        return objects.bcast(channel_of(self), obj, root)
+
+    def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
+        """Return the list of all ranks' objects at the root, and None elsewhere."""
+        return objects.gather(channel_of(self), sendobj, root)
+
+    def scatter(self, sendobj: Iterable[Any] | None, root: int = 0) -> Any:
+        """Return this rank's item of the root's sequence."""
+        return objects.scatter(channel_of(self), sendobj, root)
+
+    def allgather(self, sendobj: Any) -> list[Any]:
+        """Return the list of all ranks' objects."""
+        return objects.allgather(channel_of(self), sendobj)
+
+    def alltoall(self, sendobj: Iterable[Any]) -> list[Any]:
+        """Send each rank its item of the sequence, and return the items received."""
+        return objects.alltoall(channel_of(self), sendobj)
+
+    def reduce(self, sendobj: Any, op: objects.Combine = SUM, root: int = 0) -> Any:
+        """Return the ranks' objects combined in order at the root, and None elsewhere."""
+        return objects.reduce(channel_of(self), sendobj, op, root)
+
+    def allreduce(self, sendobj: Any, op: objects.Combine = SUM) -> Any:
+        """Return the ranks' objects combined in order."""
+        return objects.allreduce(channel_of(self), sendobj, op)
+
+
+class PrefixMethods(PointToPoint):
+    """Those that only an intracommunicator has."""
+
+    def Scan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
+        """Combine the buffers of the ranks up to this one."""
+        prepare.scan(self, sendbuf, recvbuf, op, True).run()
+
+    def Iscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
+        """Start a Scan."""
+        return started(prepare.scan(self, sendbuf, recvbuf, op, True))
+
+    def Scan_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+        """Make a persistent Scan."""
+        return persistent_request_for(prepare.scan(self, sendbuf, recvbuf, op, True))
+
+    def Exscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
+        """Combine the buffers of the ranks before this one."""
+        prepare.scan(self, sendbuf, recvbuf, op, False).run()
+
+    def Iexscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
+        """Start an Exscan."""
+        return started(prepare.scan(self, sendbuf, recvbuf, op, False))
+
+    def Exscan_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+        """Make a persistent Exscan."""
+        return persistent_request_for(prepare.scan(self, sendbuf, recvbuf, op, False))
+
+    def scan(self, sendobj: Any, op: objects.Combine = SUM) -> Any:
+        """Return the objects of the ranks up to this one, combined in order."""
+        return objects.scan(channel_of(self), sendobj, op, True)
+
+    def exscan(self, sendobj: Any, op: objects.Combine = SUM) -> Any:
+        """Return the objects of the ranks before this one, combined in order; None at rank 0."""
+        return objects.scan(channel_of(self), sendobj, op, False)
+

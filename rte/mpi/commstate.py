@@ -1,0 +1,53 @@
+"""What a Comm handle refers to."""
+
+from rte.mpi import process
+from rte.mpi.coll.plan import place_of
+from rte.mpi.constants import PROC_NULL, ROOT
+from rte.mpi.engine.channel import Channel
+from rte.mpi.errorclasses import ERR_ROOT
+from rte.mpi.errors import Error, error
+from rte.mpi.process import Process
+
+
+class CommState(Channel):
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+        self._children = 0
+
+    def open(
+        self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
+    ) -> "CommState":
+        """Give it its members. All must pass the same context, which nothing else of theirs has."""
+        super().__init__(context, local.index(process.me), local, remote)
+        self.local, self.remote = local, remote
+        one_host = all(member.host == process.me.host for member in self.endpoints)
+        self.place = place_of(self.rank, self.size, self.remote_size, self.is_inter, one_host)
+        return self
+
+    def next_context(self) -> int:
+        """A context for a new communicator, on which all members agree without a message.
+
+        It is a 62-bit hash of the parent's context and a count. Children that one call makes may
+        share it, as they have no member in common.
+        """
+        self._children += 1
+        return hash((self.context, self._children))
+
+    def child(
+        self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
+    ) -> "CommState":
+        """The state of a communicator made from this one."""
+        return CommState().open(context, local, remote)
+
+    def is_root(self, root: int) -> bool:
+        """Check a collective's root argument, and tell whether it means this process."""
+        if 0 <= root < self.remote_size:
+            return root == self.rank and not self.is_inter
+        if not (self.is_inter and root in (ROOT, PROC_NULL)):
+            detail = f"root is {root}, and the communicator has ranks 0 to {self.remote_size - 1}"
+            raise self.fail(ERR_ROOT, detail)
+        return root == ROOT
+
+    def fail(self, code: int, detail: str) -> Error:
+        """The exception for a failed call on this communicator."""
+        return error(code, detail)

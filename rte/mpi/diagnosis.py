@@ -1,0 +1,106 @@
+"""Says what a rank waits for once it has waited long. rte.registry.page describes the report."""
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import json
+import os
+import sys
+import time
+from types import FrameType
+from typing import Any
+
+from rte.mpi import launcher, threads
+from rte.mpi.engine import progress
+from rte.mpi.engine.handle import Handle
+from rte.mpi.engine.operation import Operation
+from rte.mpi.errorclasses import ERR_OTHER
+from rte.mpi.errors import error
+from rte.mpi.process import Process
+
+_RUNTIME = os.path.dirname(__file__) + os.sep
+_MOST_WAITS = 16
+_LOST_FOR_GOOD = 10  # seconds; sooner, the launcher may yet tell why the peer went
+
+outside: dict[object, str] = {}  # ties to things beyond the job, each with a phrase for it
+_lost_since: dict[Process, float] = {}
+
+
+def describe_wait(subject: Any, call: str) -> bytes | None:
+    """`subject` is an Operation or a sequence of requests. None keeps the status page blank."""
+    operations = _operations_in(subject)
+    waits = [wait for operation in operations for wait in operation.waits()]
+    if _thread.get_ident() in threads.services:
+        return None
+    _give_up_on_lost([peer for _, peer, _, _ in waits if peer and peer.gone])
+    frames = sys._current_frames()
+    if not _speaks_for_rank(frames):
+        return None
+    call, frame = _users_call(call, sys._getframe(1))
+    wakers = _wakers(frames)
+    if not launcher.registry and not wakers:
+        raise error(ERR_OTHER, f"{call} would wait for ever: this process is alone in its job")
+    channel = next((each.channel for each in operations if hasattr(each, "channel")), None)
+    return _encode(
+        call=call,
+        file=frame and frame.f_code.co_filename,
+        line=frame and frame.f_lineno,
+        comm=channel.name if channel else "",
+        waits=[
+            {"kind": kind, "peer": peer and peer.world_rank, "tag": tag, "bytes": size}
+            for kind, peer, tag, size in waits[:_MOST_WAITS]
+        ],
+        wakers=wakers,
+    )
+
+
+def describe_finalize() -> None:
+    """Write the report ahead of time, since Python may be gone when the wait begins."""
+    _, frame = _users_call("", sys._getframe(1))
+    file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else (None, None)
+    progress.write_report(
+        _encode(call="Finalize", file=file, line=line, comm="", waits=[], wakers=[])
+    )
+
+
+def _encode(**report: object) -> bytes:
+    unmatched = [{"peer": peer.world_rank, "tag": tag} for peer, tag in progress.list_unmatched()]
+    return json.dumps({**report, "unmatched": unmatched}).encode()
+
+
+def _operations_in(subject: Any) -> list[Operation]:
+    if isinstance(subject, Operation):
+        return [subject]
+    states = (each._state if isinstance(each, Handle) else each for each in subject)
+    return [state for state in states if state is not None and state.active]
+
+
+def _users_call(call: str, frame: FrameType | None) -> tuple[str, FrameType | None]:
+    """The outermost of our frames is the method that the program called."""
+    while frame and frame.f_code.co_filename.startswith(_RUNTIME):
+        call, frame = frame.f_code.co_name, frame.f_back
+    return call, frame
+
+
+def _speaks_for_rank(frames: dict[int, FrameType]) -> bool:
+    """A thread that listens while the main one works is no sign of trouble."""
+    threading = sys.modules.get("threading")
+    if threading is None or threading.main_thread().ident == _thread.get_ident():
+        return True
+    main = frames.get(threading.main_thread().ident)
+    return main is None or main.f_code.co_filename == threading.__file__
+
+
+def _wakers(frames: dict[int, FrameType]) -> list[str]:
+    wakers = sorted(set(outside.values()))
+    if len(frames.keys() - threads.services) > 1:
+        wakers.append("another Python thread")
+    if _signal.getitimer(_signal.ITIMER_REAL)[0]:
+        wakers.append("a timer")
+    return wakers
+
+
+def _give_up_on_lost(peers: list[Process]) -> None:
+    for peer in peers:
+        if time.monotonic() - _lost_since.setdefault(peer, time.monotonic()) > _LOST_FOR_GOOD:
+            job = "" if peer.world_rank is not None else " of another job"
+            launcher.abort(1, f"the connection to rank {peer.rank}{job} is lost, and is needed")

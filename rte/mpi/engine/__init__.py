@@ -1,0 +1,18 @@
+"""The compiled engine: all that a message touches, from ``comm.Send`` to the wire.
+
+From the bottom up; a module uses only those before it.
+
+Without the GIL, under one lock that Python code never runs under:
+    layout      where a datatype's bytes lie; packing
+    core        the structures that the rest share
+    matching    pairs receives with messages
+    ring        transport within a host
+    stream      transport between hosts
+    protocol    eager and rendezvous transfers, flow control
+    schedule    runs a collective's steps
+    progress    polling, and waiting without wasting a core
+
+Facing Python:
+    handle, status, region, pickling, channel, operation, transmission, request, message, p2p,
+    collective, farewell
+"""

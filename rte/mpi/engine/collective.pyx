@@ -1,0 +1,179 @@
+"""A collective in progress: a plan from rte.mpi.coll, bound to buffers and a communicator."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
+from cpython.memoryview cimport PyMemoryView_FromMemory, PyMemoryView_GET_BUFFER
+from libc.stdint cimport int64_t
+
+from . cimport progress
+from .channel cimport Channel
+from .core cimport NO_FAULT, READY, SCHEDULE_LANE, Transfer
+from .layout cimport Span, plain
+from .operation cimport Operation
+from .region cimport Region
+from .schedule cimport RECEIVE, SEND, WAIT, Kernel, Operand, Schedule, Step, operand, resume
+
+from rte.mpi.errorclasses import ERR_TRUNCATE
+
+cdef extern from "kernels.h":
+    Kernel find_kernel(const char* operation, const char* element)
+
+cdef enum:
+    BRIEF = 64 * 1024  # plans that move less keep the GIL while they start
+
+
+@cython.final
+cdef class Plan:
+    """Plan(kind, steps, scratch)
+
+    A step is ``(action, peer, size, target, left, right)``, with each operand ``(slot, offset)``.
+    Slot 0 is ``scratch`` bytes of the collective's own.
+    """
+
+    cdef Step* steps
+    cdef Py_ssize_t count
+    cdef int kind
+    cdef int64_t scratch, widest, volume
+
+    def __init__(self, int kind, list steps, int64_t scratch):
+        cdef Step* step
+        cdef int64_t width = 0
+        self.kind, self.scratch, self.count = kind, scratch, len(steps)
+        step = self.steps = <Step*>PyMem_Calloc(self.count, sizeof(Step))
+        if step == NULL:
+            raise MemoryError
+        for step.action, step.peer, step.size, target, left, right in steps:
+            step.target.slot, step.target.offset = target
+            step.left.slot, step.left.offset = left
+            step.right.slot, step.right.offset = right
+            width = 0 if step.action == WAIT else width + (step.action in (SEND, RECEIVE))
+            self.widest = max(self.widest, width)
+            self.volume += step.size
+            step += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+
+
+cdef class Reducer:
+    """Combines packed operands. This base runs a compiled kernel; Python overrides `reduce`."""
+
+    cdef Kernel kernel
+
+    @staticmethod
+    def compiled(str operation, str element):
+        """The reducer for a predefined operation, or None if it is not defined on the element."""
+        cdef Reducer reducer = Reducer()
+        reducer.kernel = find_kernel(operation.encode(), element.encode())
+        return reducer if reducer.kernel != NULL else None
+
+    def reduce(self, target, left, right):
+        """``target = left op right``, on memoryviews. The target may be either operand."""
+        cdef Py_buffer* result = PyMemoryView_GET_BUFFER(target)
+        cdef void* first = PyMemoryView_GET_BUFFER(left).buf
+        cdef void* second = PyMemoryView_GET_BUFFER(right).buf
+        with nogil:
+            self.kernel(result.buf, first, second, result.len)
+
+
+@cython.final
+@cython.no_gc
+cdef class Collective(Operation):
+    """Collective(channel, plan, regions, reducer=None); the regions fill the slots from 1 on."""
+
+    cdef Schedule schedule
+    cdef readonly Channel channel
+    cdef Plan plan
+    cdef tuple regions
+    cdef Reducer reducer
+    cdef object failure
+
+    def __init__(self, Channel channel not None, Plan plan not None, tuple regions not None,
+                 Reducer reducer=None):
+        cdef Schedule* schedule = &self.schedule
+        cdef Py_ssize_t i, slots = 1 + len(regions)
+        cdef size_t records = slots * sizeof(Span) + plan.widest * sizeof(Transfer)
+        self.channel, self.plan, self.regions, self.reducer = channel, plan, regions, reducer
+        schedule.slots = <Span*>PyMem_Malloc(records + plan.scratch)
+        if schedule.slots == NULL:
+            raise MemoryError
+        schedule.transfers = <Transfer*>(schedule.slots + slots)
+        schedule.slots[0] = plain(<char*>schedule.slots + records, plan.scratch)
+        for i in range(1, slots):
+            region = regions[i - 1]
+            schedule.slots[i] = plain(NULL, 0) if region is None else (<Region?>region).span
+        schedule.peers, schedule.remote_size = channel.peers, channel.remote_size
+        schedule.rank, schedule.context = channel.rank, channel.context + SCHEDULE_LANE
+        schedule.tag = channel.next_tag(plan.kind)
+        schedule.kernel = reducer.kernel if reducer is not None else NULL
+        schedule.owner = <void*>self
+
+    def __dealloc__(self):
+        PyMem_Free(self.schedule.slots)
+
+    def run(self):
+        """The blocking form."""
+        self.start()
+        self.wait(None, "")
+
+    cpdef start(self):
+        cdef Schedule* schedule = &self.schedule
+        schedule.step, schedule.end = self.plan.steps, self.plan.steps + self.plan.count
+        schedule.done, schedule.used, schedule.task.fault = 0, 0, NO_FAULT
+        self.done, self.active, self.failure = &schedule.done, True, None
+        if self.plan.volume <= BRIEF:
+            go_on(schedule)
+        else:
+            with nogil:
+                go_on(schedule)
+        progress.serve()
+
+    def reduce_in_python(self):
+        """Take the step that the engine has handed over."""
+        cdef Schedule* schedule = &self.schedule
+        cdef Step* step = schedule.step
+        try:
+            self.reducer.reduce(
+                view(schedule, &step.target), view(schedule, &step.left), view(schedule, &step.right)
+            )
+        except BaseException as error:  # kept for our own waiter; the other ranks must go on
+            self.failure = self.failure or error
+        with nogil:
+            progress.enter()
+            schedule.step += 1
+            schedule.task.pending -= 1
+            resume(schedule)
+            progress.leave()
+
+    cpdef object finish(self):
+        if not self.persistent:
+            self.regions = None
+        if self.failure is not None:
+            raise self.failure
+        if self.schedule.task.fault:
+            raise self.channel.fail(
+                ERR_TRUNCATE, "another rank sent more than this one expected: the counts differ"
+            )
+
+    def waits(self):
+        cdef Transfer* transfer
+        cdef Py_ssize_t i
+        outstanding = []
+        for i in range(self.schedule.used):
+            transfer = &self.schedule.transfers[i]
+            if not transfer.done:
+                kind = "send" if transfer.frame.kind == READY else "recv"
+                outstanding.append((kind, <object>transfer.peer.owner, None, transfer.data.size))
+        return outstanding
+
+
+cdef void go_on(Schedule* schedule) noexcept nogil:
+    progress.enter()
+    resume(schedule)
+    progress.leave()
+
+
+cdef object view(Schedule* schedule, Operand* place):
+    cdef Span span = operand(schedule, place)
+    return PyMemoryView_FromMemory(span.base, span.size, PyBUF_WRITE)

@@ -1,0 +1,122 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from .layout cimport Span
+from .system cimport load_relaxed, store_release
+
+
+cdef enum:                  # as in rte.mpi.constants
+    ANY_SOURCE = -1
+    ANY_TAG = -1
+    PROC_NULL = -2
+
+cdef enum Kind:             # of frame; protocol.pyx tells how they follow each other
+    EAGER, READY, CLEAR, DATA, HELP, HELPED, FINISHED, CREDIT, CANCEL, CANCELLED, MORE
+
+cdef enum Fault:
+    NO_FAULT, TRUNCATED, NO_MEMORY
+
+cdef enum:                  # a communicator's context is a multiple of 4, plus one of these lanes
+    USER_LANE, SCHEDULE_LANE, OBJECT_LANE, PARTITION_LANE, LANES
+
+cdef struct Frame:          # goes before each payload, on every transport
+    uint8_t kind
+    uint8_t in_parts        # the payload is a pickle followed by its large buffers
+    uint16_t origin         # ring only: the sender's index on this host
+    uint32_t chunk          # ring only: payload bytes in this record
+    int32_t source          # the sender's rank in the communicator
+    int32_t tag
+    uint64_t context        # in a reply: the address of the Transfer that it concerns
+    int64_t length          # payload bytes
+
+cdef struct Control:        # the payload of each frame but EAGER and DATA
+    uint64_t token          # the address of the sender's Transfer, for the reply
+    uint64_t address        # of the data, where the peer may copy it directly
+    int64_t size
+
+cdef struct Task:           # something that goes on once all of its transfers are done
+    int64_t pending
+    Fault fault
+    Task* next
+
+cdef struct Place:          # in a matching queue
+    void* queue
+    Transfer* before
+    Transfer* after
+
+cdef struct Transfer:       # a send, a receive, or a message that waits for its receive
+    uint64_t done
+    Frame frame
+    Span data
+    Control remote          # what the peer said of its end
+    Peer* peer
+    Task* task
+    Transfer* next_out
+    int64_t moved           # payload bytes sent; negative while the frame itself is not
+    uint64_t order          # of posting
+    Fault fault
+    bint cancelled
+    bint disposable         # the engine made it, and frees it once it is sent
+    bint allocates          # a receive that gets its memory when it learns the size
+    bint pull_failed
+    Place places[4]
+
+cdef enum Access:           # to a peer's memory
+    UNTRIED, ALLOWED, DENIED
+
+cdef struct Peer:
+    void* inbox             # its ring; NULL if it is reached by TCP
+    uint64_t head_seen      # how far it had read its ring when we last looked
+    Access access
+    int fd                  # the connection that we write to, or -1
+    void* link
+    bint wanted             # a connection has been asked for
+    bint gone               # it will never read again
+    bint stalled            # it is on the engine's list of those with output left
+    Peer* next_stalled
+    Peer* next_wanted
+    Transfer* first_out
+    Transfer* last_out
+    int64_t credit          # eager bytes that we may still send
+    int64_t owed            # eager bytes of its own that we have consumed and not yet told it
+    int64_t refund_at
+    Frame frame             # the one that is arriving
+    int64_t offset          # payload bytes that have arrived; negative within the frame itself
+    Transfer* sink          # where they go; NULL for `control`
+    Control control
+    void* owner             # the Endpoint
+
+cdef struct Engine:
+    uint64_t events         # counts completions and arrivals: all that anyone can wait for
+    uint64_t sent           # frames, for deadlock detection
+    uint64_t received
+    uint64_t needs_python
+    Peer* stalled
+    Peer* wanted
+    Task* runnable
+    int epoll
+
+
+cdef Engine engine
+
+
+cdef class Endpoint:
+    cdef Peer peer
+
+
+cdef void* allocate(size_t size) noexcept nogil
+
+
+cdef inline void announce() noexcept nogil:
+    store_release(&engine.events, load_relaxed(&engine.events) + 1)
+
+
+cdef inline void complete(Transfer* transfer) noexcept nogil:
+    cdef Task* task = transfer.task
+    if task != NULL:
+        task.fault = transfer.fault or task.fault
+        task.pending -= 1
+        if task.pending == 0:
+            task.next = engine.runnable
+            engine.runnable = task
+    store_release(&transfer.done, 1)  # last: its owner may free it from here on
+    announce()

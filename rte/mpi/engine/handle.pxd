@@ -1,0 +1,3 @@
+cdef class Handle:
+    cdef public object _state
+    cdef object __weakref__

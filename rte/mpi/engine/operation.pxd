@@ -1,0 +1,17 @@
+from libc.stdint cimport uint64_t
+
+from .status cimport Status
+
+
+cdef class Operation:
+    cdef uint64_t* done     # set by the engine; NULL where `is_done` decides
+    cdef public bint active, persistent
+    cdef object __weakref__
+
+    cpdef start(self)
+    cpdef bint is_done(self) except -1
+    cpdef report(self, Status status)
+    cpdef object finish(self)
+    cpdef cancel(self)
+    cdef int wait_until_done(self, str call) except -1
+    cpdef object wait(self, Status status=*, str call=*)

@@ -1,0 +1,77 @@
+"""Work that completes later: the state behind a Request."""
+
+from . cimport progress
+from .core cimport ANY_SOURCE, ANY_TAG, engine
+from .system cimport load_acquire
+
+cdef list orphans = []  # dropped in flight: the engine still points into them
+cdef Py_ssize_t next_sweep = 0
+
+
+cdef class Operation:
+    """This base is done from the start. Subclasses, in Python too, override what they need.
+
+    One whose `is_done` can turn true other than by a message must then call `progress.wake`.
+    """
+
+    def __cinit__(self):
+        self.active = True
+
+    def __del__(self):
+        if self.done != NULL and not load_acquire(self.done):
+            shelter(self)
+
+    cpdef start(self):
+        """Begin, or if persistent begin again."""
+        self.active = True
+
+    cpdef bint is_done(self) except -1:
+        return self.done == NULL or load_acquire(self.done)
+
+    cpdef report(self, Status status):
+        """Describe the outcome. It may be asked more than once."""
+        status.fill(ANY_SOURCE, ANY_TAG, 0)
+
+    cpdef object finish(self):
+        """Let go of the buffers, and return the object received or raise the error. Called once."""
+
+    cpdef cancel(self):
+        """Try to end early."""
+
+    def abandon(self):
+        """The user has freed the request."""
+
+    def waits(self):
+        """What is still outstanding, each as ``(kind, endpoint or None, tag or None, bytes)``."""
+        return []
+
+    cdef int wait_until_done(self, str call) except -1:
+        cdef uint64_t seen
+        if self.done != NULL:
+            return progress.wait(self.done, 0, self, call)
+        seen = load_acquire(&engine.events)
+        while not self.is_done():
+            progress.wait(&engine.events, seen, self, call)
+            seen = load_acquire(&engine.events)
+        return 0
+
+    cpdef object wait(self, Status status=None, str call=""):
+        """The second half of a blocking call. An interrupted one is cancelled."""
+        try:
+            self.wait_until_done(call)
+        except BaseException:
+            self.cancel()
+            raise
+        if status is not None:
+            self.report(status)
+        self.active = False
+        return self.finish()
+
+
+cdef void shelter(Operation orphan) noexcept:
+    global orphans, next_sweep
+    cdef Operation other
+    if len(orphans) >= next_sweep:
+        orphans = [other for other in orphans if not load_acquire(other.done)]
+        next_sweep = 2 * len(orphans)
+    orphans.append(orphan)

@@ -1,0 +1,312 @@
+"""Requests, and the ways to wait for them."""
+
+from libc.stdint cimport uint64_t
+
+from . cimport progress
+from .channel cimport check_running
+from .core cimport ANY_SOURCE, ANY_TAG, engine
+from .status cimport Status
+from .system cimport load_acquire
+
+from rte.mpi import errors
+from rte.mpi.constants import UNDEFINED
+from rte.mpi.engine.handle import predefine
+from rte.mpi.errorclasses import ERR_IN_STATUS, ERR_REQUEST
+
+cdef enum Manner:
+    WAIT    # block, then complete
+    TEST    # complete what is done
+    PEEK    # only look
+
+
+cdef class Request(Handle):
+    """A nonblocking operation. The lower-case methods also return the object received."""
+
+    _kind = "REQUEST"
+
+    def Wait(self, Status status=None):
+        """Wait until the operation is done."""
+        one(self, status, WAIT, "Wait")
+        return True
+
+    def Test(self, Status status=None):
+        """Tell whether the operation is done, and if so complete the request."""
+        return one(self, status, TEST, None) is not PENDING
+
+    def Get_status(self, Status status=None):
+        """Tell whether the operation is done, and leave the request as it is."""
+        return one(self, status, PEEK, None) is not PENDING
+
+    @classmethod
+    def Waitany(cls, requests, Status status=None):
+        """Wait for one request and return its index, or UNDEFINED if none is active."""
+        return any_of(requests, status, WAIT, "Waitany")[0]
+
+    @classmethod
+    def Testany(cls, requests, Status status=None):
+        """Complete one request if any is done, and return ``(index, flag)``."""
+        return any_of(requests, status, TEST, None)[:2]
+
+    @classmethod
+    def Get_status_any(cls, requests, Status status=None):
+        """Like Testany, but leave the requests as they are."""
+        return any_of(requests, status, PEEK, None)[:2]
+
+    @classmethod
+    def Waitall(cls, requests, statuses=None):
+        """Wait for all the requests."""
+        all_of(requests, statuses, WAIT, "Waitall")
+        return True
+
+    @classmethod
+    def Testall(cls, requests, statuses=None):
+        """Complete the requests if all are done, and tell whether they were."""
+        return all_of(requests, statuses, TEST, None) is not None
+
+    @classmethod
+    def Get_status_all(cls, requests, statuses=None):
+        """Like Testall, but leave the requests as they are."""
+        return all_of(requests, statuses, PEEK, None) is not None
+
+    @classmethod
+    def Waitsome(cls, requests, statuses=None):
+        """Wait for at least one request. Return the indices of all done, or None if none is active."""
+        return some_of(requests, statuses, WAIT, "Waitsome")[0]
+
+    @classmethod
+    def Testsome(cls, requests, statuses=None):
+        """Complete the requests that are done. Return their indices, or None if none is active."""
+        return some_of(requests, statuses, TEST, None)[0]
+
+    @classmethod
+    def Get_status_some(cls, requests, statuses=None):
+        """Like Testsome, but leave the requests as they are."""
+        return some_of(requests, statuses, PEEK, None)[0]
+
+    def Cancel(self):
+        """Try to cancel the operation. It must still be completed; its status tells the outcome."""
+        check_running()
+        (<Operation>self._live()).cancel()
+
+    def Free(self):
+        """Give up the request. The operation goes on."""
+        operation, self._state = self._live(), None
+        operation.abandon()
+
+    def wait(self, Status status=None):
+        """Wait until the operation is done, and return its object."""
+        return one(self, status, WAIT, "wait")
+
+    def test(self, Status status=None):
+        """Like Test, and return ``(flag, object)``."""
+        result = one(self, status, TEST, None)
+        return (False, None) if result is PENDING else (True, result)
+
+    def get_status(self, Status status=None):
+        """The same as Get_status."""
+        return self.Get_status(status)
+
+    @classmethod
+    def waitany(cls, requests, Status status=None):
+        """Like Waitany, and return ``(index, object)``."""
+        return any_of(requests, status, WAIT, "waitany")[::2]
+
+    @classmethod
+    def testany(cls, requests, Status status=None):
+        """Like Testany, and return ``(index, flag, object)``."""
+        return any_of(requests, status, TEST, None)
+
+    @classmethod
+    def get_status_any(cls, requests, Status status=None):
+        """The same as Get_status_any."""
+        return cls.Get_status_any(requests, status)
+
+    @classmethod
+    def waitall(cls, requests, statuses=None):
+        """Like Waitall, and return the objects."""
+        return all_of(requests, statuses, WAIT, "waitall")
+
+    @classmethod
+    def testall(cls, requests, statuses=None):
+        """Like Testall, and return ``(flag, objects)``."""
+        results = all_of(requests, statuses, TEST, None)
+        return results is not None, results
+
+    @classmethod
+    def get_status_all(cls, requests, statuses=None):
+        """The same as Get_status_all."""
+        return cls.Get_status_all(requests, statuses)
+
+    @classmethod
+    def waitsome(cls, requests, statuses=None):
+        """Like Waitsome, and return ``(indices, objects)``."""
+        return some_of(requests, statuses, WAIT, "waitsome")
+
+    @classmethod
+    def testsome(cls, requests, statuses=None):
+        """Like Testsome, and return ``(indices, objects)``."""
+        return some_of(requests, statuses, TEST, None)
+
+    @classmethod
+    def get_status_some(cls, requests, statuses=None):
+        """The same as Get_status_some."""
+        return cls.Get_status_some(requests, statuses)
+
+    def cancel(self):
+        """The same as Cancel."""
+        self.Cancel()
+
+
+cdef class Prequest(Request):
+    """A persistent request: an operation that can be started again and again."""
+
+    def Start(self):
+        """Start the operation."""
+        check_running()
+        cdef Operation operation = self._live()
+        if operation.active:
+            raise errors.error(ERR_REQUEST, "the request is still active; wait for it first")
+        operation.start()
+
+    @classmethod
+    def Startall(cls, requests):
+        """Start each of the operations."""
+        for request in requests:
+            (<Prequest?>request).Start()
+
+
+REQUEST_NULL = predefine("REQUEST_NULL", Request())
+
+
+cpdef Request request_for(Operation operation):
+    """A request for an operation that has started, or with None for one that is done."""
+    cdef Request request = Request.__new__(Request)
+    request._state = operation if operation is not None else Operation.__new__(Operation)
+    return request
+
+
+cpdef Prequest persistent_request_for(Operation operation):
+    cdef Prequest request = Prequest.__new__(Prequest)
+    operation.persistent, operation.active = True, False
+    request._state = operation
+    return request
+
+
+cdef object PENDING = object()
+
+
+cdef inline Operation active_in(object request):
+    if not isinstance(request, Request):
+        raise errors.error(ERR_REQUEST, f"{request!r} is not a request", TypeError)
+    cdef Operation operation = <Operation>(<Request>request)._state
+    return operation if operation is not None and operation.active else None
+
+
+cdef object conclude(Request request, Status status, Manner manner):
+    """Deal with a request that is done or inactive, and return its object."""
+    cdef Operation operation = active_in(request)
+    if operation is None:
+        if status is not None:
+            status.fill(ANY_SOURCE, ANY_TAG, 0)
+        return None
+    if status is not None:
+        operation.report(status)
+    if manner == PEEK:
+        return None
+    operation.active = False
+    if not operation.persistent:
+        request._state = None
+    return operation.finish()
+
+
+cdef list conclude_each(list requests, object statuses, Manner manner):
+    """Conclude all of them, even if one fails."""
+    cdef list results = []
+    cdef Status status = None
+    failure = None
+    while statuses is not None and len(statuses) < len(requests):
+        statuses.append(Status())
+    for request in requests:
+        if statuses is not None:
+            status = statuses[len(results)]
+        try:
+            results.append(conclude(request, status, manner))
+        except errors.Error as error:
+            results.append(None)
+            failure = failure or error
+    if failure is not None:
+        raise errors.error(ERR_IN_STATUS, str(failure))
+    return results
+
+
+cdef object one(Request request, Status status, Manner manner, str call):
+    cdef Operation operation = active_in(request)
+    if operation is not None and not operation.is_done():
+        check_running()
+        if manner == WAIT:
+            operation.wait_until_done(call)
+        else:
+            progress.poll()
+            if not operation.is_done():
+                progress.be_polite()
+                return PENDING
+    return conclude(request, status, manner)
+
+
+cdef list all_of(object given, object statuses, Manner manner, str call):
+    cdef list requests = list(given)
+    cdef Operation operation
+    check_running()
+    if manner != WAIT:
+        progress.poll()
+    for request in requests:
+        operation = active_in(request)
+        if operation is None or operation.is_done():
+            continue
+        if manner != WAIT:
+            progress.be_polite()
+            return None
+        operation.wait_until_done(call)
+    return conclude_each(requests, statuses, manner)
+
+
+cdef list find_done(object requests, bint first_only, str call):
+    """The indices of those done, or None if none is active. With a `call` to name, wait for one."""
+    cdef Operation operation
+    cdef list done = []
+    cdef bint any_active
+    cdef uint64_t seen
+    cdef Py_ssize_t index
+    check_running()
+    progress.poll()
+    while True:
+        seen, any_active = load_acquire(&engine.events), False
+        for index, request in enumerate(requests):
+            operation = active_in(request)
+            any_active |= operation is not None
+            if operation is not None and operation.is_done():
+                done.append(index)
+                if first_only:
+                    break
+        if done or not any_active:
+            return done or None
+        if call is None:
+            progress.be_polite()
+            return done
+        progress.wait(&engine.events, seen, requests, call)
+
+
+cdef tuple any_of(object requests, Status status, Manner manner, str call):
+    done = find_done(requests, True, call)
+    if done:
+        return done[0], True, conclude(requests[done[0]], status, manner)
+    if done is None and status is not None:
+        status.fill(ANY_SOURCE, ANY_TAG, 0)
+    return UNDEFINED, done is None, None
+
+
+cdef tuple some_of(object requests, object statuses, Manner manner, str call):
+    done = find_done(requests, False, call)
+    if done is None:
+        return None, None
+    return done, conclude_each([requests[index] for index in done], statuses, manner)

@@ -1,0 +1,32 @@
+from libc.stdint cimport int64_t
+
+from .channel cimport Channel
+from .core cimport Frame, Peer, Transfer
+from .layout cimport Span
+from .operation cimport Operation
+from .status cimport Status
+
+
+cpdef enum Mode:
+    STANDARD, SYNCHRONOUS, BUFFERED, RECEIVE_BUFFER, RECEIVE_OBJECT, RECEIVE_PAYLOAD
+
+
+cdef class Transmission(Operation):
+    cdef Transfer transfer
+    cdef readonly Channel channel
+    cdef Mode mode
+    cdef Frame envelope
+    cdef Peer* peer
+    cdef Span span
+    cdef object data        # keeps `span` alive
+    cdef bint no_peer
+
+    cdef void reset(self) noexcept
+    cdef int start_matched(self, Transfer* message) except -1
+    cdef void post(self, Transfer* message) noexcept nogil
+
+
+cdef Transmission new_send(Channel channel, object data, int dest, int tag, Mode mode)
+cdef Transmission new_receive(Channel channel, object buf, int source, int tag, Mode mode)
+cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mode mode)
+cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) except? NULL

@@ -1,0 +1,133 @@
+"""Starting and ending MPI, and what it knows of its surroundings."""
+
+import _thread
+import atexit
+import os
+import time
+from collections.abc import Callable
+from typing import Final
+
+from rte import __version__
+from rte.mpi import diagnosis, launcher, process, startup
+from rte.mpi.comm import COMM_SELF, COMM_WORLD
+from rte.mpi.engine import channel, farewell
+from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
+from rte.mpi.errors import error
+
+__all__ = [
+    "MAX_LIBRARY_VERSION_STRING", "MAX_PROCESSOR_NAME", "SUBVERSION", "THREAD_FUNNELED",
+    "THREAD_MULTIPLE", "THREAD_SERIALIZED", "THREAD_SINGLE", "VERSION", "Finalize",
+    "Get_library_version", "Get_processor_name", "Get_version", "Init", "Init_thread",
+    "Is_finalized", "Is_initialized", "Is_thread_main", "Query_thread", "Wtick", "Wtime",
+    "get_vendor",
+]  # fmt: skip
+
+THREAD_SINGLE: Final = 0
+THREAD_FUNNELED: Final = 1
+THREAD_SERIALIZED: Final = 2
+THREAD_MULTIPLE: Final = 3
+VERSION: Final = 4
+SUBVERSION: Final = 1
+MAX_PROCESSOR_NAME: Final = 256
+MAX_LIBRARY_VERSION_STRING: Final = 256
+
+_WORLD_CONTEXT, _SELF_CONTEXT = 0, 1
+
+last_duties: list[Callable[[], None]] = []  # run by Finalize, called or implied; the latest first
+_thread_level: int | None = None
+_main_thread = _own_pid = 0
+_finalized = False
+
+
+def Init() -> None:
+    """Start MPI. Importing MPI does this, unless ``mpi4py.rc.initialize`` is false."""
+    Init_thread(THREAD_SINGLE)
+
+
+def Init_thread(required: int = THREAD_MULTIPLE) -> int:
+    """Start MPI and return the thread level, which is the one asked for."""
+    global _thread_level, _main_thread, _own_pid
+    if Is_initialized():
+        raise error(ERR_OTHER, "MPI is already initialized; importing MPI does that")
+    if not THREAD_SINGLE <= required <= THREAD_MULTIPLE:
+        raise error(ERR_ARG, f"{required} is not a thread level")
+    startup.join_job()
+    COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
+    COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
+    _thread_level, _main_thread, _own_pid = required, _thread.get_ident(), os.getpid()
+    channel.allow_calls()
+    return required
+
+
+def Finalize() -> None:
+    """End MPI, once all ranks are here. A program that exits cleanly need not call it."""
+    global _finalized
+    channel.channel_of(COMM_WORLD)
+    _wind_down()
+    if launcher.registry:
+        farewell.take_leave()
+    _finalized = True
+    channel.refuse_calls("MPI has been finalized")
+
+
+def _wind_down() -> None:
+    while last_duties:
+        last_duties.pop()()
+    diagnosis.describe_finalize()
+
+
+@atexit.register  # at import, so that it runs after the program's own handlers
+def _at_exit() -> None:
+    if os.getpid() == _own_pid and not _finalized:
+        _wind_down()
+
+
+def Is_initialized() -> bool:
+    """Tell whether MPI has been started, even if it has since ended."""
+    return _thread_level is not None
+
+
+def Is_finalized() -> bool:
+    """Tell whether Finalize has returned."""
+    return _finalized
+
+
+def Query_thread() -> int:
+    """Return the thread level. Every call is safe from any thread, whatever it is."""
+    channel.channel_of(COMM_WORLD)
+    return _thread_level or THREAD_SINGLE
+
+
+def Is_thread_main() -> bool:
+    """Tell whether this thread started MPI."""
+    return _thread.get_ident() == _main_thread
+
+
+def Get_version() -> tuple[int, int]:
+    """Return the version of the MPI standard that this follows."""
+    return VERSION, SUBVERSION
+
+
+def Get_library_version() -> str:
+    """Return the name and version of this library."""
+    return f"rte {__version__}"
+
+
+def get_vendor() -> tuple[str, tuple[int, ...]]:
+    """Return the name of this library, and its version as numbers."""
+    return "rte", tuple(map(int, __version__.split(".")))
+
+
+def Get_processor_name() -> str:
+    """Return the host's name."""
+    return os.uname().nodename
+
+
+def Wtime() -> float:
+    """Return seconds since some moment in the past, on a clock that all of a host's ranks share."""
+    return time.perf_counter()
+
+
+def Wtick() -> float:
+    """Return the resolution of Wtime, in seconds."""
+    return time.get_clock_info("perf_counter").resolution

@@ -1,0 +1,98 @@
+"""The exception that a failed call raises."""
+
+from functools import cache, total_ordering
+from typing import Any
+
+from rte.mpi import errorclasses
+from rte.mpi.errorclasses import ERR_ARG, SUCCESS
+
+strings = errorclasses._strings  # by error code; users can add to both
+classes = {code: code for code in strings}
+
+
+def Get_error_class(errorcode: int) -> int:
+    """Return the class that an error code belongs to."""
+    if errorcode not in classes:
+        raise error(ERR_ARG, f"{errorcode} is not an error code")
+    return classes[errorcode]
+
+
+def Get_error_string(errorcode: int) -> str:
+    """Return what an error code means."""
+    Get_error_class(errorcode)
+    return strings.get(errorcode, "")
+
+
+@total_ordering
+class Error(RuntimeError):
+    """A failed MPI call. It compares equal to its error code."""
+
+    __module__, __qualname__ = "rte.MPI", "Exception"
+
+    def __init__(self, ierr: int = SUCCESS, /) -> None:
+        super().__init__(ierr)
+        self._code = max(int(ierr), SUCCESS)
+        self._detail = ""
+
+    def __str__(self) -> str:
+        meaning = strings.get(self._code, f"error code {self._code}")
+        return f"{meaning}: {self._detail}" if self._detail else meaning
+
+    def __repr__(self) -> str:
+        return f"MPI.Exception({self._code})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return error, (self._code, self._detail)
+
+    def __int__(self) -> int:
+        return self._code
+
+    def __bool__(self) -> bool:
+        return self._code != SUCCESS
+
+    def __hash__(self) -> int:
+        return hash(self._code)
+
+    def __eq__(self, other: object) -> bool:
+        return self._code == (other._code if isinstance(other, Error) else other)
+
+    def __lt__(self, other: "int | Error") -> bool:
+        return self._code < (other._code if isinstance(other, Error) else other)
+
+    def Get_error_code(self) -> int:
+        """Return the error code."""
+        return self._code
+
+    def Get_error_class(self) -> int:
+        """Return the error class, such as ERR_RANK."""
+        return Get_error_class(self._code)
+
+    def Get_error_string(self) -> str:
+        """Return what went wrong."""
+        return str(self)
+
+    error_code = property(Get_error_code, doc="The error code.")
+    error_class = property(Get_error_class, doc="The error class, such as ERR_RANK.")
+    error_string = property(Get_error_string, doc="What went wrong.")
+
+
+def error(code: int, detail: str, also: type[Exception] | None = None) -> Error:
+    """Make the exception. Where mpi4py raises a built-in one, ours is `also` of that type."""
+    made = (_blend(also) if also else Error)(code)
+    made._detail = detail
+    return made
+
+
+@cache
+def _blend(builtin: type[Exception]) -> type[Error]:
+    return type("Exception", (Error, builtin), {"__module__": Error.__module__})
+
+
+def class_of_kind(kind: str) -> int:
+    """The error class for a bad handle of a kind such as "COMM"."""
+    name = {"DATATYPE": "TYPE", "MESSAGE": "REQUEST"}.get(kind, kind)
+    return int(getattr(errorclasses, f"ERR_{name}"))
+
+
+def null_handle(kind: str) -> Error:
+    return error(class_of_kind(kind), f"it is {kind}_NULL: freed, or never made")

@@ -1,0 +1,77 @@
+"""How a TCP connection proves who is at each end, before any payload.
+
+    caller  ->  hello: version, a challenge, the caller's name, the name that it wants
+    callee  ->  a challenge, and its proof
+    caller  ->  its proof
+
+A proof is an HMAC of all that went before, keyed by the secret of the callee's job.
+"""
+
+import hmac
+import os
+import socket
+import struct
+
+from rte.mpi import process
+from rte.mpi.process import Process
+
+_VERSION = b"rte1"
+_HELLO = struct.Struct("!4s16s8sI8sI")
+_CHALLENGE, _PROOF = 16, 32
+_TIME_FOR_HELLO = 10
+_ENDED = b"\0"  # the whole answer of a rank whose program has ended; see engine/progress.pyx
+
+
+class Refused(OSError):
+    """The other end is not who it should be."""
+
+
+class Ended(Exception):
+    """The callee will receive nothing more."""
+
+
+def call(connection: socket.socket, callee: Process) -> bytes:
+    """Check who answers, and return the proof to send if this connection is the one to use."""
+    me = process.me
+    hello = _HELLO.pack(_VERSION, os.urandom(_CHALLENGE), me.job, me.rank, callee.job, callee.rank)
+    connection.sendall(hello)
+    reply = _read(connection, _CHALLENGE + _PROOF)
+    if reply == _ENDED:
+        raise Ended
+    said = hello + reply[:_CHALLENGE]
+    if not hmac.compare_digest(reply[_CHALLENGE:], _proof(callee.secret, b"callee", said)):
+        raise Refused("something else answered")
+    return _proof(callee.secret, b"caller", said)
+
+
+def answer(connection: socket.socket) -> Process:
+    """Return who calls."""
+    me = process.me
+    connection.settimeout(_TIME_FOR_HELLO)
+    hello = _read(connection, _HELLO.size)
+    if len(hello) < _HELLO.size:
+        raise Refused("no hello")
+    version, _, job, rank, *wanted = _HELLO.unpack(hello)
+    if version != _VERSION or wanted != [me.job, me.rank]:
+        raise Refused("the call is for another")
+    connection.settimeout(None)  # it knows the job's name, and may merely be slow or stopped
+    said = hello + os.urandom(_CHALLENGE)
+    connection.sendall(said[-_CHALLENGE:] + _proof(me.secret, b"callee", said))
+    if not hmac.compare_digest(_read(connection, _PROOF), _proof(me.secret, b"caller", said)):
+        raise Refused("wrong secret")
+    return process.find(job, rank)
+
+
+def _proof(secret: bytes, role: bytes, said: bytes) -> bytes:
+    return hmac.digest(secret, role + said, "sha256")
+
+
+def _read(connection: socket.socket, size: int) -> bytes:
+    """Fewer bytes mean that the connection has closed."""
+    data = b""
+    try:
+        while len(data) < size and (piece := connection.recv(size - len(data))):
+            data += piece
+    except ConnectionResetError:
+        pass
+    return data

@@ -1,0 +1,161 @@
+"""Opens TCP connections, in the background, when the engine first has something to send.
+
+A process's card says where it listens: ``stack/port/address,address``. A caller tries all the
+addresses at once and keeps the first at which the right process answers.
+"""
+
+import os
+import queue
+import select
+import socket
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+
+from rte.mpi import environment, handshake, interfaces, launcher
+from rte.mpi.engine import progress
+from rte.mpi.process import Process
+from rte.mpi.threads import start_service
+
+_CONNECT_TIMEOUT = 10
+_WARN_AFTER = 30
+_TIME_FOR_LAUNCHER = 2  # if the peer has died, its own cause should be the one reported
+_TIME_FOR_GREETINGS = 1
+
+_dialling: set[Process] = set()
+_greeting: set[socket.socket] = set()
+
+
+@cache
+def _listener() -> socket.socket:
+    listener = interfaces.open_listener()
+    listener.setblocking(False)
+    return listener
+
+
+@cache
+def listen() -> tuple[int, str]:
+    """Open this process's port, and return its descriptor and the card."""
+    addresses = ",".join(interfaces.offered_addresses())
+    port = _listener().getsockname()[1]
+    return os.dup(_listener().fileno()), f"{interfaces.network_stack()}/{port}/{addresses}"
+
+
+@cache
+def start_answering() -> None:
+    stop, stopped = os.eventfd(0), os.eventfd(0)
+
+    def finish() -> None:
+        progress.wait_until(lambda: not _dialling, call="Finalize")
+        os.eventfd_write(stop, 1)
+        os.eventfd_read(stopped)
+        deadline = time.monotonic() + _TIME_FOR_GREETINGS
+        while _greeting and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    start_service(_accept_until, stop, stopped)
+    environment.last_duties.append(finish)
+
+
+def _accept_until(stop: int, stopped: int) -> None:
+    watched = select.poll()
+    watched.register(_listener(), select.POLLIN)
+    watched.register(stop, select.POLLIN)
+    while stop not in dict(watched.poll()):
+        try:
+            connection = _listener().accept()[0]
+        except (BlockingIOError, ConnectionError):
+            continue
+        except OSError as failure:
+            launcher.abort(1, f"cannot accept a connection: {failure}. Check 'ulimit -n'")
+        _greeting.add(connection)
+        start_service(_greet, connection)
+    os.eventfd_write(stopped, 1)
+
+
+def _greet(connection: socket.socket) -> None:
+    with suppress(OSError), connection:
+        _hand_over(connection, handshake.answer(connection))
+    _greeting.discard(connection)
+
+
+def _hand_over(connection: socket.socket, peer: Process) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    progress.connect(peer, connection.detach())
+
+
+def dial(peer: Process) -> None:
+    _dialling.add(peer)
+    start_service(_dial, peer)
+
+
+_Outcome = tuple[socket.socket, bytes] | OSError | handshake.Ended
+
+
+def _dial(peer: Process) -> None:
+    began = time.monotonic()
+    port, addresses = _candidates(peer.card)
+    outcomes: queue.SimpleQueue[tuple[str, _Outcome]] = queue.SimpleQueue()
+    for address in addresses:
+        start_service(lambda to: outcomes.put((to, _try_address(peer, to, port))), address)
+
+    failures = []
+    for _ in addresses:
+        try:
+            address, outcome = outcomes.get(timeout=_WARN_AFTER)
+        except queue.Empty:
+            print(f"rte: rank {peer.rank} does not answer on port {port} yet", file=sys.stderr)
+            address, outcome = outcomes.get()
+        if isinstance(outcome, OSError):
+            failures.append(f"{address} ({outcome.strerror or outcome})")
+            continue
+        if isinstance(outcome, handshake.Ended):
+            progress.give_up(peer)
+        else:  # connections that answer later close as their outcomes are dropped
+            connection, proof = outcome
+            with suppress(OSError):  # the engine will find that it has closed
+                connection.sendall(proof)
+            _hand_over(connection, peer)
+        _dialling.discard(peer)
+        progress.wake()
+        return
+
+    time.sleep(max(0, began + _TIME_FOR_LAUNCHER - time.monotonic()))
+    launcher.abort(
+        1,
+        f"cannot reach rank {peer.rank} on TCP port {port}. Tried "
+        f"{', '.join(failures) or 'nothing: its host has only addresses that this one has too'}. "
+        "Let the firewall pass the ports of '--mca btl_tcp_port_min_v4', or name a network that "
+        "the hosts share with '--mca btl_tcp_if_include'",
+    )
+
+
+@cache
+def _own() -> tuple[str, set[str]]:
+    return interfaces.network_stack(), {address for _, address in interfaces.all_addresses()}
+
+
+def _candidates(card: str) -> tuple[int, list[str]]:
+    stack, port, listed = card.split("/")
+    own_stack, own_addresses = _own()
+    addresses = listed.split(",")
+    if stack == own_stack:
+        return int(port), addresses[:1]
+    # Loopback, and a bridge such as docker0 with the same address on every host, lead back here.
+    return int(port), [address for address in addresses if address not in own_addresses]
+
+
+def _try_address(peer: Process, address: str, port: int) -> _Outcome:
+    try:
+        connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as failure:
+        return failure
+    try:
+        connection.settimeout(_CONNECT_TIMEOUT)
+        connection.connect((address, port))
+        connection.settimeout(None)  # a rank that is stopped, or holds the GIL, answers late
+        return connection, handshake.call(connection, peer)
+    except (OSError, handshake.Ended) as failure:
+        connection.close()
+        return failure

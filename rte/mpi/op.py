@@ -1,0 +1,165 @@
+"""Reduction operations."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Final, Self
+
+from rte.mpi.datatype import Datatype
+from rte.mpi.engine.collective import Reducer
+from rte.mpi.engine.handle import Handle, predefine
+from rte.mpi.engine.region import Region, expose, parse
+from rte.mpi.errorclasses import ERR_COUNT, ERR_OP, ERR_TYPE
+from rte.mpi.errors import error
+from rte.mpi.typestate import TypeState
+
+__all__ = [
+    "BAND", "BOR", "BXOR", "LAND", "LOR", "LXOR", "MAX", "MAXLOC", "MIN", "MINLOC", "NO_OP",
+    "OP_NULL", "PROD", "REPLACE", "SUM", "Op",
+]  # fmt: skip
+
+
+class OpState:
+    """`name` is empty for a user's operation."""
+
+    def __init__(self, function: Callable[..., Any], commutes: bool, name: str = "") -> None:
+        self.function, self.commutes, self.name = function, commutes, name
+
+    def reducer(self, layout: TypeState) -> Reducer:
+        if not self.name:
+            return _UserReducer(self.function, layout)
+        found = Reducer.compiled(self.name, layout.element or "")
+        if found is None:
+            raise error(ERR_OP, f"{self.name} is not defined on {layout.name or 'this datatype'}")
+        layout.reducers[self] = found
+        return found
+
+
+class _UserReducer(Reducer):
+    def __init__(self, function: Callable[..., Any], layout: TypeState) -> None:
+        self._function, self._layout = function, layout
+
+    def reduce(self, target: memoryview, left: memoryview, right: memoryview) -> None:
+        if not target:
+            return
+        count = len(target) // self._layout.size
+        first, _ = self._unpack(left, count)
+        second, result = self._unpack(right, count)
+        self._function(first, second, Datatype._of(self._layout))
+        result.copy_to(parse(target, True))
+
+    def _unpack(self, packed: memoryview, count: int) -> tuple[memoryview, Region]:
+        """A copy laid out as the datatype says, which the function is free to change."""
+        layout = self._layout
+        last_end = (count - 1) * layout.extent + layout.true_lb + layout.true_extent
+        memory = bytearray(max(last_end, count * layout.extent))
+        region = expose(memory, layout, True).select(layout, 0, count)
+        parse(packed).copy_to(region)
+        return memoryview(memory), region
+
+
+class Op(Handle):
+    """How a reduction combines values. Calling it combines two Python objects."""
+
+    _kind = "OP"
+
+    def __call__(self, x: Any, y: Any, /) -> Any:
+        if self._state is None:
+            raise error(ERR_OP, "it is OP_NULL", ValueError)
+        state: OpState = self._state
+        return state.function(x, y) if state.name else state.function(x, y, None)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._constant_name():
+            return super().__reduce__()
+        return type(self).Create, (self._state.function, self._state.commutes)
+
+    @classmethod
+    def Create(cls, function: Callable[[Any, Any, Any], Any], commute: bool = False) -> Self:
+        """Make an operation of ``function(left, right, datatype)``.
+
+        For buffers it stores its result in ``right``. For objects the datatype is None, and it
+        returns its result.
+        """
+        return cls._of(OpState(function, bool(commute)))
+
+    def Free(self) -> None:
+        """Give up the operation."""
+        if self._live().name:
+            raise error(ERR_OP, "a predefined operation cannot be freed")
+        self._state = None
+
+    def Is_commutative(self) -> bool:
+        """Tell whether the order of the operands is free."""
+        return bool(self._live().commutes)
+
+    is_commutative = property(Is_commutative, doc="Whether the order of the operands is free.")
+
+    @property
+    def is_predefined(self) -> bool:
+        """Whether it is one of MPI's own."""
+        return self._constant_name() is not None
+
+    def Reduce_local(self, inbuf: Any, inoutbuf: Any) -> None:
+        """Store ``inbuf op inoutbuf`` in ``inoutbuf``."""
+        left, right = parse(inbuf), parse(inoutbuf, True)
+        check_alike(left, right)
+        first, second = memoryview(bytearray(left.size)), memoryview(bytearray(right.size))
+        left.copy_to(parse(first, True))
+        right.copy_to(parse(second, True))
+        reducer_for(self, right).reduce(second, first, second)
+        parse(second).copy_to(right)
+
+
+def reducer_for(op: Op, region: Region) -> Reducer:
+    if not isinstance(op, Op):
+        raise error(ERR_OP, f"{op!r} is not an MPI.Op", TypeError)
+    layout: Any = region.layout
+    reducer: Reducer = layout.reducers.get(op._state) or op._live().reducer(layout)
+    return reducer
+
+
+def check_alike(source: Region, target: Region) -> None:
+    """Raise unless a reduction can turn the one into the other."""
+    check_same_type(source, target)
+    if source.count != target.count:
+        detail = f"the input has {source.count} items, and the output {target.count}"
+        raise error(ERR_COUNT, detail, ValueError)
+
+
+def check_same_type(source: Region, target: Region) -> None:
+    first: Any = source.layout
+    second: Any = target.layout
+    if first is not second and not (first.element == second.element and first.size == second.size):
+        detail = f"the input is {first.name or 'derived'}, the output {second.name or 'derived'}"
+        raise error(ERR_TYPE, detail, ValueError)
+
+
+def _max_with_location(x: Any, y: Any) -> Any:
+    (u, i), (v, j) = x, y
+    return (u, i) if u > v else (v, j) if v > u else (u, min(i, j))
+
+
+def _min_with_location(x: Any, y: Any) -> Any:
+    (u, i), (v, j) = x, y
+    return (u, i) if u < v else (v, j) if v < u else (u, min(i, j))
+
+
+def _define(name: str, on_objects: Callable[[Any, Any], Any], commutes: bool = True) -> Op:
+    return predefine(name, Op._of(OpState(on_objects, commutes, name)))
+
+
+OP_NULL: Final = predefine("OP_NULL", Op())
+MAX: Final = _define("MAX", max)
+MIN: Final = _define("MIN", min)
+SUM: Final = _define("SUM", operator.add)
+PROD: Final = _define("PROD", operator.mul)
+LAND: Final = _define("LAND", lambda x, y: bool(x) and bool(y))
+LOR: Final = _define("LOR", lambda x, y: bool(x) or bool(y))
+LXOR: Final = _define("LXOR", lambda x, y: bool(x) != bool(y))
+BAND: Final = _define("BAND", operator.and_)
+BOR: Final = _define("BOR", operator.or_)
+BXOR: Final = _define("BXOR", operator.xor)
+MAXLOC: Final = _define("MAXLOC", _max_with_location)
+MINLOC: Final = _define("MINLOC", _min_with_location)
+REPLACE: Final = _define("REPLACE", lambda x, y: y, commutes=False)
+NO_OP: Final = _define("NO_OP", lambda x, y: x, commutes=False)

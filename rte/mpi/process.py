@@ -1,0 +1,42 @@
+"""The processes that this one knows: its own job's, and any that it meets later."""
+
+from rte.mpi.engine.core import Endpoint
+
+_MIB = 1 << 20
+_UNEXPECTED_IN_ALL = 256 * _MIB  # what a whole job may send one rank ahead of its receives
+
+
+class Process(Endpoint):
+    """There is one object for each, so they compare by identity."""
+
+    __slots__ = ("card", "host", "job", "rank", "secret")
+
+    def __init__(self, job: bytes, rank: int, budget: int) -> None:
+        super().__init__(budget)
+        self.job, self.rank = job, rank
+        self.host: int | None = None  # numbered within our own job only
+        self.secret = b""  # its job's, which it asks of callers
+        self.card = ""  # where it listens; see rte.mpi.network
+
+    @property
+    def world_rank(self) -> int | None:
+        return self.rank if self.job == me.job else None
+
+
+_known: dict[tuple[bytes, int], Process] = {}
+world: tuple[Process, ...] = ()
+me: Process  # set by `make_world`
+
+
+def make_world(job: bytes, secret: bytes, hosts: list[int], rank: int) -> None:
+    global me, world
+    budget = min(max(_UNEXPECTED_IN_ALL // len(hosts), _MIB // 4), 64 * _MIB)
+    world = tuple(Process(job, index, budget) for index in range(len(hosts)))
+    for member, host in zip(world, hosts, strict=True):
+        member.host, member.secret = host, secret
+        _known[job, member.rank] = member
+    me = world[rank]
+
+
+def find(job: bytes, rank: int) -> Process:
+    return _known.get((job, rank)) or _known.setdefault((job, rank), Process(job, rank, 16 * _MIB))
