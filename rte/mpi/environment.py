@@ -115,7 +115,7 @@ def Get_library_version() -> str:
 
 def get_vendor() -> tuple[str, tuple[int, ...]]:
     """Return the name of this library, and its version as numbers."""
-    return "rte", tuple(map(int, __version__.split(".")))
+    return "rte", tuple(int(part) for part in __version__.split(".")[:3])
 
 
 def Get_processor_name() -> str:

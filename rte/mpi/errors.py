@@ -76,7 +76,7 @@ class Error(RuntimeError):
     error_string = property(Get_error_string, doc="What went wrong.")
 
 
-def error(code: int, detail: str, also: type[Exception] | None = None) -> Error:
+def error(code: int, detail: str, also: type | None = None) -> Error:
     """Make the exception. Where mpi4py raises a built-in one, ours is `also` of that type."""
     made = (_blend(also) if also else Error)(code)
     made._detail = detail
@@ -84,7 +84,7 @@ def error(code: int, detail: str, also: type[Exception] | None = None) -> Error:
 
 
 @cache
-def _blend(builtin: type[Exception]) -> type[Error]:
+def _blend(builtin: type) -> type[Error]:
     return type("Exception", (Error, builtin), {"__module__": Error.__module__})
 
 

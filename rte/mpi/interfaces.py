@@ -39,7 +39,11 @@ def offered_addresses() -> list[str]:
     chosen = [
         address
         for name, address in present
-        if (_is_listed(name, address, include) if include else not _is_listed(name, address, exclude))
+        if (
+            _is_listed(name, address, include)
+            if include
+            else not _is_listed(name, address, exclude)
+        )
     ]
     if not chosen:
         raise OSError(

@@ -9,8 +9,8 @@ _LEVELS = ("single", "funneled", "serialized", "multiple")
 
 def start_as_configured(rc: object) -> None:
     def option(name: str, default: object) -> str:
-        value = os.environ.get(f"MPI4PY_RC_{name.upper()}") or getattr(rc, name, default)
-        return str(value).lower()
+        configured = str(getattr(rc, name, default))
+        return os.environ.get(f"MPI4PY_RC_{name.upper()}", configured).lower()
 
     def is_on(name: str) -> bool:
         return option(name, True) not in {"false", "no", "off", "0"}

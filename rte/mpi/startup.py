@@ -68,7 +68,7 @@ def _meet_other_ranks(registry: client.Client) -> None:
     _attach([process.world[other] for other in neighbours], segment)
     if card:
         network.start_answering()
-    farewell.prepare(registry.connection.fileno(), listener)
+    farewell.prepare(os.dup(registry.connection.fileno()), listener)  # must outlive the interpreter
 
 
 def _learn_hosts(registry: client.Client) -> list[int]:

@@ -17,6 +17,4 @@ def lookup(code: str) -> Layout:
         return layouts[bare]
     if bare[:1] and bare[0] in _OTHER_ORDER:
         raise error(ERR_TYPE, f"format {code!r} is not in this machine's byte order", BufferError)
-    raise error(
-        ERR_TYPE, f"no datatype matches format {code!r}; pass [buffer, datatype]", KeyError
-    )
+    raise error(ERR_TYPE, f"no datatype matches format {code!r}; pass [buffer, datatype]", KeyError)

@@ -51,7 +51,12 @@ def typed_blocks(
     match spec:
         case [memory, datatypes]:
             counts, displacements = [1] * peers, [0] * peers
-        case [memory, [counts, displacements], datatypes] | [memory, counts, displacements, datatypes]:
+        case [memory, [counts, displacements], datatypes] | [
+            memory,
+            counts,
+            displacements,
+            datatypes,
+        ]:
             pass
         case _:
             kind = ValueError if isinstance(spec, list | tuple) else TypeError
@@ -63,7 +68,9 @@ def typed_blocks(
     whole = expose(memory, "B", writable)
     offsets = numbers(displacements, peers, "displacements", signed=True)
     regions = tuple(map(whole.select, datatypes, offsets, numbers(counts, peers, "counts")))
-    return regions, tuple(Piece(slot, 0, each.size) for slot, each in enumerate(regions, first_slot))
+    return regions, tuple(
+        Piece(slot, 0, each.size) for slot, each in enumerate(regions, first_slot)
+    )
 
 
 def numbers(given: Any, peers: int, what: str, *, signed: bool = False) -> list[int]:

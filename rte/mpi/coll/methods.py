@@ -86,7 +86,9 @@ class CollectiveMethods(PointToPoint):
         """Start a Scatterv."""
         return started(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
 
-    def Scatterv_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+    def Scatterv_init(
+        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None
+    ) -> Prequest:
         """Make a persistent Scatterv."""
         return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
 
@@ -158,7 +160,9 @@ class CollectiveMethods(PointToPoint):
         """Start a Reduce."""
         return started(prepare.reduce(self, sendbuf, recvbuf, op, root))
 
-    def Reduce_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0, info: Any = None) -> Prequest:
+    def Reduce_init(
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0, info: Any = None
+    ) -> Prequest:
         """Make a persistent Reduce."""
         return persistent_request_for(prepare.reduce(self, sendbuf, recvbuf, op, root))
 
@@ -170,7 +174,9 @@ class CollectiveMethods(PointToPoint):
         """Start an Allreduce."""
         return started(prepare.allreduce(self, sendbuf, recvbuf, op))
 
-    def Allreduce_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+    def Allreduce_init(
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None
+    ) -> Prequest:
         """Make a persistent Allreduce."""
         return persistent_request_for(prepare.allreduce(self, sendbuf, recvbuf, op))
 
@@ -182,21 +188,31 @@ class CollectiveMethods(PointToPoint):
         """Start a Reduce_scatter_block."""
         return started(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
 
-    def Reduce_scatter_block_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+    def Reduce_scatter_block_init(
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None
+    ) -> Prequest:
         """Make a persistent Reduce_scatter_block."""
         return persistent_request_for(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
 
-    def Reduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM) -> None:
+    def Reduce_scatter(
+        self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM
+    ) -> None:
         """Combine the ranks' buffers, and give each rank its count of the result."""
         prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op).run()
 
-    def Ireduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM) -> Request:
+    def Ireduce_scatter(
+        self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM
+    ) -> Request:
         """Start a Reduce_scatter."""
         return started(prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op))
 
-    def Reduce_scatter_init(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM, info: Any = None) -> Prequest:
+    def Reduce_scatter_init(
+        self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM, info: Any = None
+    ) -> Prequest:
         """Make a persistent Reduce_scatter."""
-        return persistent_request_for(prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op))
+        return persistent_request_for(
+            prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op)
+        )
 
     def barrier(self) -> None:
         """The same as Barrier."""
@@ -265,4 +281,3 @@ class PrefixMethods(PointToPoint):
     def exscan(self, sendobj: Any, op: objects.Combine = SUM) -> Any:
         """Return the objects of the ranks before this one, combined in order; None at rank 0."""
         return objects.scan(channel_of(self), sendobj, op, False)
-

@@ -1,0 +1,66 @@
+"""Lets a test's body run on the ranks of a real job.
+
+    @on_ranks(2, 3, over=EVERY_TRANSPORT)
+    def test_something(MPI, comm): ...
+
+Under pytest that becomes one job for each size and transport. Each rank runs this file as its
+program, imports the test's module, and calls the body.
+"""
+
+import contextlib
+import runpy
+import sys
+
+TRANSPORTS = {
+    "shared-memory": [],
+    "no-direct-copy": ["--mca", "btl_sm_single_copy_mechanism", "none"],
+    "tcp": ["--mca", "btl", "tcp,self"],
+}
+EVERY_TRANSPORT = tuple(TRANSPORTS)
+PASSED = "passed in a world of"
+
+
+def on_ranks(*sizes, over=("shared-memory",), options=(), timeout=60):
+    def decorate(body):
+        if "pytest" not in sys.modules:
+            return body
+        import pytest
+
+        @pytest.mark.parametrize("transport", over)
+        @pytest.mark.parametrize("size", sizes)
+        def test(mpirun, size, transport):
+            program = [__file__, body.__code__.co_filename, body.__name__]
+            flags = ["-np", str(size), "--oversubscribe", *TRANSPORTS[transport], *options]
+            job = mpirun.run(*flags, *program, timeout=timeout)
+            assert job.returncode == 0, job.stderr
+            assert job.stdout.count(f"{PASSED} {size}\n") == size
+
+        return test
+
+    return decorate
+
+
+@contextlib.contextmanager
+def fails_with(error_class, saying=""):
+    from rte import MPI
+
+    try:
+        yield
+    except MPI.Exception as error:
+        assert error.Get_error_class() == error_class, error
+        assert saying in str(error), error
+    else:
+        raise AssertionError("no MPI.Exception was raised")
+
+
+def main(path, name):
+    sys.path[0] = __file__.rsplit("/", 2)[0]  # tests/, as under pytest
+    from rte import MPI
+
+    size = MPI.COMM_WORLD.size
+    runpy.run_path(path)[name](MPI, MPI.COMM_WORLD)
+    print(PASSED, size)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,217 @@
+import numpy as np
+from runtime.ranks import fails_with, on_ranks
+
+SIZES = (1, 2, 3, 6)
+BOTH = ("shared-memory", "tcp")
+COUNTS = (0, 3, 70_001)  # the last takes the algorithms for large data
+
+
+def data(rank, count):
+    return np.arange(count) * 7 + rank * 1000
+
+
+def forms(comm, name):
+    """The blocking, nonblocking and persistent form of a collective, as plain calls."""
+
+    def persistent(*args):
+        request = getattr(comm, f"{name}_init")(*args)
+        request.Start()
+        request.Wait()
+
+    yield getattr(comm, name)
+    yield lambda *args: getattr(comm, f"I{name.lower()}")(*args).Wait()
+    yield persistent
+
+
+def cases(comm, name):
+    return [(call, count) for call in forms(comm, name) for count in COUNTS]
+
+
+@on_ranks(*SIZES, over=BOTH)
+def test_moving_data(MPI, comm):
+    rank, size, root = comm.rank, comm.size, comm.size // 2
+
+    def everyones(count):
+        return np.concatenate([data(each, count) for each in range(size)])
+
+    for call, count in cases(comm, "Bcast"):
+        call(got := data(rank, count), root)
+        assert (got == data(root, count)).all()
+    for call, count in cases(comm, "Gather"):
+        call(data(rank, count), got := np.zeros(size * count, int), root)
+        assert (got == (everyones(count) if rank == root else 0)).all()
+    for call, count in cases(comm, "Scatter"):
+        call(everyones(count) if rank == root else None, got := np.zeros(count, int), root)
+        assert (got == data(rank, count)).all()
+    for call, count in cases(comm, "Allgather"):
+        call(data(rank, count), got := np.zeros((size, count), int))
+        assert (got.ravel() == everyones(count)).all()
+        got[np.arange(size) != rank] = 0
+        call(MPI.IN_PLACE, got)
+        assert (got.ravel() == everyones(count)).all()
+    for call, count in cases(comm, "Alltoall"):
+        sent = data(rank, size * count)
+        expected = np.concatenate([np.split(data(of, size * count), size)[rank] for of in range(size)])
+        call(sent, got := np.zeros(size * count, int))
+        call(MPI.IN_PLACE, sent)
+        assert (got == expected).all() and (sent == expected).all()
+
+
+@on_ranks(*SIZES)
+def test_blocks_of_varying_size(MPI, comm):
+    rank, size = comm.rank, comm.size
+    counts, displacements = list(range(size)), [10 * (size - 1 - each) for each in range(size)]
+    expected = np.zeros(10 * size, int)
+    for each, start in enumerate(displacements):
+        expected[start : start + each] = data(each, each)
+
+    comm.Allgatherv(data(rank, rank), [got := np.zeros(10 * size, int), (counts, displacements)])
+    assert (got == expected).all()
+    comm.Gatherv(data(rank, rank), [got := np.zeros(10 * size, int), counts, displacements, MPI.LONG])
+    assert (got == (expected if rank == 0 else 0)).all()
+    comm.Scatterv([expected, counts, displacements, MPI.LONG], got := np.zeros(rank, int))
+    assert (got == data(rank, rank)).all()
+
+    sent = np.repeat(np.arange(size) + 100 * rank, counts)
+    comm.Alltoallv([sent, counts], [got := np.zeros(size * rank, int), rank])
+    assert (got == np.repeat(np.arange(size) * 100 + rank, rank)).all()
+    offsets, types = [8 * each for each in range(size)], [MPI.LONG] * size
+    sent, got = np.arange(size) + 100 * rank, np.zeros(size, int)
+    comm.Alltoallw([sent, [1] * size, offsets, types], [got, [1] * size, offsets[::-1], types])
+    assert (got[::-1] == np.arange(size) * 100 + rank).all()
+
+
+@on_ranks(*SIZES, over=BOTH)
+def test_reductions(MPI, comm):
+    rank, size, root = comm.rank, comm.size, comm.size - 1
+
+    def total(count, ranks=size):
+        return sum(data(each, count) for each in range(ranks))
+
+    def both_ways(call, count, *args):
+        call(data(rank, count), apart := np.zeros(count, int), *args)
+        call(MPI.IN_PLACE, in_place := data(rank, count), *args)
+        return np.stack([apart, in_place])
+
+    for call, count in cases(comm, "Allreduce"):
+        assert (both_ways(call, count) == total(count)).all()
+    for call, count in cases(comm, "Scan"):
+        assert (both_ways(call, count) == total(count, rank + 1)).all()
+    for call, count in cases(comm, "Exscan"):
+        assert (both_ways(call, count) == total(count, rank)).all() or rank == 0
+    for call, count in cases(comm, "Reduce"):
+        if rank == root:
+            assert (both_ways(call, count, MPI.SUM, root) == total(count)).all()
+        else:
+            call(data(rank, count), None, MPI.SUM, root)
+            call(data(rank, count), None, MPI.SUM, root)
+    for call, count in cases(comm, "Reduce_scatter_block"):
+        call(data(rank, size * count), got := np.zeros(count, int))
+        call(MPI.IN_PLACE, in_place := data(rank, size * count))
+        expected = np.split(total(size * count), size)[rank]
+        assert (got == expected).all() and (in_place[:count] == expected).all()
+    start, whole = sum(range(rank)), sum(range(size))
+    comm.Reduce_scatter(data(rank, whole), got := np.zeros(rank, int))
+    assert (got == total(whole)[start : start + rank]).all()
+
+
+@on_ranks(3)
+def test_predefined_operations(MPI, comm):
+    arithmetic = {"SUM": np.add, "PROD": np.multiply}
+    order = {"MAX": np.maximum, "MIN": np.minimum}
+    logic = {"LAND": np.logical_and, "LOR": np.logical_or, "LXOR": np.logical_xor}
+    bits = {"BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor}
+    families = {
+        "bhilqBHILQ": arithmetic | order | logic | bits,
+        "fdg": arithmetic | order,
+        "FDG": arithmetic,
+        "?": logic,
+    }
+    for codes, operations in families.items():
+        for code in codes:
+            values = np.random.default_rng(1).integers(-3, 4, (3, 67)).astype(code)
+            for name, reference in operations.items():
+                comm.Allreduce(values[comm.rank], got := np.zeros(67, code), getattr(MPI, name))
+                assert (got == reference.reduce(values).astype(code)).all(), (code, name)
+
+    pair = np.dtype([("value", "d"), ("index", "i")], align=True)
+    own = np.array([(comm.rank, comm.rank), (1, comm.rank)], pair)
+    for op, expected in ((MPI.MAXLOC, [(2, 2), (1, 0)]), (MPI.MINLOC, [(0, 0), (1, 0)])):
+        comm.Allreduce([own, MPI.DOUBLE_INT], [got := np.zeros(2, pair), MPI.DOUBLE_INT], op)
+        assert got.tolist() == expected
+    assert (MPI.DOUBLE_INT.size, MPI.DOUBLE_INT.extent, MPI.DOUBLE_INT.ub) == (12, 16, 16)
+
+
+@on_ranks(2, 5, 7)
+def test_an_operation_that_does_not_commute_keeps_rank_order(MPI, comm):
+    def append_digits(left, right, datatype):
+        left, right = np.frombuffer(left, int), np.frombuffer(right, int)
+        right[:] = [int(f"{a}{b}") for a, b in zip(left, right, strict=True)]
+
+    op, rank, size = MPI.Op.Create(append_digits), comm.rank, comm.size
+    own, got, digits = np.full(size, rank + 1), np.zeros(size, int), "1234567"[:size]
+    comm.Iallreduce(own, got, op).Wait()
+    assert got[0] == int(digits)
+    comm.Scan(own, got, op)
+    assert got[0] == int(digits[: rank + 1])
+    comm.Exscan(own, got, op)
+    assert rank == 0 or got[0] == int(digits[:rank])
+    comm.Reduce(own, got, op, 1)
+    assert rank != 1 or got[0] == int(digits)
+    comm.Reduce_scatter_block(own, got[:1], op)
+    assert got[0] == int(digits)
+    op.Free()
+    assert op == MPI.OP_NULL
+
+
+@on_ranks(5)
+def test_floating_point_sums_have_the_same_bits_on_every_rank(MPI, comm):
+    for count in (5, 100_000):
+        own = np.random.default_rng(comm.rank).normal(size=count) * 10.0**comm.rank
+        results = set()
+        for _ in range(3):
+            comm.Allreduce(own, got := np.zeros(count))
+            results.update(comm.allgather(got.tobytes()))
+        assert len(results) == 1
+
+
+@on_ranks(1, 3, 10)
+def test_objects(MPI, comm):
+    rank, size, root = comm.rank, comm.size, comm.size - 1
+    everyone = list(range(size))
+    assert (comm.bcast(data(rank, 50_000), root) == data(root, 50_000)).all()
+    assert comm.gather(rank, root) == (everyone if rank == root else None)
+    assert comm.scatter(everyone if rank == root else None, root) == rank
+    assert comm.allgather({"rank": rank}) == [{"rank": each} for each in everyone]
+    assert comm.alltoall([(rank, to) for to in everyone]) == [(of, rank) for of in everyone]
+    assert comm.reduce([rank], root=root) == (everyone if rank == root else None)
+    assert comm.allreduce([rank]) == everyone
+    assert comm.allreduce((-rank, rank), MPI.MINLOC) == (-root, root)
+    assert comm.scan([rank]) == everyone[: rank + 1]
+    assert comm.exscan([rank]) == (everyone[:rank] or None)
+
+
+@on_ranks(2)
+def test_bad_arguments(MPI, comm):
+    two = np.zeros(2)
+    for error_class, call in [
+        (MPI.ERR_ROOT, lambda: comm.Bcast(two, 2)),
+        (MPI.ERR_ROOT, lambda: comm.gather(1, -1)),
+        (MPI.ERR_OP, lambda: comm.Allreduce(two, two.copy(), MPI.BAND)),
+        (MPI.ERR_OP, lambda: comm.Allreduce(two, two.copy(), MPI.OP_NULL)),
+        (MPI.ERR_OP, lambda: MPI.SUM.Free()),
+        (MPI.ERR_COUNT, lambda: comm.Allreduce(two, np.zeros(3))),
+        (MPI.ERR_TYPE, lambda: comm.Allreduce(two, np.zeros(2, int))),
+        (MPI.ERR_COUNT, lambda: comm.Alltoall(np.zeros(3), np.zeros(3))),
+        (MPI.ERR_COUNT, lambda: comm.Allgatherv(two, [np.zeros(3), [2, 2]])),
+        (MPI.ERR_COUNT, lambda: comm.Allgatherv(two, [np.zeros(4), [2]])),
+        (MPI.ERR_TRUNCATE, lambda: comm.Allgather(two, np.zeros(2))),
+        (MPI.ERR_BUFFER, lambda: comm.Bcast(MPI.IN_PLACE)),
+    ]:
+        with fails_with(error_class):
+            call()
+    if comm.rank == 0:
+        comm.Bcast(two)
+    else:
+        with fails_with(MPI.ERR_TRUNCATE, "counts differ"):
+            comm.Bcast(two[:1])
