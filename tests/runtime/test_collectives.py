@@ -51,7 +51,9 @@ def test_moving_data(MPI, comm):
         assert (got.ravel() == everyones(count)).all()
     for call, count in cases(comm, "Alltoall"):
         sent = data(rank, size * count)
-        expected = np.concatenate([np.split(data(of, size * count), size)[rank] for of in range(size)])
+        expected = np.concatenate(
+            [np.split(data(of, size * count), size)[rank] for of in range(size)]
+        )
         call(sent, got := np.zeros(size * count, int))
         call(MPI.IN_PLACE, sent)
         assert (got == expected).all() and (sent == expected).all()
@@ -67,7 +69,9 @@ def test_blocks_of_varying_size(MPI, comm):
 
     comm.Allgatherv(data(rank, rank), [got := np.zeros(10 * size, int), (counts, displacements)])
     assert (got == expected).all()
-    comm.Gatherv(data(rank, rank), [got := np.zeros(10 * size, int), counts, displacements, MPI.LONG])
+    comm.Gatherv(
+        data(rank, rank), [got := np.zeros(10 * size, int), counts, displacements, MPI.LONG]
+    )
     assert (got == (expected if rank == 0 else 0)).all()
     comm.Scatterv([expected, counts, displacements, MPI.LONG], got := np.zeros(rank, int))
     assert (got == data(rank, rank)).all()
