@@ -32,6 +32,16 @@ TABLE = (
         ("prte_abort_on_non_zero_status",),
     ),
     Param("mca_base_env_list", "", "Variables for the ranks, as for -x, separated by ';'."),
+    # Faults
+    Param(
+        "kill_grace",
+        5.0,
+        "Seconds that ranks get to handle SIGTERM or SIGINT before they are killed.",
+        ("odls_base_sigkill_timeout",),
+    ),
+    Param("heartbeat_timeout", 15.0, "Seconds within which a silent host is given up; 0 is never."),
+    Param("init_warning", 10.0, "Seconds after which a rank late to Init is named; 0 is never."),
+    Param("deadlock_detection", True, "End a job whose ranks are all blocked in MPI for good."),
     # Remote hosts
     Param("plm", "", "How daemons start: ssh, slurm or local. By default, whichever fits."),
     Param(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import info
+from rte.cli import info, jobs
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -40,3 +40,6 @@ def run() -> None:
 
 
 app.command()(info.info)
+app.command()(jobs.ps)
+app.command()(jobs.stacks)
+app.command()(jobs.kill)

@@ -53,3 +53,7 @@ def _run(words: Sequence[str], command: str) -> int:
     from rte import head
 
     return head.run(spec)
+
+
+if __name__ == "__main__":
+    sys.exit(run(sys.argv[1:], "mpirun"))

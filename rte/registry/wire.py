@@ -7,6 +7,10 @@ Our daemons and our runtime add to it, and use the additions only with each othe
   ``cmd=rte_claim_result rc=0 role=rank``; ``role=singleton`` for a descendant of the process
   that holds the rank; or ``rc=-1 msg=TEXT``.
 - ``cmd=abort`` may carry ``rte_reason=TEXT``, which the launcher shows as the cause.
+- ``cmd=rte_spawn request=TEXT`` starts a new world. TEXT is JSON: ``{"apps": [{"argv": [...],
+  "count": N, "info": {...}}], "values": {key: value}}``. The info keys that count are host, wdir
+  and path, and the values are put in the new world's store. The reply, once the children have
+  started, is ``cmd=rte_spawn_result rc=0``, or ``rc=-1 msg=TEXT``.
 
 PMI has no quoting, so each TEXT goes through `escape`.
 """

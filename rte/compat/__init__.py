@@ -1,0 +1,84 @@
+"""Makes ``mpi4py.MPI`` the included runtime, in a process of a job.
+
+An installed mpi4py keeps all its other modules. Without one, `standin` takes the package's place.
+No file is ever installed under mpi4py's name.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_ONLY_IN_MPI4PY = {"__main__", "bench", "futures", "run", "typing", "util"}
+
+
+def install() -> None:
+    if _Runtime not in sys.meta_path:
+        sys.meta_path.insert(0, _Runtime)
+        sys.meta_path.append(_StandIn)
+
+
+class _Runtime:
+    """Asked before all other finders, so that no system MPI is ever loaded."""
+
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
+        if name != "mpi4py.MPI":
+            return None
+        from importlib.machinery import ModuleSpec
+
+        return ModuleSpec(name, cls)  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(placeholder: ModuleType) -> None:
+        __import__("rte.MPI")
+        runtime = sys.modules[placeholder.__name__] = sys.modules["rte.MPI"]
+        _refuse_c_api(runtime)
+
+
+class _StandIn:
+    """Asked after all other finders, and so only for what is not installed."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        package, _dot, module = name.partition(".")
+        if package != "mpi4py":
+            return None
+        if module in _ONLY_IN_MPI4PY:
+            raise ModuleNotFoundError(
+                f"{name} is part of mpi4py, which is not installed. Run `pip install mpi4py`; "
+                "it then works on rte's runtime and needs no other MPI.",
+                name=name,
+            )
+        if module:
+            return None
+        from importlib.machinery import ModuleSpec, SourceFileLoader
+
+        path = os.path.join(os.path.dirname(__file__), "standin.py")
+        return ModuleSpec(name, SourceFileLoader(name, path), origin=path, is_package=True)
+
+
+def _refuse_c_api(runtime: ModuleType) -> None:
+    """An extension's ``import_mpi4py()`` starts by asking the module for ``__pyx_capi__``."""
+    fallback = vars(runtime).get("__getattr__")
+
+    def __getattr__(name: str) -> object:
+        if name == "__pyx_capi__":
+            raise ImportError(
+                "a compiled extension wants mpi4py's C API, which rte's runtime does not have. "
+                "Run with `mpirun --mpi system` to use the MPI that it was built with."
+            )
+        if fallback:
+            return fallback(name)
+        raise AttributeError(f"module 'mpi4py.MPI' has no attribute {name!r}")
+
+    vars(runtime)["__getattr__"] = __getattr__

@@ -1,0 +1,145 @@
+"""The launcher's presence inside a Python process of a job: it reports stacks and exceptions.
+
+It has no thread. It reaches the daemon at the registry's address, with requests of its own that
+`rte.daemon.desk` answers. If the daemon is gone, Python behaves as it would without us.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import faulthandler
+import io
+import os
+import sys
+
+from rte.registry import client, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import Any
+
+STACK_SIGNAL: int = _signal.SIGURG  # ignored by default, so it can never kill what it reaches
+_LONGEST_TRACEBACK = 200_000
+
+
+def install() -> None:
+    if wire.ADDRESS_VARIABLE not in os.environ or "PMI_RANK" not in os.environ:
+        return
+    agent = Agent(os.environ[wire.ADDRESS_VARIABLE], os.environ["PMI_RANK"])
+    try:
+        agent.attach()
+    except OSError:
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and _identity(1) == agent.stdout:
+        sys.stdout.reconfigure(line_buffering=True)
+    sys.excepthook = agent.report_exception
+    if not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = agent.open_debugger
+
+
+class Agent:
+    def __init__(self, address: str, rank: str) -> None:
+        self.rank = rank
+        self.stdout = ""  # which file the daemon reads as this rank's stdout
+        self._address = address
+        self._print_exception = sys.excepthook
+        self._dumps = -1
+
+    def attach(self) -> None:
+        """Open the connection that faulthandler writes to, on a crash or on STACK_SIGNAL."""
+        connection = self._connect()
+        reply = self._exchange(connection, "rte_attach")
+        self.stdout = reply.get("stdout", "")
+        if reply.get("dumps") != "1":
+            connection.close()
+            return
+        self._dumps = connection.detach()
+        faulthandler.register(STACK_SIGNAL, self._dumps)
+        if not faulthandler.is_enabled():
+            faulthandler.enable(self._dumps)
+            os.register_at_fork(after_in_child=self._leave)
+
+    def request(self, cmd: str, **fields: object) -> dict[str, str]:
+        """Return the daemon's reply, which is empty if there was none."""
+        try:
+            connection = self._connect()
+        except OSError:
+            return {}
+        try:
+            return self._exchange(connection, cmd, **fields)
+        except OSError:
+            return {}
+        finally:
+            connection.close()
+
+    def report_exception(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        """Hand the traceback to the head, which shows it once however many ranks raise it."""
+        if sys._getframe().f_back or sys.flags.inspect or hasattr(sys, "ps1"):
+            self._print_exception(kind, error, traceback)  # the program is going to carry on
+            return
+        stderr, sys.stderr = sys.stderr, io.StringIO()
+        try:
+            self._print_exception(kind, error, traceback)
+            text = sys.stderr.getvalue()
+        finally:
+            sys.stderr = stderr
+        flush_output()
+        reply = self.request(
+            "rte_raised",
+            kind=wire.escape(kind.__name__),
+            text=wire.escape(text[-_LONGEST_TRACEBACK:]),
+            stderr=_identity(2) if stderr is sys.__stderr__ else "",
+        )
+        if reply.get("shown") != "1" and stderr:
+            stderr.write(text)
+
+    def open_debugger(self, *_: object, **options: Any) -> None:
+        from rte.daemon.debugger import Debugger
+
+        Debugger(self, options.get("header")).set_trace(sys._getframe(1))
+
+    def _leave(self) -> None:
+        """A forked child's crash is not the rank's."""
+        if self._dumps >= 0:
+            faulthandler.disable()
+            faulthandler.unregister(STACK_SIGNAL)
+            self._dumps = -1
+
+    def _connect(self) -> _socket.socket:
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        connection.settimeout(None)
+        if connection.connect_ex("\0" + self._address) or not client.peer_is_this_user(connection):
+            connection.close()
+            raise ConnectionRefusedError
+        return connection
+
+    def _exchange(self, connection: _socket.socket, cmd: str, **fields: object) -> dict[str, str]:
+        connection.sendall(wire.encode(cmd, rank=self.rank, **fields), _socket.MSG_NOSIGNAL)
+        line = b""
+        while not line.endswith(b"\n") and (piece := connection.recv(65536)):
+            line += piece
+        return wire.decode(line)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            continue
+
+
+def _identity(fd: int) -> str:
+    try:
+        return file_identity(fd)
+    except OSError:
+        return "closed"
+
+
+def file_identity(fd: int) -> str:
+    status = os.fstat(fd)
+    return f"{status.st_dev}:{status.st_ino}"

@@ -1,0 +1,116 @@
+"""The frames between the head and a daemon. docs/launcher.md lists the messages.
+
+A frame is a header and a payload. The payload is either bytes of a rank's stdin, stdout or stderr,
+where no bytes mean the end, or a message: JSON ``[name, fields, ticket]``. A message with a ticket
+is a call, and gets one ``answer``.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from itertools import count
+
+from rte.daemon.loop import Outbox
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+    from rte.daemon.loop import Loop
+
+    Answer = Callable[[Any], object]
+
+VERSION = 1
+HEADER = struct.Struct("!BBiI")  # version, kind, rank's id, length of the payload
+STDIN, STDOUT, STDERR, MESSAGE = range(4)
+NO_RANK = -1
+
+
+class Channel:
+    """Hands each message's fields to the handler of its name; a call's also gets `answer`."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        read_fd: int,
+        write_fd: int,
+        handlers: Mapping[str, Callable[..., object]],
+        on_data: Callable[[int, int, bytes], object],
+        on_end: Callable[[str], object],
+    ) -> None:
+        self.outbox = Outbox(loop, write_fd)
+        self.quiet_ticks = 0  # the owner counts up, and anything that arrives resets it
+        self.open = True
+        self._loop = loop
+        self._read_fd = read_fd
+        self._handlers = {**handlers, "answer": self._take_answer}
+        self._on_data = on_data
+        self._on_end = on_end
+        self._received = bytearray()
+        self._tickets = count(1)
+        self._calls: dict[int, Answer] = {}
+        os.set_blocking(read_fd, False)
+        loop.on_readable(read_fd, self._read)
+
+    def send(self, name: str, /, **fields: object) -> None:
+        self.send_data(MESSAGE, NO_RANK, json.dumps([name, fields, 0]).encode())
+
+    def call(self, name: str, on_answer: Answer, /, **fields: object) -> None:
+        """If the channel closes first, the answer is None."""
+        if not self.open:
+            on_answer(None)
+            return
+        ticket = next(self._tickets)
+        self._calls[ticket] = on_answer
+        self.send_data(MESSAGE, NO_RANK, json.dumps([name, fields, ticket]).encode())
+
+    def send_data(self, kind: int, rank_id: int, payload: bytes) -> None:
+        self.outbox.write(HEADER.pack(VERSION, kind, rank_id, len(payload)), payload)
+
+    def close(self, reason: str) -> None:
+        if not self.open:
+            return
+        self.open = False
+        self._loop.on_readable(self._read_fd, None)
+        self._on_end(reason)
+        self.outbox.abandon()
+        while self._calls:
+            self._calls.popitem()[1](None)
+
+    def _read(self) -> None:
+        try:
+            piece = os.read(self._read_fd, 1 << 18)
+        except BlockingIOError:
+            return
+        except OSError:
+            piece = b""
+        if not piece:
+            self.close("its connection closed")
+            return
+        self.quiet_ticks = 0
+        received = self._received
+        received += piece
+        while self.open and len(received) >= HEADER.size:
+            version, kind, rank_id, length = HEADER.unpack_from(received)
+            if version != VERSION:
+                self.close(f"it sent {bytes(received[:60])!r}, which is not of our protocol")
+            elif len(received) >= (end := HEADER.size + length):
+                payload = bytes(memoryview(received)[HEADER.size : end])
+                del received[:end]
+                if kind == MESSAGE:
+                    self._dispatch(*json.loads(payload))
+                else:
+                    self._on_data(kind, rank_id, payload)
+            else:
+                break
+
+    def _dispatch(self, name: str, fields: dict[str, Any], ticket: int) -> None:
+        if ticket:
+            fields["answer"] = lambda value: self.send("answer", ticket=ticket, value=value)
+        self._handlers[name](**fields)
+
+    def _take_answer(self, ticket: int, value: object) -> None:
+        self._calls.pop(ticket)(value)

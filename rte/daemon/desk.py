@@ -1,0 +1,223 @@
+"""Where one world's processes on this host reach their daemon.
+
+Beside PMI-1 and the additions in `rte.registry.wire`, the desk answers `rte.daemon.agent`:
+
+``cmd=rte_attach rank=R``
+    The reply names the rank's stdout. With ``dumps=1``, the connection carries stacks from then on.
+``cmd=rte_raised rank=R kind=TEXT text=TEXT stderr=FILE``
+    An uncaught exception. Unless the reply has ``shown=1``, the process prints it itself.
+``cmd=rte_ask rank=R prompt=TEXT``
+    The reply has a ``line=TEXT`` from the user's terminal, or ``rc=-1`` if there is none.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from rte.daemon import processes, sockets
+from rte.daemon.loop import Outbox
+from rte.daemon.rank import Dumps, Rank
+from rte.registry import wire
+from rte.registry.server import Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from rte.daemon.channel import Channel
+    from rte.daemon.loop import Loop
+
+_FOR_THE_HEAD = {"publish_name", "lookup_name", "unpublish_name", "rte_spawn"}
+_LONGEST_LINE = 1 << 24
+_MOST_DUMPS = 3  # Python processes of one rank: a wrapper or two, and the program
+_EXIT_SECONDS = 2.0  # how long a wrapper may take to pass on its program's status
+
+
+class Connection:
+    def __init__(self, loop: Loop, socket: _socket.socket, pid: int, rank: Rank | None) -> None:
+        self.socket = socket
+        self.pid = pid
+        self.rank = rank  # whom it may speak PMI for
+        self.joined = False
+        self.outbox = Outbox(loop, socket.fileno())
+        self.received = bytearray()
+        self.fds: list[int] = []
+
+    def reply(self, cmd: str, **fields: object) -> None:
+        self.outbox.write(wire.encode(cmd, **fields))
+
+
+class Desk:
+    def __init__(self, loop: Loop, channel: Channel, plan: Mapping[str, Any]) -> None:
+        self.address = f"rte-registry-{os.urandom(12).hex()}"
+        self.ranks = {
+            placed["rank"]: Rank(plan["first_id"] + placed["rank"], placed["rank"], placed["app"])
+            for placed in plan["ranks"]
+        }
+        self._loop = loop
+        self._channel = channel
+        self._store = Store(
+            plan["name"],
+            plan["values"],
+            len(self.ranks),
+            plan["universe_size"],
+            lambda values: channel.send("fence", world=plan["world"], values=values),
+        )
+        self._holders: dict[Rank, Connection] = {}
+        sockets.listen(
+            loop,
+            self.address,
+            lambda socket, pid: self._listen_to(Connection(loop, socket, pid, None)),
+        )
+
+    def adopt(self, fd: int, rank: Rank) -> None:
+        """Serve the far end of a rank's PMI_FD."""
+        self._listen_to(Connection(self._loop, _socket.socket(fileno=fd), rank.pid, rank))
+
+    def finish_fence(self, values: Mapping[str, str]) -> None:
+        for rank in self.ranks.values():
+            rank.mark("exchanged")
+        self._store.finish_fence(values)
+
+    def catch_up(self, rank: Rank) -> None:
+        """Hear a rank's last request, which may be an abort, before its exit is reported."""
+        if connection := self._holders.get(rank):
+            self._read(connection)
+
+    def _listen_to(self, connection: Connection) -> None:
+        self._loop.on_readable(connection.socket.fileno(), lambda: self._read(connection))
+        self._read(connection)
+
+    def _read(self, connection: Connection) -> None:
+        if connection.socket.fileno() < 0:
+            return
+        try:
+            data, fds = sockets.receive(connection.socket)
+        except BlockingIOError:
+            return
+        connection.fds += fds
+        connection.received += data
+        if not data or len(connection.received) > _LONGEST_LINE:
+            self._close(connection)
+        elif b"\n" in data:
+            *lines, connection.received = connection.received.split(b"\n")
+            for line in lines:
+                if connection.socket.fileno() >= 0:
+                    self._serve(connection, wire.decode(bytes(line)))
+
+    def _close(self, connection: Connection) -> None:
+        connection.outbox.abandon()
+        self._loop.on_readable(connection.socket.fileno(), None)
+        connection.socket.close()
+        for fd in connection.fds:
+            os.close(fd)
+        if (rank := connection.rank) and connection.joined and not rank.finalized:
+            self._loop.after(_EXIT_SECONDS, lambda: self._check_vanished(rank))
+
+    def _check_vanished(self, rank: Rank) -> None:
+        """A wrapper may live on after its program has died."""
+        if not rank.exited and not rank.raised:
+            self._channel.send("vanished", rank_id=rank.id, crash=rank.crash())
+
+    def _serve(self, connection: Connection, request: dict[str, str]) -> None:
+        if connection.rank:
+            self._serve_pmi(connection, connection.rank, request)
+            return
+        try:
+            rank = self.ranks[int(request["rank"])]
+            handle = {
+                "rte_claim": self._claim,
+                "rte_attach": self._attach,
+                "rte_raised": self._raised,
+                "rte_ask": self._forward,
+            }[request["cmd"]]
+            handle(connection, rank, request)
+        except (KeyError, ValueError):
+            reason = "PMI_RANK names no rank of this host, or the request is not understood"
+            connection.reply("rte_refused", rc=-1, msg=wire.escape(reason))
+
+    def _serve_pmi(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
+        cmd = request.get("cmd")
+        if cmd == "init":
+            rank.finalized = False
+            if not rank.holder:
+                self._join(connection, rank)
+        elif cmd in ("put", "barrier_in"):
+            rank.mark("contact")
+        elif cmd == "finalize":
+            rank.finalized = True
+
+        if cmd == "abort":
+            self._channel.send("aborted", rank_id=rank.id, request=request)
+        elif cmd in _FOR_THE_HEAD:
+            self._forward(connection, rank, request)
+        elif cmd is not None:
+            self._store.serve(request, rank.app, connection.outbox.write)
+        elif "endcmd" in request:  # the last line of PMI-1's own spawn, which we do not serve
+            connection.reply("spawn_result", rc=-1, msg="not_supported")
+
+    def _forward(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
+        def answer(line: str | None) -> None:
+            connection.outbox.write((line or "").encode())
+
+        self._channel.call("request", answer, rank_id=rank.id, request=request)
+
+    def _join(self, connection: Connection, rank: Rank) -> None:
+        rank.mark("init")
+        rank.holder = connection.pid
+        connection.rank, connection.joined = rank, True
+        self._holders[rank] = connection
+        self._channel.send("joined", rank_id=rank.id)
+
+    def _claim(self, connection: Connection, rank: Rank, _: object) -> None:
+        if not rank.holder:
+            self._join(connection, rank)
+            rank.page = connection.fds.pop() if connection.fds else None
+            connection.reply("rte_claim_result", rc=0, role="rank")
+        elif _started_by_holder(connection.pid, rank):
+            connection.reply("rte_claim_result", rc=0, role="singleton")
+        else:
+            reason = (
+                f"process {rank.holder} has already joined the job as rank {rank.number}, and a "
+                "rank joins once. Give each MPI program an mpirun of its own, or unset "
+                f"{wire.ADDRESS_VARIABLE} to run this one alone"
+            )
+            connection.reply("rte_claim_result", rc=-1, msg=wire.escape(reason))
+
+    def _attach(self, connection: Connection, rank: Rank, _: object) -> None:
+        wanted = not rank.holder and sum(dumps.open for dumps in rank.dumps.values()) < _MOST_DUMPS
+        stdout = rank.files.get("stdout", "")
+        connection.reply("rte_attach_result", rc=0, stdout=stdout, dumps=int(wanted))
+        if wanted:
+            dumps = rank.dumps[connection.pid] = Dumps(connection.socket.detach())
+            self._loop.on_readable(dumps.fd, lambda: self._read_dumps(dumps))
+
+    def _read_dumps(self, dumps: Dumps) -> None:
+        dumps.read()
+        if not dumps.open:
+            self._loop.on_readable(dumps.fd, None)
+            os.close(dumps.fd)
+
+    def _raised(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
+        """Only the rank's own process ends the job. A wrapper may have expected any other's."""
+        holds = connection.pid == rank.holder
+        fatal = connection.pid == rank.pid or (holds and not rank.finalized)
+        ours = request["stderr"] == rank.files.get("stderr", rank.files.get("stdout"))
+        shown = ours and (fatal or holds or not rank.holder)
+        if fatal or shown:
+            kind, text = wire.unescape(request["kind"]), wire.unescape(request["text"])
+            rank.raised |= fatal
+            self._channel.send("raised", rank_id=rank.id, kind=kind, text=text, fatal=fatal)
+        connection.reply("rte_raised_result", rc=0, shown=int(shown))
+
+
+def _started_by_holder(pid: int, rank: Rank) -> bool:
+    """An orphan's lineage is lost, so it gets the benefit of the doubt while the holder lives."""
+    if pid in (rank.holder, rank.pid):
+        return False
+    for ancestor in processes.ancestors(pid):
+        if ancestor in (rank.holder, rank.pid):
+            return ancestor == rank.holder
+    return processes.signal_process(rank.holder, 0)

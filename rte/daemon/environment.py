@@ -1,0 +1,66 @@
+"""The variables that a host adds to those that the head sent for an app."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rte.hostinfo import usable_cores
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+STARTUP_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+
+# OpenBLAS, MKL, BLIS, numexpr and PyTorch all fall back on the first. Leaving their own variables
+# unset lets a program that sets OMP_NUM_THREADS before its imports have its way.
+THREAD_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
+
+# An enclosing job's launcher, ours or another, would capture the ranks through these.
+_OTHER_JOBS = ("PMI_", "PMIX_", "RTE_REGISTRY", "RTE_FORK_SERVER")
+
+
+def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]:
+    inherited = os.environ if plan["remote"] else {}
+    env = {**inherited, **plan["apps"][app]["env"]}
+    env = {
+        name: value
+        for name, value in env.items()
+        if not name.startswith(_OTHER_JOBS) or name.startswith("PMIX_MCA_")
+    }
+    search = [STARTUP_DIRECTORY, env.get("PYTHONPATH"), *plan["package_path"]]
+    env["PYTHONPATH"] = ":".join(filter(None, search))
+    env["PWD"] = directory
+    env["RTE_MPI"] = plan["mpi"]
+    env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
+    env["OMPI_COMM_WORLD_SIZE"] = env["PMI_SIZE"] = str(plan["size"])
+    env["OMPI_COMM_WORLD_LOCAL_SIZE"] = env["MPI_LOCALNRANKS"] = str(len(plan["ranks"]))
+    env["OMPI_UNIVERSE_SIZE"] = str(plan["universe_size"])
+    env["OMPI_NUM_APP_CTX"] = str(len(plan["apps"]))
+    env["OMPI_MCA_orte_app_num"] = str(app)
+    env["OMPI_MCA_orte_num_nodes"] = str(plan["hosts"])
+    return env
+
+
+def for_rank(placed: Mapping[str, Any], node_rank: int, address: str) -> dict[str, str]:
+    env = {"RTE_REGISTRY": address, "OMPI_COMM_WORLD_NODE_RANK": str(node_rank)}
+    env["OMPI_COMM_WORLD_RANK"] = env["PMI_RANK"] = env["PMIX_RANK"] = str(placed["rank"])
+    env["OMPI_COMM_WORLD_LOCAL_RANK"] = env["MPI_LOCALRANKID"] = str(placed["local_rank"])
+    if placed["gpus"] is not None:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(placed["gpus"])
+    return env
+
+
+def core_share(ranks_here: int) -> int:
+    """Return how many threads an unbound rank may keep busy."""
+    if ranks_here >= len(os.sched_getaffinity(0)):
+        return 1
+    return max(1, usable_cores() // ranks_here)
+
+
+def thread_pools(env: Mapping[str, str], threads: int) -> dict[str, str]:
+    if THREAD_POOLS[0] in env:
+        return {}
+    return {name: str(threads) for name in THREAD_POOLS if name not in env}

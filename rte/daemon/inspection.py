@@ -1,0 +1,81 @@
+"""Look into this host's ranks: what they wait for, what they use, and their stacks."""
+
+from __future__ import annotations
+
+import time
+
+from rte.daemon import processes
+from rte.daemon.agent import STACK_SIGNAL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from rte.daemon.channel import Answer
+    from rte.daemon.loop import Loop
+    from rte.daemon.rank import Rank
+
+_SAMPLE_SECONDS = 0.25
+_STACK_SAMPLES = 12  # a rank that is stopped, or stuck in the kernel, never answers
+
+
+def rest(ranks: Iterable[Rank]) -> list[int] | None:
+    """Sum up the serials, frames sent and frames received; None unless every rank is at rest."""
+    totals = [0, 0, 0]
+    for rank in ranks:
+        if (waiting := rank.waiting()) is None:
+            return None
+        totals = [total + count for total, count in zip(totals, waiting, strict=False)]
+    return totals
+
+
+def describe(ranks: Sequence[Rank]) -> list[dict[str, object]]:
+    return [
+        {
+            "id": rank.id,
+            "pid": rank.holder or rank.pid,
+            "waiting": (waiting := rank.waiting()) and waiting.report,
+        }
+        for rank in ranks
+    ]
+
+
+def measure(loop: Loop, ranks: Sequence[Rank], answer: Answer) -> None:
+    """Describe the ranks, each with the CPU and memory of its whole process group."""
+    before = processes.usage(rank.pid for rank in ranks)
+    began = time.monotonic()
+
+    def finish() -> None:
+        after = processes.usage(before)
+        elapsed = time.monotonic() - began
+        rows = describe(ranks)
+        for rank, row in zip(ranks, rows, strict=True):
+            seconds, row["memory_bytes"] = after[rank.pid]
+            row["cpu_seconds"] = round(seconds, 2)
+            row["cpu_percent"] = round(100 * max(0, seconds - before[rank.pid][0]) / elapsed)
+        answer(rows)
+
+    loop.after(_SAMPLE_SECONDS, finish)
+
+
+def stacks(loop: Loop, ranks: Sequence[Rank], answer: Answer) -> None:
+    """Describe the ranks, each with faulthandler's dump: None if not Python, "" if silent."""
+    rows = describe(ranks)  # first, because the signal may wake a rank that is at rest
+    asked = {}
+    for rank in ranks:
+        if (pid := rank.python()) and processes.catches(pid, STACK_SIGNAL):
+            asked[rank] = rank.dumps[pid]
+            asked[rank].text = ""
+            processes.signal_process(pid, STACK_SIGNAL)
+
+    def sample(earlier: list[str], samples_left: int) -> None:
+        """A dump has no end mark, so take it to be whole once it has stopped growing."""
+        texts = [dumps.text for dumps in asked.values()]
+        if samples_left and (texts != earlier or not all(texts)):
+            loop.after(_SAMPLE_SECONDS, lambda: sample(texts, samples_left - 1))
+            return
+        for rank, row in zip(ranks, rows, strict=True):
+            row["stack"] = asked[rank].text if rank in asked else None
+        answer(rows)
+
+    sample([], _STACK_SAMPLES)

@@ -1,0 +1,243 @@
+"""The daemon: it does what the head asks, and tells it what the ranks do. It decides nothing,
+except that its ranks die with it when the head or the guardian is gone.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from functools import partial
+
+from rte import hostinfo
+from rte.daemon import inspection, processes
+from rte.daemon.agent import file_identity
+from rte.daemon.channel import NO_RANK, STDERR, STDOUT, Channel
+from rte.daemon.desk import Desk
+from rte.daemon.launch import Launch, raise_file_limit
+from rte.daemon.loop import Loop
+from rte.daemon.stdio import Feeder, Forwarder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
+
+    from rte.daemon.channel import Answer
+    from rte.daemon.rank import Rank
+
+_RAISER_SECONDS = 1.0  # for a rank that has raised to run its exit handlers unsignalled
+_GROUP_POLL_SECONDS = 0.05  # a group's last member need not be our child, so SIGCHLD may not come
+
+
+class Daemon:
+    _output: dict[int, Forwarder]
+    _input: Feeder
+
+    def __init__(self, read_fd: int, write_fd: int, guardian_ended: int) -> None:
+        self._file_limit = raise_file_limit()
+        self._loop = loop = Loop()
+        handlers: dict[str, Callable[..., object]] = {
+            "probe": lambda answer: answer(hostinfo.gather()),
+            "prepare": self._prepare,
+            "release": self._release,
+            "cancel": self._cancel,
+            "fence": lambda world, values: self._desks[world].finish_fence(values),
+            "credit": lambda kind, size: self._output[kind].grant(size),
+            "signal": self._forward_signal,
+            "pause": partial(self._pause, signal.SIGSTOP),
+            "resume": partial(self._pause, signal.SIGCONT),
+            "stop": self._stop,
+            "watch": self._watch_head,
+            "ping": lambda answer: answer(None),
+            "survey": lambda answer: answer(inspection.rest(self._running.values())),
+            "describe": lambda answer: answer(inspection.describe(self._ranks())),
+            "measure": lambda answer: inspection.measure(loop, self._ranks(), answer),
+            "stacks": lambda answer: inspection.stacks(loop, self._ranks(), answer),
+        }
+        self._channel = channel = Channel(
+            loop,
+            read_fd,
+            write_fd,
+            handlers,
+            on_data=lambda _kind, _rank_id, data: self._input.feed(data),
+            on_end=lambda _reason: None,
+        )
+        self._output = {kind: Forwarder(loop, channel, kind) for kind in (STDOUT, STDERR)}
+        self._input = Feeder(loop, lambda wanted: channel.send("fed", wanted=wanted))
+        self._desks: dict[int, Desk] = {}
+        self._launches: dict[int, Launch] = {}
+        self._running: dict[int, Rank] = {}  # by pid
+        self._groups: dict[int, Rank] = {}  # process groups that still have members
+        self._lifelines: dict[int, int] = {}  # of those groups
+        self._oom_kills = [processes.oom_kills()] * 2  # one and two seconds ago
+        self._silence_limit = 0  # in ticks; 0 is none
+        self._paused = False
+        self._kill_at: float | None = None
+
+        loop.on_readable(guardian_ended, self._guardian_ended)
+        loop.every(1.0, self._count_oom_kills)
+        loop.on_signal(signal.SIGCHLD, lambda: processes.reap(self._exited))
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            loop.on_signal(number, partial(channel.send, "signalled", number=number))
+        for number in (signal.SIGUSR1, signal.SIGUSR2):  # a scheduler sends them to every process
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def serve(self) -> None:
+        loop, channel = self._loop, self._channel
+        loop.run_until(lambda: not channel.open or self._grace_is_over())
+        self._signal_groups(self._groups, signal.SIGKILL)
+        channel.send("reaped", survivors=processes.kill_descendants(self._exited))
+        for forwarder in self._output.values():
+            forwarder.finish()
+        forwarders = self._output.values()
+        loop.run_until(lambda: not channel.open or all(each.finished for each in forwarders))
+        channel.send("done")
+        channel.outbox.when_empty(lambda: channel.close("done"))
+        loop.run_until(lambda: not channel.open)
+
+    def _ranks(self) -> list[Rank]:
+        return list(self._running.values())
+
+    # Starting
+
+    def _prepare(self, plan: Mapping[str, Any], answer: Answer) -> None:
+        desk = self._desks[plan["world"]] = Desk(self._loop, self._channel, plan)
+        launch = self._launches[plan["world"]] = Launch(
+            self._loop, plan, partial(self._forked, desk)
+        )
+        (stdout, to_stdout), (stderr, to_stderr) = os.pipe(), os.pipe()
+        self._output[STDOUT].add(stdout, NO_RANK)
+        self._output[STDERR].add(stderr, NO_RANK)
+        stdio = (to_stdout, to_stderr)
+        launch.prepare(desk.address, len(self._running), self._file_limit, stdio, answer)
+        for fd in stdio:
+            os.close(fd)
+        for text in launch.notices:
+            self._channel.send("notice", text=text)
+
+    def _forked(self, desk: Desk, number: int, pid: int, fds: dict[str, int]) -> None:
+        rank = self._running[pid] = self._groups[pid] = desk.ranks[number]
+        rank.pid = pid
+        rank.mark("forked")
+        self._lifelines[pid] = fds["lifeline"]
+        for name, kind in (("stdout", STDOUT), ("stderr", STDERR)):
+            if name in fds:
+                rank.files[name] = file_identity(fds[name])
+                self._output[kind].add(fds[name], rank.id)
+        if "stdin" in fds:
+            self._input.add(fds["stdin"])
+        if "pmi" in fds:
+            desk.adopt(fds["pmi"], rank)
+        if desk not in self._desks.values():  # its world has been cancelled
+            processes.signal_group(pid, signal.SIGKILL)
+
+    def _release(self, world: int, answer: Answer) -> None:
+        for rank in self._desks[world].ranks.values():
+            rank.mark("released")
+        self._launches[world].release(answer)
+
+    def _cancel(self, world: int) -> None:
+        for pid in self._launches[world].starters:
+            processes.signal_process(pid, signal.SIGKILL)
+        pids = {rank.pid for rank in self._desks.pop(world).ranks.values()}
+        self._signal_groups(pids & self._groups.keys(), signal.SIGKILL)
+
+    # Running
+
+    def _forward_signal(self, number: int) -> None:
+        for rank in self._running.values():
+            rank.forward(number)
+
+    def _pause(self, number: int, answer: Answer) -> None:
+        self._paused = number == signal.SIGSTOP
+        self._signal_groups(self._groups, number)
+        answer(None)
+
+    def _watch_head(self, tick: float, limit: int) -> None:
+        """Take the head for dead after `limit` ticks of silence. With 0, wait for ever."""
+
+        def check() -> None:
+            self._channel.quiet_ticks += not self._paused and self._silence_limit > 0
+            if self._channel.quiet_ticks > self._silence_limit:
+                self._channel.close("it has fallen silent")
+
+        if tick:
+            self._loop.every(tick, check)
+        self._silence_limit = limit
+
+    def _count_oom_kills(self) -> None:
+        self._oom_kills = [processes.oom_kills(), self._oom_kills[0]]
+
+    def _exited(self, pid: int, code: int) -> None:
+        if pid not in self._running:
+            for launch in self._launches.values():
+                launch.read()  # it may have sent its pid, or why it failed, just before
+                if pid in launch.starters:
+                    launch.starter_ended(pid, code)
+                    return
+        if rank := self._running.pop(pid, None):
+            self._report_exit(rank, code)
+        elif code < 0:
+            for launch in self._launches.values():
+                launch.stranger_killed()
+        self._forget_empty_groups([pid] if pid in self._groups else self._leaderless_groups())
+
+    def _report_exit(self, rank: Rank, code: int) -> None:
+        rank.exited = True
+        rank.mark("exited")
+        for desk in self._desks.values():
+            desk.catch_up(rank)
+        killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        self._channel.send(
+            "exited",
+            rank_id=rank.id,
+            code=code,
+            finalized=rank.finalized,
+            out_of_memory=killed and processes.oom_kills() > self._oom_kills[1],
+            crash=rank.crash(),
+            moments=rank.moments(),
+        )
+        if rank.page is not None:
+            os.close(rank.page)
+
+    # Ending
+
+    def _stop(self, number: int, grace: float, answer: Answer) -> None:
+        """Signal every rank's group (0 sends nothing), and kill what is left after `grace`."""
+        if self._kill_at is None:
+            self._loop.every(
+                _GROUP_POLL_SECONDS, lambda: self._forget_empty_groups(self._leaderless_groups())
+            )
+            raisers = {pid for pid, rank in self._groups.items() if rank.raised}
+            self._signal_groups(self._groups.keys() - raisers, number)
+            self._signal_groups(self._groups, signal.SIGCONT)
+            self._loop.after(
+                _RAISER_SECONDS, lambda: self._signal_groups(raisers & self._groups.keys(), number)
+            )
+        self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
+        answer(None)
+
+    def _grace_is_over(self) -> bool:
+        return self._kill_at is not None and (not self._groups or time.monotonic() >= self._kill_at)
+
+    def _leaderless_groups(self) -> list[int]:
+        return [group for group in self._groups if group not in self._running]
+
+    def _forget_empty_groups(self, groups: Iterable[int]) -> None:
+        """The kernel may give an empty group's number to a stranger."""
+        for group in groups:
+            if not processes.signal_group(group, 0):
+                del self._groups[group]
+                os.close(self._lifelines.pop(group))
+
+    @staticmethod
+    def _signal_groups(groups: Iterable[int], number: int) -> None:
+        for group in groups:
+            processes.signal_group(group, number)
+
+    def _guardian_ended(self) -> None:
+        self._channel.close("the guardian has ended")
+        os.write(2, b"The daemon's guardian was killed.\n")

@@ -1,0 +1,155 @@
+"""The starter: one process for each app on a host, which forks the ranks and then exits.
+
+For a plain Python command line the starter is that very command, held up in ``sitecustomize``:
+the fork server. It imports the runtime once, and each child goes on to run the program exactly as
+the interpreter would have. For any other command it is a fork of the daemon, and the children exec.
+
+Each child makes its own pipes, sends the daemon their far ends over the starter's socket, and waits
+until the daemon shuts that socket down. By then the starter is gone and the daemon is its parent.
+
+A fork server pays for every import here, so this module keeps to the built-in ones.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import fcntl
+import gc
+import marshal
+import os
+import resource
+import struct
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    Orders = dict[str, Any]  # see `rte.daemon.launch.orders`
+
+SERVER_VARIABLE = "RTE_FORK_SERVER"  # the descriptors of the socket and of the orders
+
+
+def serve() -> None:
+    """Be the fork server. This returns only in the ranks."""
+    socket_fd, orders_fd = map(int, os.environ.pop(SERVER_VARIABLE).split())
+    daemon = _socket.socket(fileno=socket_fd)
+    try:
+        with open(orders_fd, "rb") as file:
+            orders = marshal.load(file)
+        _preload(orders)
+        sys.stdout.flush()
+        gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
+        become_rank(daemon, orders)
+        _reseed()
+    except BaseException as error:  # `site` would swallow it, and run the program regardless
+        refuse(daemon, error)
+    daemon.close()
+
+
+def become_rank(daemon: _socket.socket, orders: Orders) -> None:
+    """Fork every rank and exit. Each child returns, set up and released."""
+    rank = next((rank for rank in orders["ranks"] if os.fork() == 0), None)
+    if rank is None:
+        os._exit(0)
+    os.setpgid(0, 0)
+    os.environ.update(rank["env"])
+    if rank["cpus"] is not None:
+        os.sched_setaffinity(0, rank["cpus"])
+    far_ends = {"lifeline": _lifeline(), **_stdio(orders, rank["reads_stdin"])}
+    if orders["pmi_fd"]:
+        near, far = _socket.socketpair()
+        os.set_inheritable(near.fileno(), True)
+        os.environ["PMI_FD"] = str(near.detach())
+        far_ends["pmi"] = far.detach()
+    attached = struct.pack(f"{len(far_ends)}i", *far_ends.values())
+    hello = marshal.dumps({"rank": rank["rank"], "pid": os.getpid(), "fds": list(far_ends)})
+    daemon.sendmsg([hello], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, attached)])
+    for fd in far_ends.values():
+        os.close(fd)
+    resource.setrlimit(resource.RLIMIT_NOFILE, orders["file_limit"])
+    daemon.recv(1)
+
+
+def refuse(daemon: _socket.socket, error: BaseException) -> NoReturn:
+    try:
+        daemon.send(marshal.dumps({"error": str(error)[:2000] or repr(error)}))
+    finally:
+        os._exit(127)
+
+
+def _lifeline() -> int:
+    """Have the kernel kill this process group when the returned descriptor closes.
+
+    That ends the ranks even if the daemon and its guardian are killed together.
+    """
+    near, far = os.pipe()
+    os.set_inheritable(near, True)
+    fcntl.fcntl(near, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(near, fcntl.F_SETSIG, _signal.SIGKILL)
+    fcntl.fcntl(near, fcntl.F_SETFL, os.O_ASYNC)
+    return far
+
+
+def _stdio(orders: Orders, reads_stdin: bool) -> dict[str, int]:
+    far_ends = {}
+    if reads_stdin:
+        near, far_ends["stdin"] = os.pipe()
+    else:
+        near = os.open(os.devnull, os.O_RDONLY)
+    _move(near, 0)
+    far_ends["stdout"], near = _terminal(orders["terminal"]) if orders["terminal"] else os.pipe()
+    _move(near, 1)
+    if orders["merge_stderr"]:
+        os.dup2(1, 2)
+    else:
+        far_ends["stderr"], near = os.pipe()
+        _move(near, 2)
+    return far_ends
+
+
+def _terminal(size: tuple[int, int]) -> tuple[int, int]:
+    """When the user watches, so does a rank's C library think, and it flushes every line."""
+    import termios
+
+    try:
+        far, near = os.openpty()
+    except OSError:  # the host has run out of them
+        return os.pipe()
+    modes = termios.tcgetattr(near)
+    modes[1] &= ~termios.OPOST  # or "\n" would arrive as "\r\n"
+    termios.tcsetattr(near, termios.TCSANOW, modes)
+    termios.tcsetwinsize(near, size)
+    return far, near
+
+
+def _move(fd: int, target: int) -> None:
+    os.dup2(fd, target)
+    os.close(fd)
+
+
+def _preload(orders: Orders) -> None:
+    if orders["runtime"]:
+        try:  # noqa: SIM105
+            __import__("rte.mpi")
+        except ImportError:  # a rank that needs it will say so, and the others can run
+            pass
+    if not orders["preload"]:
+        return
+    sys.path.insert(0, orders["program_directory"])
+    for module in orders["preload"]:
+        try:
+            __import__(module)
+        except Exception as error:
+            raise ImportError(f"--preload {module} raised {error!r}") from None
+        if "rte.MPI" in sys.modules or "mpi4py.MPI" in sys.modules:
+            raise ImportError(f"--preload {module} imports MPI, which each rank must do for itself")
+    sys.path.remove(orders["program_directory"])
+
+
+def _reseed() -> None:
+    """Part the ranks' random streams. The standard library's `random` does so by itself."""
+    for module in ("numpy.random", "torch"):
+        if module in sys.modules:
+            sys.modules[module].seed()

@@ -1,0 +1,125 @@
+"""Why a job ended, in words: one function for each kind of fault."""
+
+from __future__ import annotations
+
+import signal
+
+from rte.daemon.processes import signal_name
+from rte.head import wording
+from rte.record import Record
+from rte.registry import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from rte.head.hosts import Host
+    from rte.head.world import Rank
+
+TIMED_OUT = 110  # ETIMEDOUT, as Open MPI exits
+
+
+class Cause(Record):
+    """With no message, the job ends in silence."""
+
+    status: int
+    message: str = ""
+    detail: str = ""  # shown as it is: a traceback, a stack, or what a host printed
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        parts = (self.message, self.detail.rstrip("\n"), self.remedy and f"  {self.remedy}")
+        return "\n".join(filter(None, parts))
+
+
+def raised(rank: Rank, kind: str, traceback: str) -> Cause:
+    remedy = ""
+    if kind == "ModuleNotFoundError" and not rank.host.link.node.local:
+        remedy = f"Install it on {rank.host.name}, or copy it there with --ship or --ship-env."
+    status = 128 + signal.SIGINT if kind == "KeyboardInterrupt" else 1
+    return Cause(status, f"{wording.placed(rank)} raised an exception:", traceback, remedy)
+
+
+def exit_status(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
+def exited(rank: Rank, code: int, out_of_memory: bool, crash: str) -> Cause:
+    who, status = wording.placed(rank), exit_status(code)
+    if out_of_memory:
+        return Cause(
+            status,
+            f"{who} was killed by the out-of-memory killer (SIGKILL).",
+            remedy="Put fewer ranks on each host, or ask for more memory.",
+        )
+    if code < 0:
+        how = f"was killed by {signal_name(-code)} ({signal.strsignal(-code)})"
+        return Cause(status, f"{who} {how}.", crash)
+    if code:
+        return Cause(status, f"{who} exited with status {code}.", crash)
+    return left_unfinalized(rank, crash)
+
+
+def left_unfinalized(rank: Rank, crash: str) -> Cause:
+    message = f"{wording.placed(rank)} ended without calling Finalize, which the others wait for."
+    remedy = "Leave by returning or by sys.exit, not os._exit; a wrapper should pass on the status."
+    return Cause(1, message, crash, "" if crash else remedy)
+
+
+def left_before_init(rank: Rank) -> Cause:
+    return Cause(
+        1,
+        f"{wording.placed(rank)} exited without calling Init, which the others wait for.",
+        remedy="If any rank of a job uses MPI, all must.",
+    )
+
+
+def aborted(rank: Rank, request: Mapping[str, str]) -> Cause:
+    try:
+        code, reason = int(request["exitcode"]), wire.unescape(request.get("rte_reason", ""))
+    except (KeyError, ValueError):
+        code, reason = 1, ""
+    what = f"ended the job: {reason}" if reason else f"called Abort with code {code}."
+    return Cause(code % 256 or int(code != 0), f"{wording.placed(rank)} {what}")
+
+
+def refused(refusals: Mapping[Host, Mapping[str, Any]]) -> Cause:
+    """List every host that could not start its ranks, those with one reason together."""
+    hosts: dict[str, list[str]] = {}
+    for host, refusal in refusals.items():
+        hosts.setdefault(refusal["message"], []).append(host.name)
+    lines = [f"on {wording.hosts(names)}, {reason}." for reason, names in hosts.items()]
+    remedies = dict.fromkeys(refusal["remedy"] for refusal in refusals.values())
+    status = next(iter(refusals.values()))["status"]
+    return Cause(status, "\n  ".join(lines), remedy=" ".join(filter(None, remedies)))
+
+
+def host_lost(host: Host, ranks: Sequence[Rank]) -> Cause:
+    with_it = f", and with it {wording.ranks(ranks)}" if ranks else ""
+    remedy = ""
+    if "silent" in host.loss:
+        remedy = "Check the host and the network. --mca heartbeat_timeout SECONDS waits longer."
+    printed = "".join(f"  {line}\n" for line in host.link.printed().splitlines())
+    return Cause(1, f"lost the daemon on {host.name}{with_it}: {host.loss}.", printed, remedy)
+
+
+def signalled(number: int, host: Host | None = None) -> Cause:
+    who = f"the daemon on {host.name} got" if host else "ended by"
+    return Cause(128 + number, f"{who} {signal_name(number)}.")
+
+
+def parent_failed(pid: int, code: int) -> Cause:
+    how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with status {code}"
+    return Cause(1, f"process {pid}, which spawned these ranks, {how}.")
+
+
+def timed_out(seconds: float, stacks: str) -> Cause:
+    message = f"the job reached its timeout of {seconds:g} s. Its ranks were here:"
+    return Cause(TIMED_OUT, message, stacks)
+
+
+def unwritable(what: str, error: OSError) -> Cause:
+    if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
+        return Cause(128 + signal.SIGPIPE)
+    return Cause(1, f"cannot write the ranks' output to {what}: {error.strerror}.")

@@ -1,0 +1,112 @@
+"""Say who waits for whom, from the ranks' status pages (see `rte.registry.page`)."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from rte.head import wording
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from rte.head.hosts import Answers
+    from rte.head.world import Rank
+
+    Page = Mapping[str, Any]
+
+_LINES_A_PLACE = 8
+_ITEMS_A_LINE = 4
+
+
+def waits(ranks: Sequence[Rank], answers: Answers) -> dict[Rank, Page] | None:
+    """Return every rank's page, or None if any rank has woken since the survey."""
+    if None in answers.values():
+        return None
+    rows = sorted((row for rows in answers.values() for row in rows), key=lambda row: row["id"])
+    if not all(row["waiting"] for row in rows):
+        return None
+    return {ranks[row["id"]]: json.loads(row["waiting"]) for row in rows}
+
+
+def wakers(pages: Mapping[Rank, Page]) -> list[str]:
+    return sorted({waker for page in pages.values() for waker in page["wakers"]})
+
+
+def place(page: Page) -> str:
+    """Write "Recv at solver.py:88"."""
+    if page["file"] is None:
+        return f"{page['call']} after the end of the program"
+    return f"{page['call']} at {os.path.basename(page['file'])}:{page['line']}"
+
+
+def report(pages: Mapping[Rank, Page]) -> str:
+    places: dict[str, dict[str, list[Rank]]] = {}
+    for rank, page in pages.items():
+        comm = f" ({page['comm']})" if page["comm"] not in ("", "MPI_COMM_WORLD") else ""
+        places.setdefault(place(page) + comm, {}).setdefault(_needs(page), []).append(rank)
+
+    lines = []
+    for where, groups in places.items():
+        for needs, group in list(groups.items())[:_LINES_A_PLACE]:
+            needs = needs or _absentees(group, pages)
+            lines.append(f"  {wording.placed(*group)}: in {where}{needs and ', '}{needs}")
+        if rest := [rank for group in list(groups.values())[_LINES_A_PLACE:] for rank in group]:
+            lines.append(f"  {wording.ranks(rest)}: likewise in {where}")
+    return "\n".join(lines)
+
+
+def advice(pages: Mapping[Rank, Page]) -> str:
+    needs = [wait for page in pages.values() for wait in page["waits"]]
+    collectives = {
+        page["call"] for page in pages.values() if any(w["tag"] is None for w in page["waits"])
+    }
+    if any(_near_misses(page) for page in pages.values()):
+        return "A receive takes only a message with its tag, on its communicator."
+    if any(page["call"] == "Finalize" for page in pages.values()):
+        return "A rank has finished while others still need it."
+    if collectives:
+        return "All ranks of a communicator must make the same collective calls, in the same order."
+    if needs and all(wait["kind"] == "send" for wait in needs):
+        return "A large send returns only once it is received: use Sendrecv, or Isend and Wait."
+    return "Some rank must send before it receives: use Sendrecv, or Irecv and Wait."
+
+
+def _needs(page: Page) -> str:
+    """Describe the user's own sends and receives. Those inside a collective have no tag."""
+    own = [wait for wait in page["waits"] if wait["tag"] is not None]
+    phrases = [_need(wait) for wait in own[:_ITEMS_A_LINE]] + ["more"] * (len(own) > _ITEMS_A_LINE)
+    text = "waiting " + " and ".join(phrases) if phrases else ""
+    for message in _near_misses(page)[:_ITEMS_A_LINE]:
+        text += f"; a message from {_peer(message)} with tag {message['tag']} does not match"
+    return text
+
+
+def _need(wait: Page) -> str:
+    tag = "any tag" if wait["tag"] == -1 else f"tag {wait['tag']}"
+    if wait["kind"] == "send":
+        return f"to send {wait['bytes']} bytes to {_peer(wait)} with {tag}"
+    return f"for a message from {_peer(wait)} with {tag}"
+
+
+def _peer(item: Page) -> str:
+    return "any rank" if item["peer"] is None else f"rank {item['peer']}"
+
+
+def _near_misses(page: Page) -> list[Page]:
+    """Return the unmatched messages from ranks that this one wants to hear from."""
+    wanted = {w["peer"] for w in page["waits"] if w["kind"] == "recv" and w["tag"] is not None}
+    return [
+        message
+        for message in page["unmatched"]
+        if message["tag"] is not None and (None in wanted or message["peer"] in wanted)
+    ]
+
+
+def _absentees(group: Sequence[Rank], pages: Mapping[Rank, Page]) -> str:
+    """Name those outside the group that its collective waits for."""
+    peers = {wait["peer"] for rank in group for wait in pages[rank]["waits"]} - {None}
+    outside = peers - {rank.number for rank in group}
+    return f"waiting for {wording.numbered(outside or peers)}" if peers else ""

@@ -1,0 +1,307 @@
+"""The job's state machine. Every ending passes through the same states, and the first cause wins.
+
+RUNNING   until every rank has exited, or something goes wrong
+STOPPING  until every daemon has reaped its ranks, or is given up
+DRAINING  until the last output has been written
+"""
+
+from __future__ import annotations
+
+import signal
+import time
+from functools import partial
+
+from rte.daemon.channel import NO_RANK, STDERR
+from rte.daemon.loop import Loop
+from rte.daemon.processes import KILL_SECONDS
+from rte.head import causes, control, parent, signals, wording
+from rte.head.causes import Cause
+from rte.head.hosts import Hosts
+from rte.head.keyboard import Prompts, Stdin
+from rte.head.output import Output
+from rte.head.watchdog import Watchdog
+from rte.head.world import World
+from rte.registry import wire
+from rte.registry.exchange import Names
+from rte.text import folded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from rte.daemon.channel import Answer
+    from rte.head.hosts import Answers, Host
+    from rte.head.world import Rank
+    from rte.model import Allocation, JobMap, JobSpec
+    from rte.pls import Launcher
+
+RUNNING, STOPPING, DRAINING = "running", "stopping", "draining"
+
+_COURTESY_SECONDS = 0.2  # ranks often fail together, and the first may not be the one that says why
+_LINGER_SECONDS = 1.0  # for what a finished rank left running, such as a `tee`
+_STALL_SECONDS = 2.0
+
+
+class Job:
+    allocation: Allocation
+
+    def __init__(self, spec: JobSpec, launcher: Launcher) -> None:
+        self.spec = spec
+        self.loop = Loop()
+        self.output = Output(self.loop, spec, self._output_failed)
+        handlers: dict[str, Callable[..., object]] = {
+            "notice": self._noticed,
+            "joined": self._of_rank(self._joined),
+            "fence": self._fence,
+            "request": self._of_rank(self._request),
+            "fed": lambda host, wanted: self._stdin.fed(host, wanted),
+            "raised": self._of_rank(self._raised),
+            "aborted": self._of_rank(
+                lambda rank, request: self._fault(causes.aborted(rank, request))
+            ),
+            "vanished": self._of_rank(self._vanished),
+            "exited": self._of_rank(self._exited),
+            "signalled": lambda host, number: self.end(causes.signalled(number, host)),
+            "reaped": self._reaped,
+        }
+        timeout = spec.params.number("heartbeat_timeout")
+        self.hosts = Hosts(self.loop, launcher, timeout, handlers, self._data, self._lost)
+        self.state = RUNNING
+        self.stopped_at = 0.0
+        self.stop_heard = False  # the ranks have been signalled
+        self.worlds: list[World] = []
+        self.ranks: list[Rank] = []  # of all worlds, by id
+        self._cause: Cause | None = None
+        self._ended_by_rank = False  # then what other ranks raise only follows from that
+        self._reported = False
+        self._tolerated = 0  # the first bad status that was not allowed to end the job
+        self._tracebacks: dict[str, list[Rank]] = {}
+        self._notices: set[str] = set()
+        self._given_up = False
+        self._names = Names()
+        self._stdin = Stdin(self.loop, self.output.line_ended)
+        self._prompts = Prompts(self.loop, self._stdin)
+        self._watchdog = Watchdog(self)
+
+    def run(self, allocation: Allocation, job_map: JobMap) -> int:
+        self.allocation = allocation
+        signals.install(self)
+        parent.watch(self)
+        control.Server(self)
+        self.hosts.watch()
+        self._watchdog.start()
+        self.start_world(self.spec, job_map, {}, lambda why: self.end(why) if why else None)
+
+        self.loop.run_until(lambda: not self.hosts.connected or self._given_up)
+        self.output.flush()
+        self._report()
+        self.loop.run_until(lambda: not self.output.backlog or self._given_up)
+        self.output.check()
+        self._report()  # if it was the last write that failed
+        self.loop.run_until(lambda: not self.output.backlog or self._given_up)
+        return self._cause.status if self._cause else self._tolerated
+
+    # Starting
+
+    def start_world(
+        self,
+        spec: JobSpec,
+        job_map: JobMap,
+        values: Mapping[str, str],
+        on_started: Callable[[Cause | None], object],
+    ) -> None:
+        """Start ranks on all their hosts, or on none. `on_started` is told of a refusal."""
+        hosts = self.hosts.start(job_map.nodes)
+        world = World(len(self.worlds), len(self.ranks), spec, job_map, hosts)
+        plans = {host: {"plan": plan} for host, plan in world.plans(values).items()}
+        self.worlds.append(world)
+        self.ranks += world.ranks
+
+        def proceed(step: Callable[[], object], answers: Answers) -> None:
+            if refusals := {host: refusal for host, refusal in answers.items() if refusal}:
+                world.cancelled, world.running = True, 0
+                for host in hosts:
+                    host.channel.send("cancel", world=world.index)
+                on_started(causes.refused(refusals))
+            elif self.state == RUNNING and not self._cause:
+                step()
+
+        def release() -> None:
+            world.released = True
+            if world.index:  # its parents are waiting for it
+                self._expect_init(world)
+            started = partial(proceed, lambda: on_started(None))
+            self.hosts.ask("release", started, hosts, world=world.index)
+            if spec.stdin != "none":
+                self._stdin.start(r.host for r in world.ranks if spec.stdin in ("all", r.number))
+
+        for host in hosts:
+            self.output.open(host, len(self.hosts.connected))
+        self.hosts.ask_each("prepare", partial(proceed, release), plans)
+        self._watchdog.expect_start(world)
+
+    # What the daemons tell
+
+    def _of_rank(self, handler: Callable[..., object]) -> Callable[..., None]:
+        def handle(_: Host, rank_id: int, **fields: object) -> None:
+            if not (rank := self.ranks[rank_id]).world.cancelled:
+                handler(rank, **fields)
+
+        return handle
+
+    def _data(self, host: Host, kind: int, rank_id: int, data: bytes) -> None:
+        self.output.take(host, None if rank_id == NO_RANK else self.ranks[rank_id], kind, data)
+
+    def _noticed(self, host: Host, text: str) -> None:
+        if text not in self._notices and not self.spec.quiet:
+            self._notices.add(text)
+            self.output.say(f"on {host.name}, {text}.")
+
+    def _joined(self, rank: Rank) -> None:
+        rank.joined = True
+        self._expect_init(rank.world)
+
+    def _expect_init(self, world: World) -> None:
+        if not world.uses_mpi:
+            world.uses_mpi = True
+            self._watchdog.expect_init(world)
+            self._check_absent(world)
+
+    def _fence(self, _: Host, world: int, values: dict[str, str]) -> None:
+        merged = self.worlds[world].fence.enter(values)
+        if merged is not None and not self.worlds[world].cancelled:
+            for host in self.worlds[world].hosts:
+                host.channel.send("fence", world=world, values=merged)
+
+    def _request(self, rank: Rank, request: dict[str, str], answer: Answer) -> None:
+        if request["cmd"] == "rte_ask":
+            self._prompts.ask(rank, wire.unescape(request["prompt"]), answer)
+        elif request["cmd"] != "rte_spawn":
+            answer(self._names.serve(request).decode())
+        elif self.state == RUNNING:
+            from rte.head import spawn
+
+            spawn.serve(self, rank, request, answer)
+
+    def _raised(self, rank: Rank, kind: str, text: str, fatal: bool) -> None:
+        raisers = self._tracebacks.setdefault(text, [])
+        raisers.append(rank)
+        if fatal and not self._cause and self._ends_job(rank, failed=True):
+            self.output.record(rank, text)
+            self._fault(causes.raised(rank, kind, text))
+        elif raisers[0] is rank and kind != "KeyboardInterrupt" and not self._ended_by_rank:
+            self.output.show(rank, STDERR, text.encode())  # in a helper, or a signal's handler
+        else:
+            self.output.record(rank, text)
+
+    def _vanished(self, rank: Rank, crash: str) -> None:
+        if len(self.ranks) > 1:
+            self._fault(causes.left_unfinalized(rank, crash))
+
+    def _exited(
+        self,
+        rank: Rank,
+        code: int,
+        finalized: bool,
+        out_of_memory: bool,
+        crash: str,
+        moments: dict[str, float],
+    ) -> None:
+        world = rank.world
+        rank.exited, rank.finalized, rank.moments = True, finalized, moments
+        world.running -= 1
+        if self.state == RUNNING:
+            if code < 0 or self._ends_job(rank, failed=code > 0):
+                self._fault(causes.exited(rank, code, out_of_memory, crash))
+            elif not rank.joined and not world.absent:
+                world.absent = rank
+                self._check_absent(world)
+            self._tolerated = self._tolerated or causes.exit_status(code)
+        if not any(world.running for world in self.worlds):
+            self._stop(0, _LINGER_SECONDS)
+
+    def _ends_job(self, rank: Rank, failed: bool) -> bool:
+        deserts = rank.joined and not rank.finalized and len(self.ranks) > 1
+        return deserts or (failed and self.spec.params.flag("orte_abort_on_non_zero_status"))
+
+    def _check_absent(self, world: World) -> None:
+        if world.absent and world.uses_mpi:
+            self._fault(causes.left_before_init(world.absent))
+
+    def _lost(self, host: Host) -> None:
+        ranks = [rank for rank in self.ranks if rank.host is host and not rank.world.cancelled]
+        if ranks:
+            self.end(causes.host_lost(host, [rank for rank in ranks if not rank.exited]))
+        self._check_reaped()
+
+    def _reaped(self, host: Host, survivors: list[int]) -> None:
+        host.reaped = True
+        if survivors:
+            self.output.say(
+                f"on {host.name}, processes {folded(survivors)} could not be killed: "
+                "they are stuck in the kernel, or belong to another user."
+            )
+        self._check_reaped()
+
+    def _output_failed(self, what: str, error: OSError) -> None:
+        if self.state == RUNNING or not isinstance(error, BrokenPipeError):
+            self.end(causes.unwritable(what, error))
+
+    # Ending
+
+    def end(self, cause: Cause, number: int = signal.SIGTERM) -> None:
+        self._cause = self._cause or cause
+        self._stop(number, self.spec.params.number("kill_grace"))
+
+    def kill(self) -> None:
+        """Skip what is left of the grace period."""
+        self.hosts.ask("stop", lambda _: None, number=signal.SIGKILL, grace=0)
+
+    def stop_waiting_for_reader(self) -> None:
+        """The user wants mpirun gone, so drop the output if its reader has stalled."""
+        written = -1
+
+        def check() -> None:
+            nonlocal written
+            if self.state == DRAINING:
+                self._given_up = written == self.output.written
+                written = self.output.written
+
+        self.loop.every(_STALL_SECONDS / 2, check)
+
+    def _fault(self, cause: Cause) -> None:
+        if self.state == RUNNING and not self._cause:
+            self._cause, self._ended_by_rank = cause, True
+            self.loop.after(_COURTESY_SECONDS, lambda: self.end(cause))
+
+    def _stop(self, number: int, grace: float) -> None:
+        if self.state != RUNNING:
+            return
+        self.state, self.stopped_at = STOPPING, time.monotonic()
+        self._stdin.start(())
+        for host in list(self.hosts.connected):
+            host.channel.call("stop", self._stop_was_heard, number=number, grace=grace)
+        self._await_reaping(int(grace + KILL_SECONDS) + 3)
+
+    def _stop_was_heard(self, _: object) -> None:
+        self.stop_heard = True
+
+    def _await_reaping(self, seconds: int) -> None:
+        """Count in turns of the loop, so that time spent suspended does not count."""
+        if seconds:
+            self.loop.after(1, lambda: self._await_reaping(seconds - 1))
+            return
+        for host in [host for host in self.hosts.connected if not host.reaped]:
+            host.channel.close("it did not answer when told to stop")
+
+    def _check_reaped(self) -> None:
+        if self.state == STOPPING and all(host.reaped for host in self.hosts.connected):
+            self.state = DRAINING
+            self.loop.after(_STALL_SECONDS, self._report)  # stdout's reader may be away
+
+    def _report(self) -> None:
+        if (cause := self._cause) and cause.message and not self._reported:
+            self._reported = True
+            others = self._tracebacks.get(cause.detail, [])[1:]
+            same = f"\n  The same was raised by {wording.ranks(others)}." if others else ""
+            self.output.say(f"{cause}{same}")

@@ -1,0 +1,170 @@
+"""Route the ranks' output to the terminal and to files, and grant daemons the credit to send it."""
+
+from __future__ import annotations
+
+import os
+import time
+from functools import partial
+
+from rte.daemon.channel import STDERR, STDOUT
+from rte.head.lines import Merger, Source
+from rte.head.sink import Sink
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rte.daemon.loop import Loop
+    from rte.head.hosts import Host
+    from rte.head.world import Rank
+    from rte.model import JobSpec
+
+    Route = Callable[[bytes], object]
+
+_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
+_ALL_WINDOWS = 4 << 20  # bytes of one kind that may be on their way, from all hosts together
+_LARGEST_WINDOW, _SMALLEST_WINDOW = 1 << 20, 1 << 14
+# How long a line may stay open while other ranks have something to say.
+_TERMINAL_PATIENCE, _FILE_PATIENCE = 1.0, 10.0
+
+
+class Output:
+    def __init__(self, loop: Loop, spec: JobSpec, on_error: Callable[[str, OSError], object]):
+        self._loop = loop
+        self._spec = spec
+        self._on_error = on_error
+        self._sinks: dict[int, Sink] = {}
+        self._mergers: dict[int, Merger] = {}
+        for kind in _NAMES:
+            if kind == STDERR and os.path.sameopenfile(STDOUT, STDERR):
+                self._sinks[kind], self._mergers[kind] = self._sinks[STDOUT], self._mergers[STDOUT]
+                continue
+            sink = self._sinks[kind] = Sink(kind, loop.wake)
+            patience = _TERMINAL_PATIENCE if os.isatty(kind) else _FILE_PATIENCE
+            self._mergers[kind] = Merger(loop, sink.write, patience, sink.full)
+        self._files: dict[str, Merger] = {}
+        self._routes: dict[tuple[Rank | None, int], list[Route]] = {}
+        self._owed: dict[int, dict[Host, int]] = {kind: {} for kind in _NAMES}
+        self._windows: dict[Host, int] = {}
+        loop.on_wake(self._progress)
+
+    @property
+    def backlog(self) -> int:
+        return sum(sink.backlog for sink in self._sinks.values())
+
+    @property
+    def written(self) -> int:
+        return sum(sink.written for sink in self._sinks.values())
+
+    def open(self, host: Host, hosts_in_all: int) -> None:
+        if host not in self._windows:
+            window = min(_LARGEST_WINDOW, max(_SMALLEST_WINDOW, _ALL_WINDOWS // hosts_in_all))
+            self._windows[host] = window
+            for kind in _NAMES:
+                host.channel.send("credit", kind=kind, size=window)
+
+    def take(self, host: Host, rank: Rank | None, kind: int, data: bytes) -> None:
+        """With no rank, it is what a fork server printed."""
+        self.show(rank, kind, data)
+        owed = self._owed[kind]
+        owed[host] = owed.get(host, 0) + len(data)
+        self._repay(kind, host)
+
+    def show(self, rank: Rank | None, kind: int, data: bytes) -> None:
+        if (rank, kind) not in self._routes:
+            self._routes[rank, kind] = self._route(rank, kind)
+        for route in self._routes[rank, kind]:
+            route(data)
+
+    def record(self, rank: Rank, text: str) -> None:
+        """Put a traceback that the head shows in its own way into the rank's files too."""
+        kind = STDOUT if self._spec.merge_stderr else STDERR
+        for path in filter(None, (self._own_file(rank, kind), self._copy_file(rank, kind))):
+            self._file(path).say(text.encode())
+
+    def say(self, message: str) -> None:
+        self._mergers[STDERR].say(os.fsencode(f"mpirun: {message}\n"))
+
+    def line_ended(self) -> None:
+        for kind, merger in self._mergers.items():
+            if os.isatty(kind):
+                merger.line_ended()
+
+    def flush(self) -> None:
+        for merger in (*self._mergers.values(), *self._files.values()):
+            merger.flush()
+
+    def check(self) -> None:
+        for kind, sink in self._sinks.items():
+            if sink.error:
+                self._on_error(_NAMES[kind], sink.error)
+
+    def _progress(self) -> None:
+        self.check()
+        for kind, owed in self._owed.items():
+            for host in list(owed):
+                self._repay(kind, host)
+
+    def _repay(self, kind: int, host: Host) -> None:
+        owed = self._owed[kind]
+        if owed[host] >= self._windows[host] // 4 and not self._sinks[kind].full():
+            host.channel.send("credit", kind=kind, size=owed.pop(host))
+
+    def _route(self, rank: Rank | None, kind: int) -> list[Route]:
+        if rank is None:
+            return [partial(self._mergers[kind].add, Source())]
+        path = self._own_file(rank, kind)
+        merger = self._file(path) if path else self._mergers[kind]
+        alone = len(rank.world.ranks) == 1 and not rank.world.index
+        routes: list[Route] = [partial(merger.add, Source(self._tag(rank, kind)), alone=alone)]
+        if copy := self._copy_file(rank, kind):
+            routes.append(partial(self._file(copy).add, Source(), alone=True))
+        return routes
+
+    def _tag(self, rank: Rank, kind: int) -> Callable[[], bytes] | None:
+        spec = self._spec
+        tag = f"[{rank.world.index + 1},{rank.number}]" if spec.tag_output else ""
+        if spec.prepend_pattern is not None:
+            tag = _fill(spec.prepend_pattern, rank)
+        elif tag or spec.timestamp_output:
+            tag += f"<{_NAMES[kind]}>: "
+        if spec.timestamp_output:
+            return lambda: os.fsencode(f"[{time.ctime()}]{tag}")
+        return partial(os.fsencode, tag) if tag else None
+
+    def _own_file(self, rank: Rank, kind: int) -> str | None:
+        pattern = self._spec.stdout_pattern if kind == STDOUT else self._spec.stderr_pattern
+        return pattern and _fill(pattern, rank)
+
+    def _copy_file(self, rank: Rank, kind: int) -> str | None:
+        """The layout is Open MPI 4's."""
+        if not (directory := self._spec.output_filename):
+            return None
+        number = str(rank.number).zfill(len(str(len(rank.world.ranks))))
+        return os.path.join(directory, str(rank.world.index + 1), f"rank.{number}", _NAMES[kind])
+
+    def _file(self, path: str) -> Merger:
+        if path not in self._files:
+            self._store(path, b"", "wb")
+            self._files[path] = Merger(self._loop, partial(self._store, path), _FILE_PATIENCE)
+        return self._files[path]
+
+    def _store(self, path: str, data: bytes, mode: str = "ab") -> None:
+        """A file is open only while it is written, so that no job runs out of descriptors."""
+        try:
+            if mode == "wb":
+                os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            with open(path, mode) as file:
+                file.write(data)
+        except OSError as error:
+            self._on_error(path, error)
+
+
+def _fill(pattern: str, rank: Rank) -> str:
+    """Fill in one of Hydra's patterns."""
+    return "%".join(
+        piece.replace("%r", str(rank.number))
+        .replace("%g", str(rank.world.index))
+        .replace("%h", rank.host.name)
+        for piece in pattern.split("%%")
+    )

@@ -1,0 +1,49 @@
+"""When a plain ``python`` calls Spawn, it starts an mpirun. That job ends if its parent fails."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+from rte.head import causes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.head.job import Job
+
+PORT_VARIABLE = "RTE_PARENT_PORT"
+
+# From <linux/pidfd.h>: struct pidfd_info begins with a mask and ends with the wait status.
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, "Q52xi"
+
+
+def watch(job: Job) -> None:
+    """A parent that finishes well leaves its children running.
+
+    So does one whose status an older kernel cannot tell. Children that are still connected to it
+    then abort by themselves.
+    """
+    if not any(PORT_VARIABLE in app.env for app in job.spec.apps):
+        return
+    pid = os.getppid()
+
+    def ended() -> None:
+        job.loop.on_readable(handle, None)
+        if status := _wait_status(pid, handle):
+            job.end(causes.parent_failed(pid, os.waitstatus_to_exitcode(status)))
+
+    with suppress(OSError):  # before Linux 5.3
+        handle = os.pidfd_open(pid)
+        job.loop.on_readable(handle, ended)
+
+
+def _wait_status(pid: int, handle: int) -> int | None:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:  # until it is reaped
+        return int(stat.read().rpartition(b")")[2].split()[49])
+    with suppress(OSError):  # afterwards, from Linux 6.15
+        info = fcntl.ioctl(handle, _PIDFD_GET_INFO, struct.pack(_PIDFD_INFO, _PIDFD_INFO_EXIT, 0))
+        mask, status = struct.unpack(_PIDFD_INFO, info)
+        return status if mask & _PIDFD_INFO_EXIT else None
+    return None

@@ -1,0 +1,82 @@
+"""Merge the ranks' stacks, as faulthandler wrote them, so that equal ones are shown once."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+from rte.head import deadlock, wording
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from rte.head.hosts import Answers
+    from rte.head.world import Rank
+
+    Frame = dict[str, Any]
+
+_THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_NOT_THE_USERS = re.compile(r"^<frozen |/rte/(mpi/|compat/|daemon/|registry/|MPI\.py)")
+
+
+def merge(ranks: Sequence[Rank], answers: Answers) -> list[dict[str, Any]]:
+    """Return one JSON-able entry for each distinct set of stacks, in the order of their ranks."""
+    groups: dict[str, list[Rank]] = {}
+    rows = (row for rows in answers.values() for row in rows or ())
+    for row in sorted(rows, key=lambda row: row["id"]):
+        threads = _threads(row["stack"] or "")
+        key = json.dumps({"where": _where(row, threads), "threads": threads})
+        groups.setdefault(key, []).append(ranks[row["id"]])
+    return [
+        {
+            "title": wording.ranks(group),
+            "ranks": [{"world": rank.world.index, "rank": rank.number} for rank in group],
+            "hosts": list(dict.fromkeys(rank.host.name for rank in group)),
+            **json.loads(key),
+        }
+        for key, group in groups.items()
+    ]
+
+
+def render(groups: Sequence[Mapping[str, Any]]) -> str:
+    lines = []
+    for group in groups:
+        lines.append(f"{group['title']} {group['where']} (on {wording.hosts(group['hosts'])})")
+        for index, frames in enumerate(group["threads"]):
+            lines += ["  another thread:"] * bool(index)
+            lines += [
+                f'    File "{f["file"]}", line {f["line"]}, in {f["function"]}' for f in frames
+            ]
+    return "\n".join(lines) or "no rank is running"
+
+
+def _threads(dump: str) -> list[list[Frame]]:
+    """Return the main thread first, and each thread's outermost frame first, as in a traceback."""
+    threads = [
+        [
+            {"file": _unescape(file), "line": int(line), "function": _unescape(function)}
+            for file, line, function in reversed(_FRAME.findall(section))
+            if not _NOT_THE_USERS.search(file)
+        ]
+        for section in reversed(_THREAD.split(dump)[1:])
+    ]
+    return threads[:1] + [frames for frames in threads[1:] if frames]
+
+
+def _unescape(text: str) -> str:
+    return text.encode().decode("unicode_escape", errors="replace")
+
+
+def _where(row: Mapping[str, Any], threads: Sequence[Sequence[Frame]]) -> str:
+    if row["waiting"]:
+        return f"in {deadlock.place(json.loads(row['waiting']))}"
+    if threads and threads[0]:
+        frame = threads[0][-1]
+        return f"in {frame['function']} at {os.path.basename(frame['file'])}:{frame['line']}"
+    if row["stack"] == "":
+        return "with no answer: stopped, or stuck in the kernel"
+    return "outside Python"

@@ -1,0 +1,109 @@
+"""The timers that keep a job from hanging in silence: late ranks, deadlock and --timeout."""
+
+from __future__ import annotations
+
+from rte.head import causes, wording
+from rte.head.causes import Cause
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.head.hosts import Answers
+    from rte.head.job import Job
+    from rte.head.world import World
+
+_SURVEY_SECONDS = 1.0
+_SURVEYS_TO_END = 3  # alike and in a row; two would do if the counts of frames were never late
+_SURVEYS_TO_WARN = 30  # when the counts say that a frame is still on its way
+_STACK_SECONDS = 5.0
+
+
+class Watchdog:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._patience = job.spec.params.number("init_warning")
+        self._last_survey: Answers = {}
+        self._alike = 0
+        self._warned = False
+
+    def start(self) -> None:
+        job = self._job
+        if job.spec.params.flag("deadlock_detection"):
+            self._survey_later()
+        if timeout := job.spec.timeout:
+            job.loop.after(timeout, lambda: self._time_out(timeout))
+
+    def expect_start(self, world: World) -> None:
+        def check() -> None:
+            if not (world.released or world.cancelled or self._job.stopped_at):
+                self._job.output.say(
+                    f"the ranks have still not started after {self._patience:g} s. "
+                    "A file system may be slow, or a module of --preload."
+                )
+
+        if self._patience:
+            self._job.loop.after(self._patience, check)
+
+    def expect_init(self, world: World) -> None:
+        def check() -> None:
+            late = [rank for rank in world.ranks if not rank.joined]
+            if late and not (world.cancelled or self._job.stopped_at):
+                self._job.output.say(
+                    f"the other ranks have waited {self._patience:g} s for "
+                    f"{wording.placed(*late)} to call Init. `rte stacks` shows where each is."
+                )
+
+        if self._patience:
+            self._job.loop.after(self._patience, check)
+
+    def _time_out(self, seconds: float) -> None:
+        from rte.head import stacks
+
+        job = self._job
+
+        def end(report: str) -> None:
+            job.end(causes.timed_out(seconds, report))
+
+        job.stop_waiting_for_reader()
+        if not job.stopped_at:
+            job.hosts.ask("stacks", lambda rows: end(stacks.render(stacks.merge(job.ranks, rows))))
+            job.loop.after(_STACK_SECONDS, lambda: end("  (a host did not answer in time)"))
+
+    def _survey_later(self) -> None:
+        """A survey begins only after the last has ended, so two alike frame a moment of rest."""
+        job = self._job
+        job.loop.after(_SURVEY_SECONDS, lambda: job.hosts.ask("survey", self._surveyed))
+
+    def _surveyed(self, survey: Answers) -> None:
+        job = self._job
+        if job.stopped_at:
+            return
+        self._survey_later()
+        leaving = any(0 < world.running < len(world.ranks) for world in job.worlds)
+        starting = any(not (world.released or world.cancelled) for world in job.worlds)
+        at_rest = None not in survey.values() and not leaving and not starting
+        self._alike = self._alike + 1 if at_rest and survey == self._last_survey else 1
+        self._last_survey = survey
+        if self._alike in (_SURVEYS_TO_END, _SURVEYS_TO_WARN):
+            sent, received = (sum(totals[i] for totals in survey.values()) for i in (1, 2))
+            # The frames of a world that has ended are missing from the sums.
+            certain = sent == received and all(w.running or w.cancelled for w in job.worlds)
+            if certain or self._alike == _SURVEYS_TO_WARN:
+                job.hosts.ask("describe", lambda rows: self._judge(rows, certain))
+
+    def _judge(self, rows: Answers, certain: bool) -> None:
+        from rte.head import deadlock
+
+        job = self._job
+        if job.stopped_at or not (waits := deadlock.waits(job.ranks, rows)):
+            return
+        report, wakers = deadlock.report(waits), deadlock.wakers(waits)
+        if certain and not wakers:
+            message = "deadlock: every rank is blocked in MPI, and no message is on its way."
+            job.end(Cause(1, message, report, deadlock.advice(waits)))
+        elif not self._warned:
+            self._warned = True
+            hope = " or ".join(wakers) or "a message that is held up"
+            job.output.say(
+                f"possible deadlock: every rank is blocked in MPI. The job goes on, since {hope} "
+                f"could still unblock it.\n{report}"
+            )

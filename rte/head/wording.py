@@ -1,0 +1,39 @@
+"""How the head's messages speak of ranks and hosts, so that they stay short in a large job."""
+
+from __future__ import annotations
+
+from rte.text import folded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from rte.head.world import Rank
+
+_MOST_HOSTS = 8
+
+
+def numbered(numbers: Iterable[int]) -> str:
+    distinct = set(numbers)
+    return f"rank{'s' * (len(distinct) > 1)} {folded(distinct)}"
+
+
+def ranks(group: Iterable[Rank]) -> str:
+    worlds: dict[int, list[int]] = {}
+    for rank in group:
+        worlds.setdefault(rank.world.index, []).append(rank.number)
+    return " and ".join(
+        numbered(numbers) + (f" of spawned world {world}" if world else "")
+        for world, numbers in worlds.items()
+    )
+
+
+def hosts(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_HOSTS
+    return ", ".join(distinct[:_MOST_HOSTS]) + (f" and {more} more hosts" if more > 0 else "")
+
+
+def placed(*group: Rank) -> str:
+    """Write "rank 3 on node2", or "ranks 0-3 on node1, node2"."""
+    return f"{ranks(group)} on {hosts(rank.host.name for rank in group)}"

@@ -1,0 +1,119 @@
+"""A world: the ranks that share a COMM_WORLD. A job has one, and one more for each Spawn."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rte.head import environment
+from rte.registry.exchange import Fence, process_mapping
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from rte.head.hosts import Host
+    from rte.model import App, JobMap, JobSpec
+    from rte.pls import Link
+
+
+class Rank:
+    def __init__(self, world: World, number: int, app: App, host: Host) -> None:
+        self.world = world
+        self.number = number
+        self.app = app
+        self.host = host
+        self.joined = False  # it has called Init
+        self.finalized = False
+        self.exited = False
+        self.moments: Mapping[str, float] = {}  # by its daemon's clock, once it has exited
+
+
+class World:
+    def __init__(
+        self, index: int, first_id: int, spec: JobSpec, job_map: JobMap, hosts: Sequence[Host]
+    ) -> None:
+        self.index = index
+        self.hosts = hosts
+        self.ranks = [
+            Rank(self, placed.rank, spec.apps[placed.app], hosts[placed.node])
+            for placed in job_map.ranks
+        ]
+        self.universe_size = job_map.universe_size
+        self.fence = Fence(len(hosts))
+        self.running = len(self.ranks)
+        self.released = False
+        self.uses_mpi = False
+        self.absent: Rank | None = None  # the first to exit without Init
+        self.cancelled = False  # its Spawn was refused, so its ranks' deaths mean nothing
+        self._first_id = first_id
+        self._spec = spec
+        self._map = job_map
+
+    def plans(self, values: Mapping[str, str]) -> dict[Host, dict[str, object]]:
+        """Return all that each daemon needs to start its ranks. `values` are in their store."""
+        spec = self._spec
+        mapping = process_mapping([placed.node for placed in self._map.ranks])
+        common = {
+            "world": self.index,
+            "name": f"rte_{os.urandom(8).hex()}",  # MPICH names shared memory after it
+            "first_id": self._first_id,
+            "size": len(self.ranks),
+            "hosts": len(self.hosts),
+            "universe_size": self.universe_size,
+            "values": {**values, **({"PMI_process_mapping": mapping} if mapping else {})},
+            "mpi": spec.mpi,
+            "preload": spec.preload,
+            "fork_server": spec.params.flag("fork_server"),
+            "stdin": spec.stdin,
+            "merge_stderr": spec.merge_stderr,
+            "terminal": _terminal_size(spec),
+        }
+        return {
+            host: {
+                **common,
+                "remote": not host.link.node.local,
+                "package_path": host.link.package_path,
+                "apps": [_app_plan(app, spec, host.link) for app in spec.apps],
+                "ranks": [placed.as_dict() for placed in placements],
+            }
+            for host, placements in zip(self.hosts, self._map.by_node(), strict=True)
+        }
+
+
+def _terminal_size(spec: JobSpec) -> tuple[int, int] | None:
+    """Ranks write to a terminal when, and only when, their output goes to one and nowhere else."""
+    if not os.isatty(1) or spec.stdout_pattern or spec.output_filename:
+        return None
+    columns, lines = os.get_terminal_size(1)
+    return lines, columns
+
+
+def _app_plan(app: App, spec: JobSpec, link: Link) -> dict[str, object]:
+    env = environment.for_app(app, spec, link)
+    wdir_given = app.wdir is not None
+    own_python = not link.node.local and _is_own_python(app, env.get("PATH", ""))
+    app = link.relocate(app)
+    wdir = app.wdir or ""
+    if not os.path.isabs(wdir):
+        wdir = os.path.join(environment.working_directory(), wdir)
+    return {
+        "argv": app.argv,
+        "wdir": os.path.normpath(wdir) if ".." not in wdir else wdir,
+        "wdir_given": wdir_given,
+        "path": app.path,
+        "env": env,
+        "own_python": own_python,
+    }
+
+
+def _is_own_python(app: App, path: str) -> bool:
+    """Tell whether the program is mpirun's interpreter, for which each host has a stand-in."""
+    import shutil
+
+    found = shutil.which(app.argv[0], path=":".join([*app.path, path]))
+    return (
+        found is not None
+        and os.path.samefile(found, sys.executable)
+        and os.path.samefile(os.path.dirname(found) or ".", os.path.dirname(sys.executable))
+    )
