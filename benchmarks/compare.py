@@ -1,0 +1,145 @@
+"""Run the same mpi4py programs on rte, Open MPI and MPICH, in turns, and print the ratios.
+
+Use the Python that has rte and NumPy installed. The sets with several hosts need root.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+import contenders
+import jobs
+import limits
+
+ROOT = Path(__file__).resolve().parent.parent
+SKEWING = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+TIME_LIMIT = 300
+
+
+def command_for(job, contender, cluster):
+    if job.hosts:
+        placement = [
+            contender.host_flag,
+            ",".join(cluster.nodes[: job.ranks]),
+            *contender.many_hosts,
+        ]
+    elif job.ranks <= len(os.sched_getaffinity(0)):
+        placement = contender.one_host + contender.own_cores
+    else:
+        placement = contender.one_host + contender.shared_cores
+    return [
+        *(cluster.enter("head", ROOT) if job.hosts else []),
+        *("timeout", TIME_LIMIT, *contender.launcher, "-n", job.ranks, *placement),
+        *(job.rte_flags if contender.name == "rte" else []),
+        *(contender.python, job.program, *job.arguments),
+    ]
+
+
+def run(job, contender, cluster):
+    """Return each row's seconds, and the result, which must be the same on every MPI."""
+    inherited = cluster.environment() if job.hosts else os.environ
+    environment = {name: value for name, value in inherited.items() if name not in SKEWING}
+    command = list(map(str, command_for(job, contender, cluster)))
+    with tempfile.TemporaryFile() as errors:
+        began = time.perf_counter()
+        with subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as process:
+            start = process.stdout.read(1 << 16).decode()
+            rest = sum(map(len, iter(lambda: os.read(process.stdout.fileno(), 1 << 20), b"")))
+        seconds = time.perf_counter() - began
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)}\nfailed:\n{start}{errors.read().decode()}")
+    lines = start.splitlines()
+    if job.timed == "whole":
+        return {job.title: seconds}, f"{len(start) + rest} bytes" if rest else start
+    if job.timed == "inside":
+        return {job.title: float(lines[-1].split()[-2])}, lines[0]
+    return {name: time for line in lines for name, time in json.loads(line).items()}, len(lines)
+
+
+def measure(job, everyone, rounds, cluster):
+    """Return the times of each row on each MPI. A different one goes first in each round."""
+    times, results = defaultdict(lambda: defaultdict(list)), {}
+    where = f"{job.ranks} {'hosts' if job.hosts else 'ranks'}"
+    for turn in range(rounds):
+        first = turn % len(everyone)
+        for contender in everyone[first:] + everyone[:first]:
+            rows, results[contender.name] = run(job, contender, cluster)
+            for row, seconds in rows.items():
+                times[f"{row}, {where}"][contender.name].append(seconds)
+        if len(set(results.values())) > 1:
+            sys.exit(f"{job.program.name} gave different results: {results}")
+    return times
+
+
+def duration(seconds):
+    unit, label = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{seconds / unit:.3g} {label}"
+
+
+def table_row(row, times):
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    best = min((name for name in medians if name != "rte"), key=medians.get)
+    ratios = [ours / theirs for ours, theirs in zip(times["rte"], times[best], strict=True)]
+    ratio = f"{medians['rte'] / medians[best]:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    return f"| {row} | {' | '.join(map(duration, medians.values()))} | {ratio} |"
+
+
+def make_cluster(chosen, cleanup):
+    hosts = max((job.ranks for job in chosen if job.hosts), default=0)
+    if not hosts:
+        return None
+    sys.path.append(str(ROOT / "tests"))
+    from testbed import Cluster
+
+    cluster = Cluster(cleanup.enter_context(tempfile.TemporaryDirectory()), hosts)
+    cleanup.callback(cluster.close)
+    return cluster
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "sets", nargs="*", metavar="SET", default=jobs.QUICK,
+        help=f"all, or any of {', '.join(jobs.SETS)} (default: {' '.join(jobs.QUICK)})",
+    )  # fmt: skip
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="where to install")
+    parser.add_argument("--json", type=Path, help="also write every time to this file")
+    options = parser.parse_args()
+    names = list(jobs.SETS) if options.sets == ["all"] else options.sets
+    if unknown := set(names) - set(jobs.SETS):
+        parser.error(f"no set is called {', '.join(unknown)}; see --help")
+
+    chosen = [job for name in names for job in jobs.SETS[name]]
+    everyone = [contenders.rte(), *contenders.peers(options.peers.resolve())]
+    columns = ["Work", *(each.name for each in everyone), "rte / best peer (range over rounds)"]
+    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    measured = {}
+    with ExitStack() as cleanup:
+        cluster = make_cluster(chosen, cleanup)
+        for job in chosen:
+            for row, times in measure(job, everyone, options.rounds, cluster).items():
+                print(table_row(row, times), flush=True)
+                measured[row] = times
+    print("\nLimits:", "; ".join(f"{name} {duration(time)}" for name, time in limits.measure()))
+    if options.json:
+        options.json.write_text(json.dumps(measured, indent=1))
+
+
+if __name__ == "__main__":
+    main()
