@@ -1,5 +1,6 @@
 """Every name of ``rte.MPI``."""
 
+from rte.mpi.attributes import KEYVAL_INVALID as KEYVAL_INVALID
 from rte.mpi.comm import *
 from rte.mpi.constants import *
 from rte.mpi.datatype import Datatype as Datatype
@@ -13,11 +14,13 @@ from rte.mpi.engine.request import Prequest as Prequest
 from rte.mpi.engine.request import Request as Request
 from rte.mpi.engine.status import Status as Status
 from rte.mpi.environment import *
+from rte.mpi.errhandler import *
 from rte.mpi.errorclasses import *
 from rte.mpi.errors import Error as _Error
 from rte.mpi.errors import Get_error_class as Get_error_class
 from rte.mpi.errors import Get_error_string as Get_error_string
 from rte.mpi.group import *
+from rte.mpi.info import *
 from rte.mpi.op import *
 from rte.mpi.predefined import *
 

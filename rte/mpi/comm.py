@@ -3,19 +3,21 @@
 from typing import Final, NoReturn, Self
 
 from rte.mpi import launcher, process
+from rte.mpi.attributes import HasAttributes
 from rte.mpi.coll import objects
 from rte.mpi.coll.methods import CollectiveMethods, PrefixMethods
 from rte.mpi.commstate import CommState
 from rte.mpi.constants import CONGRUENT, IDENT, UNDEFINED
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.handle import predefine
+from rte.mpi.errhandler import HasErrhandler
 from rte.mpi.errorclasses import ERR_ARG, ERR_COMM, ERR_GROUP
 from rte.mpi.group import Group, compare, members_of
 
 __all__ = ["COMM_NULL", "COMM_SELF", "COMM_WORLD", "Comm", "Intracomm"]
 
 
-class Comm(CollectiveMethods):
+class Comm(CollectiveMethods, HasAttributes, HasErrhandler):
     """A group of processes, and a space in which their messages meet no others."""
 
     def Get_group(self) -> Group:

@@ -1,15 +1,16 @@
 """What a Comm handle refers to."""
 
 from rte.mpi import process
+from rte.mpi.attributes import Attributed
 from rte.mpi.coll.plan import place_of
 from rte.mpi.constants import PROC_NULL, ROOT
 from rte.mpi.engine.channel import Channel
+from rte.mpi.errhandler import Fallible
 from rte.mpi.errorclasses import ERR_ROOT
-from rte.mpi.errors import Error, error
 from rte.mpi.process import Process
 
 
-class CommState(Channel):
+class CommState(Channel, Fallible, Attributed):
     def __init__(self, name: str = "") -> None:
         self.name = name
         self._children = 0
@@ -47,7 +48,3 @@ class CommState(Channel):
             detail = f"root is {root}, and the communicator has ranks 0 to {self.remote_size - 1}"
             raise self.fail(ERR_ROOT, detail)
         return root == ROOT
-
-    def fail(self, code: int, detail: str) -> Error:
-        """The exception for a failed call on this communicator."""
-        return error(code, detail)
