@@ -133,6 +133,7 @@ class Share(Record):
     node: int  # an index into `nodes`
     slots: int
     declared: bool  # someone gave the count, so it is a limit and not a default
+    if_empty: bool = False  # +e: only while no earlier app has a rank there
 
 
 class HostList(Record):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rte.errors import HostError
 from rte.model import Allocation, HostList, Share
+from rte.text import counted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,15 +19,16 @@ def allocate(inventory: Inventory, spec: JobSpec) -> Allocation:
     totals = _totals(lists)
     nodes, notices = [], []
     for index, node in enumerate(inventory.nodes):
-        slots, limit = totals.get(index, 0), node.limit
-        if limit is not None and slots > limit:
-            if not inventory.scheduler:
-                limit = slots  # --host outranks a hostfile
+        node = node.replace(slots=totals.get(index, 0))
+        if node.limit is not None and node.slots > node.limit:
+            if not inventory.scheduler:  # --host outranks a hostfile
+                most = node.max_slots and max(node.max_slots, node.slots)
+                node = node.replace(limit=node.slots, max_slots=most)
             elif not spec.policy.oversubscribe:
-                notices.append(f"{node.name} has the {limit} slots of {inventory.scheduler}, "
-                               f"not {slots}.")  # fmt: skip
-                slots = limit
-        nodes.append(node.replace(slots=slots, limit=limit))
+                granted = f"{inventory.scheduler} grants {counted(node.limit, 'slot')}"
+                notices.append(f"On {node.name}, {granted}, not {node.slots}.")
+                node = node.replace(slots=node.limit)
+        nodes.append(node)
 
     if None in inventory.app_lists:  # such an app may use the hosts of all the others
         declared = {share.node for hosts in lists for share in hosts.shares if share.declared}

@@ -113,9 +113,8 @@ class Lists:
 
     def from_pins(self, entries: list[Entry], source: str, base: Draft | None) -> Draft:
         """Each line of a rankfile is one slot."""
-        mentions = [(node, entry.replace(slots=1, all_cores=False))
-                    for node, entry in self._resolve(entries, base)]  # fmt: skip
-        return Draft(source, mentions)
+        found = self._resolve(entries, base)
+        return Draft(source, [(node, Entry(each.name, each.where, 1)) for node, each in found])
 
     def require_within(self, draft: Draft, allowed: Iterable[Draft | None]) -> None:
         """Refuse a host that is on none of the `allowed` lists, if there are any."""
@@ -138,7 +137,7 @@ class Lists:
             elif entry.all_cores and (facts := self.roster.nodes[node].facts):
                 slots = facts.usable(str(default_slots))
             declared = entry.slots is not None or len(draft.by_node[node]) > 1
-            shares.append(Share(node, slots, declared and not draft.wraps))
+            shares.append(Share(node, slots, declared and not draft.wraps, entry.name == "+e"))
         return HostList(draft.source, tuple(shares), draft.wraps, draft.adds)
 
     def _checked(self, draft: Draft) -> Draft:

@@ -42,7 +42,10 @@ class Chooser:
         return nodes
 
     def _by_room(self, app: App, listed: HostList, first_rank: int) -> list[int]:
-        policy, shares = self._policy, listed.shares
+        policy = self._policy
+        shares = [
+            each for each in listed.shares if not (each.if_empty and self._hosts[each.node].ranks)
+        ]
         hosts = [self._hosts[share.node] for share in shares]
         pairs = list(zip(hosts, shares, strict=True))
         allowed = [host.allowed(share) for host, share in pairs]
