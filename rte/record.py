@@ -29,7 +29,10 @@ class Record:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         values = self.__dict__
-        values.update(zip(self._fields, args, strict=False), **kwargs)
+        values.update(zip(self._fields, args))  # noqa: B905 (a keyword would slow every rank's)
+        if len(args) == len(self._fields) and not kwargs:
+            return
+        values.update(kwargs)
         if len(values) != len(args) + len(kwargs) or not (
             self._required <= values.keys() <= self._names
         ):

@@ -1,10 +1,12 @@
 """RMAPS, rank mapping: which rank runs where, on which CPUs and GPUs. Pure.
 
 Each app in turn has its ranks shared out over its hosts (`choice`), seated inside each host
-(`host`, `binding`), and then numbered (`policies.RANK_ORDERS`).
+(`host`, `binding`), and then numbered.
 """
 
 from __future__ import annotations
+
+from collections import Counter
 
 from rte.errors import MappingError
 from rte.hostinfo import visible_gpus
@@ -34,7 +36,7 @@ def map_job(allocation: Allocation, spec: JobSpec) -> JobMap:
     for app, list_index in enumerate(allocation.app_lists):
         chosen = chooser.choose(app, first_rank=len(seated))
         order = _rank_order(policy, allocation.lists[list_index].wraps)
-        seated += [(app, node, cpus) for node, cpus in _seat(chosen, hosts, order)]
+        seated += _seat(app, chosen, hosts, order)
 
     if isinstance(spec.stdin, int) and spec.stdin >= len(seated):
         raise MappingError(f"--stdin {spec.stdin}: the job's last rank is {len(seated) - 1}.")
@@ -77,21 +79,21 @@ def _rank_order(policy: Policy, wraps: bool) -> str | None:
 
 
 def _seat(
-    chosen: Sequence[int], hosts: Sequence[Host], order: str | None
-) -> list[tuple[int, CpuSet | None]]:
-    """Return the node and CPUs of each rank of an app, given the node of each in any order."""
-    steps: dict[int, list[int]] = {}
-    for step, node in enumerate(chosen):
-        steps.setdefault(node, []).append(step)
-    keyed = []
-    for place, (node, own_steps) in enumerate(steps.items()):
-        on_object: dict[int, int] = {}
-        for on_host, (target, cpus) in enumerate(hosts[node].take(len(own_steps))):
-            on_object[target] = before = on_object.get(target, -1) + 1
-            spot = (place, target, on_host, before)
-            key = policies.RANK_ORDERS[order](spot) if order else (own_steps[on_host],)
-            keyed.append((key, node, cpus))
-    return [(node, cpus) for _, node, cpus in sorted(keyed)]
+    app: int, chosen: Sequence[int], hosts: Sequence[Host], order: str | None
+) -> list[Seated]:
+    """Return an app's ranks in order, given the node of each in any order."""
+    by_object = order in ("fill", "span")
+    queues: dict[tuple[int, int], list[Seated]] = {}  # for each host, or each object of each
+    for node, count in Counter(chosen).items():
+        seats = hosts[node].take(count)
+        for target, cpus in sorted(seats, key=lambda seat: seat[0]) if by_object else seats:
+            queues.setdefault((node, target if by_object else 0), []).append((app, node, cpus))
+    if order is None:
+        fronts = {node: iter(queue) for (node, _), queue in queues.items()}
+        return [next(fronts[node]) for node in chosen]
+    if order in ("node", "span"):
+        return policies.in_turn(list(queues.values()))
+    return [seated for queue in queues.values() for seated in queue]
 
 
 def _pinned(seated: Sequence[Seated], allocation: Allocation, policy: Policy) -> Iterator[Seated]:

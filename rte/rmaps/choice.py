@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from rte.errors import MappingError
 from rte.hostinfo import visible_gpus
 from rte.model import MAX_RANKS
@@ -126,10 +128,7 @@ class Chooser:
         return [pins[rank].node for rank in range(first_rank, end)]
 
     def _check_each_host(self, nodes: Sequence[int], app: App, listed: HostList) -> None:
-        counts: dict[int, int] = {}
-        for node in nodes:
-            counts[node] = counts.get(node, 0) + 1
-        for node, count in counts.items():
+        for node, count in Counter(nodes).items():
             host = self._hosts[node]
             if count > host.allowed():
                 raise MappingError(

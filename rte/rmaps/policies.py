@@ -1,4 +1,4 @@
-"""How many ranks each host gets, and in what order ranks are numbered. Nothing here knows of names.
+"""The arithmetic of sharing ranks out, over hosts or over the objects in a host.
 
 A host's ``free`` is the slots that it has left, and its ``most`` is how many more ranks it may be
 given at all. Callers have checked that the ranks fit in ``most``.
@@ -6,15 +6,12 @@ given at all. Callers have checked that the ranks fit in ``most``.
 
 from __future__ import annotations
 
-from itertools import repeat
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
+    from typing import TypeVar
 
-    # Which of the app's hosts, which mapped object in it, and how many ranks came before it
-    # on that host and on that object.
-    Spot = tuple[int, int, int, int]
+    T = TypeVar("T")
 
 
 def deal(count: int, rooms: Sequence[int], hands: Sequence[int] | None = None) -> list[int]:
@@ -29,8 +26,8 @@ def deal(count: int, rooms: Sequence[int], hands: Sequence[int] | None = None) -
         for index in waiting:
             cards = min(hands[index], left[index]) if hands else 1
             left[index] -= cards
-            dealt.extend(repeat(index, cards))
-        waiting = [index for index in waiting if left[index]]
+            dealt += [index] * cards
+        waiting = [index for index in waiting if left[index] > 0]
     return dealt[:count]
 
 
@@ -38,7 +35,7 @@ def fill(count: int, rooms: Sequence[int]) -> list[int]:
     """Return who gets each card, filling one before moving to the next."""
     dealt: list[int] = []
     for index, room in enumerate(rooms):
-        dealt.extend(repeat(index, min(room, count - len(dealt))))
+        dealt += [index] * min(room, count - len(dealt))
     return dealt
 
 
@@ -57,10 +54,8 @@ def round_the_list(start: int, count: int, slots: Sequence[int]) -> list[int]:
     return [one_pass[(start + step) % total] for step in range(count)]
 
 
-# How --rank-by sorts the spots of an app.
-RANK_ORDERS: dict[str, Callable[[Spot], tuple[int, ...]]] = {
-    "slot": lambda spot: (spot[0], spot[2]),
-    "fill": lambda spot: spot,
-    "node": lambda spot: (spot[2], spot[0]),
-    "span": lambda spot: (spot[3], spot[0], spot[1]),
-}
+def in_turn(queues: Sequence[Sequence[T]]) -> list[T]:
+    """Take the first of each queue, then the second of each, and so on."""
+    lengths = list(map(len, queues))
+    fronts = list(map(iter, queues))
+    return [next(fronts[index]) for index in deal(sum(lengths), lengths)]
