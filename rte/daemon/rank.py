@@ -70,7 +70,7 @@ class Rank:
         for dumps in self.dumps.values():
             dumps.read()
             if CRASH_MARK in dumps.text:
-                return dumps.text[dumps.text.index(CRASH_MARK) :]
+                return dumps.text[dumps.text.index(CRASH_MARK) :].partition("\nExtension mod")[0]
         return ""
 
     def forward(self, number: int) -> None:

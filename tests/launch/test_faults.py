@@ -1,0 +1,170 @@
+"""Each fault ends the job with one message that names it. The fixture checks what is left."""
+
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+from testbed import require
+
+ONE_FAILS = """
+    import ctypes, os, signal, sys, threading, time
+    from mpi4py import MPI
+    def fail():
+        {}
+    if MPI.COMM_WORLD.rank == 1:
+        print("last words")
+        fail()
+    MPI.COMM_WORLD.Barrier()
+"""
+LEAVES_CHILDREN = """
+    import subprocess, time
+    from mpi4py import MPI
+    subprocess.run("setsid sleep 600 & (setsid sleep 600 &)", shell=True)
+    print("up")
+    time.sleep(600)
+"""
+
+
+def run_one_fails(mpirun, statement, *command):
+    mpirun.write("prog.py", ONE_FAILS.format(statement))
+    job = mpirun.run("-q", "-np", 3, *(command or ["prog.py"]))
+    assert job.stderr.count("mpirun:") == 1, job
+    assert job.stderr.startswith("mpirun: rank 1 on ")
+    assert job.stdout == "last words\n"
+    return job
+
+
+@pytest.mark.parametrize(
+    ("statement", "status", "words"),
+    [
+        ("raise ValueError('bad')", 1, 'prog.py", line 4, in fail\n'),
+        ("threading.Timer(600, print).start(); 1 / 0", 1, "ZeroDivisionError"),
+        ("sys.exit(3)", 3, "exited with status 3"),
+        ("ctypes.string_at(0)", 139, 'prog.py", line 4 in fail'),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "killed by SIGKILL"),
+        ("MPI.COMM_WORLD.Abort(42)", 42, "called Abort with code 42"),
+        ("MPI.COMM_WORLD.Abort(256)", 1, "called Abort with code 256"),
+        ("os._exit(0)", 1, "without calling Finalize"),
+    ],
+)
+def test_a_rank_fails(mpirun, statement, status, words):
+    job = run_one_fails(mpirun, statement)
+    assert job.returncode == status
+    assert words in job.stderr
+    assert "memory" not in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [("1 / 0", "ZeroDivisionError"), ("ctypes.string_at(0)", "line 4 in fail")],
+)
+def test_a_wrapper_cannot_hide_a_failure(mpirun, statement, words):
+    job = run_one_fails(mpirun, statement, "sh", "-c", "python prog.py & sleep 600")
+    assert job.returncode == 1
+    assert words in job.stderr
+
+
+def test_the_message_names_the_host(mpirun):
+    job = mpirun.run("-np", 1, "false")
+    assert job.stderr in [
+        f"mpirun: rank 0 on {host} exited with status 1.\n"
+        for host in ("localhost", socket.gethostname())
+    ]
+
+
+@pytest.mark.parametrize("command", [["prog.py"], ["sh", "-c", "python prog.py; exit"]])
+def test_a_traceback_is_shown_once_when_all_ranks_raise(mpirun, command):
+    mpirun.write("prog.py", "import atexit; atexit.register(print, 'tidied'); {}['key']")
+    job = mpirun.run("-np", 6, *command)
+    assert job.returncode == 1
+    assert (job.stderr.count("Traceback"), job.stderr.count("KeyError")) == (1, 1)
+    assert "tidied" in job.stdout
+
+
+def test_an_exception_that_the_program_prints_itself_ends_nothing(mpirun):
+    program = "import code; code.InteractiveInterpreter().runsource('1 / 0'); print('on')"
+    job = mpirun.check("-np", 1, program=program)
+    assert job.lines == ["on"]
+    assert "ZeroDivisionError" in job.stderr
+
+
+def test_the_out_of_memory_killer_is_named(mpirun):
+    """The kernel's count of its victims is the one thing that is faked."""
+    require("unshare", "mount", root=True)
+    mpirun.write("vmstat", "oom_kill 7\n")
+    mpirun.write("rank", "#!/bin/sh\necho oom_kill 8 > vmstat; kill -9 $$\n")
+    script = "mount --bind vmstat /proc/vmstat && exec mpirun -np 1 ./rank"
+    job = mpirun.command("unshare", "--mount", "sh", "-c", script).wait()
+    assert job.returncode == 137
+    assert "killed by the out-of-memory killer" in job.stderr
+
+
+@pytest.mark.parametrize("delay", [0, 0.5])
+def test_a_rank_exits_without_init(mpirun, delay):
+    job = mpirun.run(
+        *("-np", 3),
+        program=f"""
+            import os, time
+            if os.environ["PMI_RANK"] == "2":
+                time.sleep({delay})
+            else:
+                time.sleep(0.3)
+                from mpi4py import MPI
+        """,
+    )
+    assert job.returncode == 1
+    assert "rank 2 on" in job.stderr
+    assert "exited without calling Init" in job.stderr
+
+
+def test_a_rank_late_to_init_is_named_and_the_job_goes_on(mpirun):
+    job = mpirun.start(
+        *("-np", 3, "--mca", "init_warning", 1, "--stdin", 2),
+        program="open(0).readline(); from mpi4py import MPI; print(MPI.COMM_WORLD.size)",
+        input=None,
+    )
+    job.wait_for("to call Init").type("\n")
+    assert (job.wait().returncode, job.lines) == (0, ["3"] * 3)
+    assert "for rank 2 on" in job.stderr
+
+
+def test_a_bad_status_may_be_tolerated(mpirun):
+    script = "[ $PMI_RANK = 0 ] && exit 5; sleep 0.5; echo finished"
+    job = mpirun.run("-np", 2, "--mca", "orte_abort_on_non_zero_status", 0, "sh", "-c", script)
+    assert (job.returncode, job.lines) == (5, ["finished"])
+
+
+def test_a_finished_job_leaves_no_stragglers(mpirun):
+    script = "setsid sleep 600 & sleep 600 & (sleep 0.2; echo late) &"
+    assert mpirun.check("-np", 2, "sh", "-c", script).lines == ["late", "late"]
+
+
+def test_kill_9_of_mpirun(mpirun):
+    job = mpirun.start("-np", 2, program=LEAVES_CHILDREN).wait_for("up", 2)
+    assert len(job.processes()) == 2 + 2 * 3
+    job.signal(signal.SIGKILL)
+    job.wait(linger=10)
+
+
+@pytest.mark.parametrize("victim", ["guardian", "daemon"])
+def test_kill_9_of_a_daemon(mpirun, victim):
+    job = mpirun.start("-q", "-np", 2, program=LEAVES_CHILDREN).wait_for("up", 2)
+    (guardian,) = psutil.Process(job.pid).children()
+    (guardian if victim == "guardian" else guardian.children()[0]).kill()
+    assert job.wait().returncode == 1
+    assert job.stderr.count("mpirun:") == 1
+    assert "lost the daemon on" in job.stderr
+    assert "ranks 0-1" in job.stderr
+    assert f"{victim} was killed" in job.stderr
+
+
+def test_ranks_die_even_if_all_that_guard_them_are_killed_at_once(mpirun):
+    job = mpirun.start("-np", 2, "sh", "-c", "sleep 600 & echo up; wait").wait_for("up", 2)
+    (guardian,) = psutil.Process(job.pid).children()
+    launcher = [job.pid, guardian.pid, guardian.children()[0].pid]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in launcher:
+            os.kill(pid, number)
+    job.wait(linger=10)

@@ -1,0 +1,153 @@
+"""Which process is the rank, and which MPI `mpi4py` gives it."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+from testbed import require
+
+SIZE = "from mpi4py import MPI; print(MPI.COMM_WORLD.rank, MPI.COMM_WORLD.allreduce(1))"
+WRAPPERS = {
+    "shell": "#!/bin/sh\npython prog.py\nexit $?\n",
+    "subprocess": f"""
+        #!{sys.executable}
+        import subprocess, sys
+        sys.exit(subprocess.run([sys.executable, "prog.py"]).returncode)
+    """,
+}
+
+
+@pytest.fixture
+def bare_python(tmp_path):
+    """An interpreter that has neither rte nor mpi4py."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    return tmp_path / "bare/bin/python"
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_program_behind_a_wrapper_joins_as_that_rank(mpirun, wrapper):
+    mpirun.write("prog.py", SIZE)
+    mpirun.write("wrapper", WRAPPERS[wrapper])
+    assert mpirun.check("-np", 2, "./wrapper").lines == ["0 2", "1 2"]
+
+
+@pytest.mark.parametrize("command", [["prog.py"], ["./wrapper"]])
+def test_what_a_rank_starts_after_init_stays_out_of_the_job(mpirun, command):
+    mpirun.write("child.py", SIZE)
+    mpirun.write("wrapper", WRAPPERS["shell"])
+    mpirun.write(
+        "prog.py",
+        """
+        import os, subprocess, sys
+        before = dict(os.environ)
+        from mpi4py import MPI
+        subprocess.run([sys.executable, "child.py"], env=before, check=True)
+        os.system("(python child.py &) | cat")  # an orphan
+        assert subprocess.run([sys.executable, "-c", "1/0"], capture_output=True).stderr
+        assert MPI.COMM_WORLD.allreduce(1) == 2
+        """,
+    )
+    assert mpirun.check("-np", 2, *command).lines == ["0 1"] * 4
+
+
+def test_a_second_claimant_fails_and_names_the_first(mpirun):
+    mpirun.write("prog.py", "import os; from mpi4py import MPI; print(os.getpid())")
+    job = mpirun.run("-np", 1, "sh", "-c", "python prog.py; python prog.py")
+    assert job.returncode == 1
+    assert f"process {job.lines[0]} has already joined the job as rank 0" in job.stderr
+
+
+def test_a_helper_that_fails_is_the_wrappers_business(mpirun):
+    mpirun.write("prog.py", SIZE)
+    job = mpirun.check("-np", 2, "sh", "-c", "python -c 'import absent' || python prog.py")
+    assert job.lines == ["0 2", "1 2"]
+    assert job.stderr.count("No module named 'absent'") == 1
+
+
+def test_the_users_sitecustomize_still_runs(mpirun):
+    mpirun.write("site/sitecustomize.py", "import os; RANK = os.environ.get('PMI_RANK')")
+    program = "import sitecustomize; print(sitecustomize.RANK)"
+    job = mpirun.check("-np", 2, "-x", "PYTHONPATH=site", program=program)
+    assert job.lines == ["0", "1"]
+
+
+def test_the_stand_in_serves_where_mpi4py_is_not_installed(mpirun, bare_python):
+    job = mpirun.check(
+        *("-np", 2, bare_python),
+        program="""
+            import mpi4py, mpi4py.rc
+            mpi4py.rc(initialize=False)
+            import mpi4py.MPI, rte.MPI
+            from mpi4py import MPI
+            assert MPI is rte.MPI is mpi4py.MPI and not MPI.Is_initialized()
+            MPI.Init()
+            print(MPI.COMM_WORLD.size)
+            MPI.Finalize()
+        """,
+    )
+    assert job.lines == ["2", "2"]
+
+
+@pytest.mark.parametrize("module", ["futures", "util.pkl5", "run", "bench"])
+def test_the_stand_in_says_what_needs_mpi4py(mpirun, bare_python, module):
+    job = mpirun.run("-np", 1, bare_python, "-c", f"import mpi4py.{module}")
+    assert job.returncode == 1
+    assert "pip install mpi4py" in job.stderr
+
+
+def test_an_installed_mpi4py_keeps_all_but_its_runtime(mpirun):
+    assert find_spec("mpi4py"), "the test extra installs it"
+    program = """
+        import mpi4py, rte.MPI
+        from mpi4py import MPI
+        from mpi4py import run
+        print(MPI is rte.MPI, run.__file__.startswith(mpi4py.__path__[0]), MPI.COMM_WORLD.size)
+    """
+    assert (
+        mpirun.check("-np", 2, "python", "-m", "mpi4py", program=program).lines
+        == ["True True 2"] * 2
+    )
+
+
+def test_the_c_api_points_to_the_system_mpi(mpirun):
+    job = mpirun.run("-np", 1, program="from mpi4py import MPI; MPI.__pyx_capi__")
+    assert "--mpi system" in job.stderr
+
+
+def test_mpi_system_leaves_mpi4py_alone(mpirun):
+    mpirun.write("mpi4py/__init__.py", "")
+    mpirun.write("mpi4py/MPI.py", "import os; print('theirs', 'PMI_FD' in os.environ)")
+    job = mpirun.check("-np", 2, "--mpi", "system", program="from mpi4py import MPI")
+    assert job.lines == ["theirs True"] * 2
+
+
+def test_a_python_that_cannot_load_the_runtime_says_so(mpirun, bare_python):
+    other_version = "RTE_PYTHON_TAG=cpython-30"
+    job = mpirun.run("-np", 2, "env", other_version, bare_python, program=SIZE)
+    assert job.returncode == 1
+    assert "has no rte" in job.stderr
+
+
+def test_a_c_program_built_with_mpich_runs(mpirun):
+    require("mpicc.mpich")
+    source = """
+        #include <mpi.h>
+        #include <stdio.h>
+        int main(int argc, char **argv) {
+            int rank, one = 1, size;
+            MPI_Init(&argc, &argv);
+            MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+            MPI_Allreduce(&one, &size, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+            if (argc > 1 && rank == 1) MPI_Abort(MPI_COMM_WORLD, 7);
+            printf("%d %d\\n", rank, size);
+            return MPI_Finalize();
+        }
+    """
+    compile = ["mpicc.mpich", mpirun.write("prog.c", source), "-o", mpirun.directory / "prog"]
+    subprocess.run(compile, check=True, env=os.environ)
+    assert mpirun.check("-np", 3, "prog").lines == ["0 3", "1 3", "2 3"]
+    aborted = mpirun.run("-np", 3, "prog", "abort")
+    assert aborted.returncode == 7
+    assert "rank 1 on" in aborted.stderr

@@ -1,0 +1,193 @@
+import fcntl
+import os
+import random
+import re
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+from harness import BIN, wait_until
+
+FLOOD = """
+    import os
+    while True:
+        os.write(1, b"x" * 65535 + b"\\n")
+"""
+
+
+def test_bytes_pass_through_exactly(mpirun):
+    data = random.Random(1).randbytes(10 << 20)
+    assert mpirun.check("-np", 1, "cat", input=data).raw["stdout"] == data
+
+
+def test_nothing_is_added_to_the_output_of_many_ranks(mpirun):
+    assert mpirun.check("-np", 3, "printf", r"a\r\0").raw["stdout"] == b"a\r\0" * 3
+
+
+@pytest.mark.parametrize("flags", [(), ("--tag-output",)])
+def test_lines_are_never_torn(mpirun, flags):
+    job = mpirun.check(
+        *("-q", "-np", 4, *flags),
+        program="""
+            import os, random
+            letter = "abcd"[int(os.environ["PMI_RANK"])].encode()
+            draw = random.Random(letter)
+            for length in [*range(300), 1 << 20, 70000, 1 << 20]:
+                for fd in (1, 2):
+                    line = letter * length + b".\\n"
+                    while line:
+                        line = line[os.write(fd, line[: draw.choice([50, 4096, 99999])]) :]
+        """,
+    )
+    for name, text in (("stdout", job.stdout), ("stderr", job.stderr)):
+        expected = [
+            f"[1,{rank}]<{name}>: " * len(flags) + letter * length + "."
+            for rank, letter in enumerate("abcd")
+            for length in [*range(300), 1 << 20, 70000, 1 << 20]
+        ]
+        assert sorted(text.splitlines()) == sorted(expected)
+
+
+def test_a_line_in_two_parts_gets_one_tag(mpirun):
+    script = "printf one; sleep 0.3; echo two"
+    job = mpirun.check("-np", 2, "--tag-output", "sh", "-c", script)
+    assert job.lines == ["[1,0]<stdout>: onetwo", "[1,1]<stdout>: onetwo"]
+
+
+def test_a_prompt_and_a_progress_bar_show_at_once(mpirun):
+    program = """
+        import os, sys
+        if os.environ["PMI_RANK"] == "0":
+            print("line")
+            sys.stderr.write("\\r 50%")
+            print(int(input("N = ")) * 2)
+    """
+    job = mpirun.start("-q", "-np", 2, program=program, input=None)
+    job.wait_for("line\nN = ").wait_for("\r 50%").type("21\n")
+    assert job.wait().stdout == "line\nN = 42\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "lines"),
+    [
+        ((), ["0:hi", "1:"]),
+        (("--stdin", 1), ["0:", "1:hi"]),
+        (("--stdin", "all"), ["0:hi", "1:hi"]),
+        (("--stdin", "none"), ["0:", "1:"]),
+    ],
+)
+def test_who_reads_stdin(mpirun, flags, lines):
+    job = mpirun.check("-np", 2, *flags, "sh", "-c", 'echo "$PMI_RANK:$(cat)"', input="hi")
+    assert job.lines == lines
+
+
+def test_endless_stdin_that_nobody_reads(mpirun):
+    with open("/dev/zero") as zeros:
+        assert mpirun.check("-np", 1, "echo", "done", stdin=zeros).lines == ["done"]
+
+
+def test_closed_standard_streams(mpirun):
+    job = mpirun.command("sh", "-c", "mpirun -np 2 sh -c 'cat; echo x; touch ran' <&- >&- 2>&-")
+    assert job.wait().returncode == 0
+    assert (mpirun.directory / "ran").exists()
+
+
+def test_tags(mpirun):
+    stamped = mpirun.check("-np", 1, "--timestamp-output", "--tag-output", "echo", "hi").stdout
+    assert re.fullmatch(r"\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\]\[1,0\]<stdout>: hi\n", stamped)
+    assert mpirun.check("-np", 2, "-l", "echo", "hi").lines == ["[0] hi", "[1] hi"]
+
+
+def test_merged_streams_keep_their_order(mpirun):
+    script = "for i in $(seq 100); do echo $i; echo $i >&2; done"
+    job = mpirun.check("-np", 1, "--merge-stderr-to-stdout", "sh", "-c", script)
+    assert (job.stdout, job.stderr) == ("".join(f"{i}\n{i}\n" for i in range(1, 101)), "")
+
+
+def test_output_files(mpirun):
+    mpirun.write("out/1/rank.0/stdout", "of an earlier run")
+    program = """
+        from mpi4py import MPI
+        print(MPI.COMM_WORLD.rank)
+        MPI.COMM_WORLD.Barrier()
+        assert MPI.COMM_WORLD.rank == 0
+    """
+    job = mpirun.run("-np", 2, "--output-filename", "out", program=program)
+    assert job.lines == ["0", "1"]
+    files = mpirun.directory / "out/1"
+    assert [(files / f"rank.{rank}/stdout").read_text() for rank in (0, 1)] == ["0\n", "1\n"]
+    assert (files / "rank.1/stderr").read_text().endswith("AssertionError\n")
+    assert mpirun.check("-np", 2, "-outfile-pattern", "log.%r", "echo", "hi").stdout == ""
+    assert (mpirun.directory / "log.1").read_text() == "hi\n"
+
+
+def test_output_that_cannot_be_written_is_an_error(mpirun):
+    with open("/dev/full", "w") as full:
+        job = mpirun.run("-np", 1, "echo", "hi", stdout=full)
+    assert job.returncode == 1
+    assert "to stdout: No space left on device" in job.stderr
+    job = mpirun.run("-np", 1, "--output-filename", "/proc/out", "echo", "hi")
+    assert job.returncode == 1
+    assert "/proc/out/1/rank.0/" in job.stderr
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_the_callers_descriptors_are_left_as_found(mpirun, blocking):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.setblocking(blocking)
+        flags = fcntl.fcntl(theirs, fcntl.F_GETFL)
+        job = mpirun.start(
+            "-np", 1, "head", "-c", 5 << 20, "/dev/zero", stdin=theirs, stdout=theirs
+        )
+        received = 0
+        while received < 5 << 20:
+            received += len(ours.recv(1 << 16))
+            assert fcntl.fcntl(theirs, fcntl.F_GETFL) == flags
+        assert job.wait().returncode == 0
+        assert fcntl.fcntl(theirs, fcntl.F_GETFL) == flags
+
+
+def test_a_reader_that_leaves_ends_the_job_quietly(mpirun):
+    script = f"{BIN}/mpirun -q -np 2 yes | head -1; exit ${{PIPESTATUS[0]}}"
+    job = mpirun.command("bash", "-c", script).wait()
+    assert (job.returncode, job.stdout, job.stderr) == (141, "y\n", "")
+
+
+def test_a_stalled_reader_costs_no_memory_and_blocks_no_signal(mpirun):
+    unread, pipe = os.pipe()
+    job = mpirun.start("-np", 8, program=FLOOD, stdout=pipe)
+    os.read(unread, 1)
+    time.sleep(2)
+    head = psutil.Process(job.pid)
+    daemon = head.children()[0].children()[0]
+    assert head.memory_info().rss + daemon.memory_info().rss < 100e6
+    job.signal(signal.SIGTERM)
+    assert job.wait(20).returncode == 143
+    os.close(unread)
+    os.close(pipe)
+
+
+def test_a_stalled_reader_loses_nothing_when_a_rank_dies(mpirun):
+    unread, pipe = os.pipe()
+    program = """
+        import os
+        os.set_blocking(1, False)
+        written, blocked = 0, 0
+        while blocked < 30:
+            try:
+                written, blocked = written + os.write(1, b"x" * 4095 + b"\\n"), 0
+            except BlockingIOError:
+                blocked += 1
+                __import__("time").sleep(0.01)
+        os.write(2, b"%d " % written)
+        os.kill(os.getpid(), 9)
+    """
+    job = mpirun.start("-np", 1, program=program, stdout=pipe)
+    os.close(pipe)
+    wait_until(lambda: "SIGKILL" in job.stderr, "the cause, while stdout is still stalled")
+    with open(unread, "rb") as reader:
+        assert len(reader.read()) == int(job.stderr.split()[0])
+    assert job.wait().returncode == 137
