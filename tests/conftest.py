@@ -1,6 +1,8 @@
 import pytest
 from harness import Mpirun
 
+pytest_plugins = ["testbed.fixtures"]
+
 
 @pytest.fixture
 def mpirun(tmp_path):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import info, jobs
+from rte.cli import check, info, jobs
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -43,3 +43,4 @@ app.command()(info.info)
 app.command()(jobs.ps)
 app.command()(jobs.stacks)
 app.command()(jobs.kill)
+app.command(context_settings=check.SETTINGS)(check.check)

@@ -34,7 +34,7 @@ class Launcher:
 
     def __init__(self, spec: JobSpec, component: str, entry: str) -> None:
         self._spec = spec
-        self._component = component
+        self.component = component
         self._entry = entry
         self._links: list[Link] = []
         self._remote: Remote | None = None
@@ -52,7 +52,7 @@ class Launcher:
 
     def attempt(self, nodes: Sequence[Node]) -> list[Link | HostFailure]:
         """Return each node's link, or why there is none."""
-        here = {node.name for node in nodes if node.local or self._component == "local"}
+        here = {node.name for node in nodes if node.local or self.component == "local"}
         outcomes: dict[str, Link | HostFailure] = {}
         if not _preloads_from_elsewhere(self._spec):  # fork now, before there are threads
             outcomes = {n.name: local.start(n, self._entry) for n in nodes if n.name in here}
@@ -60,7 +60,7 @@ class Launcher:
             if others := [node for node in nodes if node.name not in outcomes]:
                 from rte.pls.remote import Remote
 
-                self._remote = self._remote or Remote(self._spec, self._component, self._entry)
+                self._remote = self._remote or Remote(self._spec, self.component, self._entry)
                 outcomes |= self._remote.start(others, here)
         finally:
             self._links += [each for each in outcomes.values() if isinstance(each, Link)]

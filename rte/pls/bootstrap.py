@@ -54,7 +54,7 @@ def main() -> None:
         lacking = list(lacking_packages(request["checksum"]))
         if request["env"] and stamp(request["env"][0]) != request["env"][1]:
             sys.executable = os.path.join(cached(head, "env"), "bin", "python")
-            lacking = sorted({"rte", *lacking})  # that interpreter cannot see this one's packages
+            lacking = ["rte", "psutil"]  # that interpreter cannot see this one's packages
         package_path = [cached(head, name) for name in lacking]
         workdir = None if visible(request["files"]) else job_directory(head)
     except OSError as error:

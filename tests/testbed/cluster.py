@@ -7,10 +7,13 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from harness import wait_until
+
 from testbed import keeper
 from testbed.needs import SYSTEM_PATH, require, unavailable
 
-UNSHARE = ["unshare", "--net", "--mount", "--uts", "--ipc"]
+NAMESPACES = ["--net", "--mount", "--uts", "--ipc"]
+UNSHARE = ["unshare", *NAMESPACES]
 PASSWORD = "open sesame"
 PASSWORD_HASH = "$5$rte$0alRwf0M/ZdZUZycppHnuhY5arBXpiq2ypQD7cUMhQA"
 SSHD_CONFIG = """\
@@ -20,14 +23,6 @@ KbdInteractiveAuthentication no
 StrictModes no
 UsePAM no
 """
-
-
-def wait_for(condition, what, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-    return result
 
 
 def make_key(path, *options, passphrase=""):
@@ -73,7 +68,8 @@ class Cluster:
     def enter(self, host, directory="/"):
         """Return the words that make a command run on a host, with no process in between."""
         target = f"--target={self._keepers[host].pid}"
-        return ["nsenter", target, "--net", "--mount", "--uts", "--ipc", "env", f"-C{directory}"]
+        nsenter, env = map(shutil.which, ("nsenter", "env"))  # a test may change PATH
+        return [nsenter, target, *NAMESPACES, env, f"-C{directory}"]
 
     def environment(self):
         """Return our environment as it would be on the head, with no agent and no scheduler."""
@@ -273,4 +269,4 @@ class Cluster:
             entered = (process / "comm").read_text() == "sshd\n"
             return entered and f":{port:04X} 00000000:0000 0A" in (process / "net/tcp").read_text()
 
-        wait_for(listening, "sshd")
+        wait_until(listening, "sshd")

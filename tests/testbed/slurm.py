@@ -3,7 +3,8 @@
 import os
 import subprocess
 
-from testbed.cluster import wait_for
+from harness import wait_until
+
 from testbed.needs import require
 
 CPUS = (2, 2, 1, 1)  # nominal, and uneven on purpose
@@ -48,11 +49,11 @@ class Slurm:
 
         files = [f"--{kind}-file={state}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self._serve("head", "munged", "-F", "--force", f"--socket={state}/munge.socket", *files)
-        wait_for((state / "munge.socket").exists, "munged")
+        wait_until((state / "munge.socket").exists, "munged")
         self._serve("head", "slurmctld", "-D")
         for node in cluster.nodes:
             self._serve(node, "slurmd", "-D")
-        wait_for(self._all_idle, "Slurm's nodes", seconds=40)
+        wait_until(self._all_idle, "Slurm's nodes", seconds=40)
         for host in cluster.hosts:  # slurmctld has a helper process of its own
             cluster.services.update(cluster.pids(host))
 
@@ -61,7 +62,7 @@ class Slurm:
 
     def cancel_all(self):
         self.command("scancel", "--user=root")
-        wait_for(lambda: not self.command("squeue", "--noheader"), "Slurm's jobs to end")
+        wait_until(lambda: not self.command("squeue", "--noheader"), "Slurm's jobs to end")
 
     def _serve(self, host, *words):
         self.cluster.serve(host, *self._prefix, *words, lasting=True)

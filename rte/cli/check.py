@@ -1,0 +1,46 @@
+"""``rte check``: what would keep a job from running on its hosts."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from rte.cli import grammar, jobspec
+
+# The words that typer does not know go to mpirun's grammar, where -h would clash with -host.
+SETTINGS = {
+    "ignore_unknown_options": True,
+    "help_option_names": ["--help"],
+}
+
+
+def check(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FLAGS_AND_PROGRAM",
+            help="Such as: --hostfile hosts prog.py",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check each host's login, Python, directory, network and packages, and say how to mend them.
+
+    It takes mpirun's flags, such as --hostfile, --host, --wdir, --remote-python and --mca.
+    The program is read for its imports, and never run. The status is 1 if there is a problem.
+    """
+    from rte.check import examine, table
+
+    segments = grammar.split(words or [])
+    if not segments[0].argv and not any(flag.option.name == "--app" for flag in segments[0].flags):
+        segments[0] = segments[0].replace(argv=("true",))
+    reports = examine.examine(jobspec.build(segments))
+    if as_json:
+        print(json.dumps({"hosts": [asdict(report) for report in reports]}, indent=2))
+    else:
+        print(table.render(reports))
+    raise typer.Exit(any(report.problems for report in reports))

@@ -1,0 +1,204 @@
+"""Hosts that have only sshd and Python."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import BIN
+from testbed import require
+from testbed.needs import unavailable
+
+import rte
+from rte.model import App, JobSpec
+from rte.pls.failure import HostFailure
+from rte.pls.shipping import SITE_PACKAGES, Cargo
+
+TWO = ("--host", "node1,node2")
+SUM = """
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+print(world.size, world.allreduce(world.rank + 1))
+"""
+LIST = """
+import os
+names = [os.path.join(top, name)[2:] for top, _, names in os.walk(".") for name in names]
+print(os.environ["OMPI_COMM_WORLD_SIZE"], *sorted(n for n in names if "__pycache__" not in n))
+"""
+
+
+def require_virtual_environment():
+    if sys.prefix == sys.base_prefix:
+        unavailable("needs rte to be installed in a virtual environment")
+
+
+@pytest.fixture
+def bare(cluster, hosts):
+    """The cluster, with the install hidden from its nodes."""
+    require_virtual_environment()
+    cluster.hide(rte.__path__[0], sys.prefix)
+    return cluster
+
+
+def cached(cluster, kind="v1"):
+    return sorted((cluster.home / ".cache/rte" / kind).iterdir())
+
+
+def make_environment(path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", path], check=True)
+    return path / SITE_PACKAGES
+
+
+def test_what_a_host_sees_already_is_not_copied(cluster, hosts):
+    require_virtual_environment()
+    hosts.reach("node1", "--ship", "--ship-env", env={"VIRTUAL_ENV": None})
+    assert not (cluster.home / ".cache").exists()
+
+
+def test_rte_is_shipped_once_under_concurrent_launches(bare):
+    bare.write("sum.py", SUM)
+    for job in [bare.start(*TWO, "sum.py") for _ in range(3)]:
+        assert job.wait().lines == ["2 3"] * 2, job
+    copies = {path: path.stat().st_ino for path in cached(bare)}
+    assert [path.name.split("-")[0] for path in copies].count("rte") == 1
+    assert not any("partial" in path.name for path in copies)
+    assert (bare.home / ".cache/rte").stat().st_mode & 0o077 == 0
+
+    assert bare.check(*TWO, "python", "sum.py").lines == ["2 3"] * 2
+    assert {path: path.stat().st_ino for path in cached(bare)} == copies
+
+
+def test_an_install_that_differs_is_not_used(cluster, tmp_path):
+    other = shutil.copytree(rte.__path__[0], tmp_path / "other")
+    (other / "__init__.py").write_text("__version__ = '0.0.1'\n")
+    cluster.mount("node1", rte.__path__[0], "--bind", other)
+    job = cluster.check(*TWO, program="import rte; print(rte.__version__)" + SUM)
+    assert job.lines == [rte.__version__] * 2 + ["2 3"] * 2
+
+
+def test_a_read_only_home_and_a_cache_that_others_could_write_to(bare, hosts):
+    bare.mount("node1", bare.home, "--bind", "-o", "ro", bare.home)
+    scratch = bare.directory / "scratch"
+    (bare.home / ".bashrc").write_text(f"export TMPDIR={scratch}")
+    hosts.reach("node1")
+    (scratch / "rte-cache-0").chmod(0o777)
+    assert "others can write to it" in hosts.fail("node1")
+
+
+def test_a_full_disk_is_named_and_leaves_no_part(bare, hosts):
+    (bare.home / ".cache").mkdir()
+    bare.mount("node1", bare.home / ".cache", "-t", "tmpfs", "-o", "size=64k", "small")
+    message = hosts.fail("node1")
+    assert "node1: files could not be copied there" in message and "No space left" in message
+    assert bare.on("node1", "ls", bare.home / ".cache/rte/v1") == ""
+
+
+def test_another_platform_is_refused_before_anything_is_copied(bare, hosts):
+    pretend = "import _imp; _imp.extension_suffixes = lambda: ['.cpython-3x-riscv-linux-musl.so']"
+    python = os.path.realpath(sys.executable)
+    foreign = bare.write("foreign", f'#!/bin/sh\nexec {python} -c "{pretend}; $2"\n')
+    message = hosts.fail("node1", "--remote-python", foreign)
+    assert "its Python is cpython-3x-riscv-linux-musl" in message
+    assert sysconfig.get_config_var("SOABI") in message
+    assert not (bare.home / ".cache").exists()
+
+
+def test_an_older_glibc_is_refused():
+    cargo = Cargo(JobSpec((App(("true",)),)))
+    assert cargo.key("rte", (2, 999))
+    with pytest.raises(HostFailure, match=r"has glibc 2\.1, but this build of rte needs 2\."):
+        cargo.key("rte", (2, 1))
+
+
+def test_ship_with_both_the_install_and_the_directory_hidden(bare):
+    require("git")
+    bare.write(".gitignore", "*.log\nbuild/\n")
+    for name in ("run.log", "build/x", "venv/pyvenv.cfg", "venv/lib/y", "data/a b.txt"):
+        bare.write(name, "text")
+    bare.write("lib/helper.py", SUM)
+    (bare.directory / "link").symlink_to("data/a b.txt")
+    bare.write("main.py", "import lib.helper\nassert open('link').read() == 'text'" + LIST)
+    bare.hide(bare.directory.parent)
+    job = bare.check("--ship", *TWO, "main.py")
+    files = "2 .gitignore data/a b.txt lib/helper.py link main.py where.py"
+    assert job.lines == [files] * 2 + ["2 3"] * 2
+    assert bare.leftovers() == {} and cached(bare, "jobs") == []
+
+
+def test_ship_from_inside_a_repository(cluster, hosts):
+    require("git")
+    subprocess.run(["git", "init", "-q", cluster.directory], check=True)
+    cluster.write(".gitignore", "*.log\n")
+    for name in ("app/new.txt", "app/old.log", "app/tracked.log"):
+        cluster.write(name, "")
+    cluster.write("app/run.sh", f"#!/bin/sh\nexec {sys.executable} list.py\n")
+    cluster.write("app/list.py", LIST)
+    subprocess.run(["git", "add", "-f", "app/tracked.log"], cwd=cluster.directory, check=True)
+    cluster.hide(cluster.directory)
+    job = cluster.check("--ship", *TWO, "./run.sh", cwd=cluster.directory / "app")
+    assert job.lines == ["2 list.py new.txt run.sh tracked.log"] * 2
+
+
+def test_what_a_job_writes_in_a_shipped_directory_is_kept(cluster, hosts):
+    cluster.hide(cluster.directory)
+    job = cluster.check("--ship", "--host", "node1", program="open('result', 'w').write('42')")
+    [kept] = cached(cluster, "jobs")
+    assert f"node1:{kept}" in job.stderr
+    assert [(path.name, path.read_text()) for path in kept.iterdir()] == [("result", "42")]
+
+
+def test_preload_files_and_binary(cluster, hosts, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "table.csv"
+    outside.write_text("1,2\n")
+    cluster.write("input/mesh", "")
+    cluster.write("list.py", LIST)
+    cluster.hide(cluster.directory, outside.parent)
+    files = ("--preload-files", f"input,{outside}")
+    job = cluster.check("--preload-binary", *files, "--host", "head,node1", "python", "list.py")
+    assert job.lines == ["2 input/mesh list.py table.csv"] * 2
+
+    tool = shutil.copy(shutil.which("printenv"), outside.with_name("tool"))
+    job = cluster.check("--preload-binary", *TWO, tool, "OMPI_COMM_WORLD_SIZE")
+    assert job.lines == ["2", "2"]
+    assert "no file absent.csv" in hosts.fail("node1", "--preload-files", "absent.csv")
+
+
+def test_ship_env_is_cached_by_content(cluster, hosts, tmp_path_factory):
+    venv = tmp_path_factory.mktemp("project") / "venv"
+    packages = make_environment(venv)
+    (packages / "extra").mkdir()
+    (packages / "extra/physics.py").write_text("G = 9.8\n")
+    (packages / "extra.pth").write_text("extra\n")
+    program = "import physics; print(physics.G)" + SUM
+    (venv / "bin/tool").write_text(f"#!{venv}/bin/python\n{program}")
+    (venv / "bin/tool").chmod(0o755)
+    cluster.hide(venv)
+    active = {"VIRTUAL_ENV": venv, "PATH": f"{venv}/bin:{cluster.env['PATH']}"}
+
+    job = cluster.run(*TWO, program=program, env=active)
+    assert job.returncode and "--ship-env" in job.stderr, job
+
+    def environments(*command, expected):
+        job = cluster.check("--ship-env", *TWO, *command, env=active)
+        assert job.lines == sorted(["2 3", expected] * 2)
+        return sum(path.name.startswith("env-") for path in cached(cluster))
+
+    assert environments("prog.py", expected="9.8") == 1
+    (packages / "extra/physics.py").touch()
+    assert environments("python", "prog.py", expected="9.8") == 1
+    (packages / "extra/physics.py").write_text("G = 1.6\n")
+    assert environments("tool", expected="1.6") == 2
+
+
+def test_an_install_path_with_a_space(cluster, hosts):
+    venv = cluster.directory / "my tools/venv"
+    packages = make_environment(venv)
+    shutil.copytree(rte.__path__[0], packages / "rte")
+    (packages / "dependencies.pth").write_text(str(Path(psutil.__file__).parents[1]))
+    cluster.write("prog.py", "import rte, sys; print(sys.prefix, rte.__file__)" + SUM)
+    job = cluster.command(venv / "bin/python", BIN / "mpirun", "--host", "head,node1", "prog.py")
+    assert job.wait().lines == [f"{venv} {packages}/rte/__init__.py"] * 2 + ["2 3"] * 2, job
