@@ -1,9 +1,11 @@
 """Every name of ``rte.MPI``."""
 
 from rte.mpi.attributes import KEYVAL_INVALID as KEYVAL_INVALID
+from rte.mpi.combiners import *
 from rte.mpi.comm import *
 from rte.mpi.constants import *
 from rte.mpi.datatype import Datatype as Datatype
+from rte.mpi.derived import *
 from rte.mpi.engine.message import MESSAGE_NO_PROC as MESSAGE_NO_PROC
 from rte.mpi.engine.message import MESSAGE_NULL as MESSAGE_NULL
 from rte.mpi.engine.message import Message as Message
@@ -12,6 +14,10 @@ from rte.mpi.engine.pickling import pickle as pickle
 from rte.mpi.engine.request import REQUEST_NULL as REQUEST_NULL
 from rte.mpi.engine.request import Prequest as Prequest
 from rte.mpi.engine.request import Request as Request
+from rte.mpi.engine.status import F_ERROR as F_ERROR
+from rte.mpi.engine.status import F_SOURCE as F_SOURCE
+from rte.mpi.engine.status import F_STATUS_SIZE as F_STATUS_SIZE
+from rte.mpi.engine.status import F_TAG as F_TAG
 from rte.mpi.engine.status import Status as Status
 from rte.mpi.environment import *
 from rte.mpi.errhandler import *
@@ -19,8 +25,10 @@ from rte.mpi.errorclasses import *
 from rte.mpi.errors import Error as _Error
 from rte.mpi.errors import Get_error_class as Get_error_class
 from rte.mpi.errors import Get_error_string as Get_error_string
+from rte.mpi.fortran import *
 from rte.mpi.group import *
 from rte.mpi.info import *
+from rte.mpi.memory import *
 from rte.mpi.op import *
 from rte.mpi.predefined import *
 

@@ -7,9 +7,11 @@ from typing import Any, Final, Self
 from rte.mpi.datatype import Datatype
 from rte.mpi.engine.collective import Reducer
 from rte.mpi.engine.handle import Handle, predefine
+from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, expose, parse
 from rte.mpi.errorclasses import ERR_COUNT, ERR_OP, ERR_TYPE
 from rte.mpi.errors import error
+from rte.mpi.memory import packed
 from rte.mpi.typestate import TypeState
 
 __all__ = [
@@ -41,20 +43,30 @@ class _UserReducer(Reducer):
     def reduce(self, target: memoryview, left: memoryview, right: memoryview) -> None:
         if not target:
             return
-        count = len(target) // self._layout.size
-        first, _ = self._unpack(left, count)
-        second, result = self._unpack(right, count)
-        self._function(first, second, Datatype._of(self._layout))
-        result.copy_to(parse(target, True))
-
-    def _unpack(self, packed: memoryview, count: int) -> tuple[memoryview, Region]:
-        """A copy laid out as the datatype says, which the function is free to change."""
         layout = self._layout
-        last_end = (count - 1) * layout.extent + layout.true_lb + layout.true_extent
-        memory = bytearray(max(last_end, count * layout.extent))
-        region = expose(memory, layout, True).select(layout, 0, count)
-        parse(packed).copy_to(region)
-        return memoryview(memory), region
+        if layout.contiguous and layout.true_lb == 0:
+            first, second = buffer(left), buffer(target)
+            if first.address == second.address:
+                first = buffer(bytearray(left))
+            if second.address != buffer(right).address:
+                second[:] = right
+            self._function(first, second, Datatype._of(layout))
+        else:
+            (first, _), (second, result) = self._spread(left), self._spread(right)
+            self._function(first, second, Datatype._of(layout))
+            result.copy_to(parse(target, True))
+
+    def _spread(self, items: memoryview) -> tuple[buffer, Region]:
+        """A copy that is laid out as the datatype says."""
+        layout = self._layout
+        count = len(items) // layout.size
+        last = (count - 1) * layout.extent
+        before = max(-layout.true_lb - min(last, 0), 0)
+        after = max(layout.true_lb + layout.true_extent + max(last, 0), count * layout.extent)
+        memory = buffer.allocate(before + max(after, 0), clear=True)
+        region = expose(memory, layout, True).select(layout, before, count)
+        parse(items).copy_to(region)
+        return memory[before:], region
 
 
 class Op(Handle):
@@ -103,11 +115,10 @@ class Op(Handle):
         """Store ``inbuf op inoutbuf`` in ``inoutbuf``."""
         left, right = parse(inbuf), parse(inoutbuf, True)
         check_alike(left, right)
-        first, second = memoryview(bytearray(left.size)), memoryview(bytearray(right.size))
-        left.copy_to(parse(first, True))
-        right.copy_to(parse(second, True))
-        reducer_for(self, right).reduce(second, first, second)
-        parse(second).copy_to(right)
+        reducer, result = reducer_for(self, right), packed(right)
+        reducer.reduce(result, packed(left), result)
+        if not right.layout.contiguous:
+            parse(result).copy_to(right)
 
 
 def reducer_for(op: Op, region: Region) -> Reducer:

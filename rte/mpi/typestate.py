@@ -1,34 +1,83 @@
 """What a Datatype handle refers to."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+from rte.mpi.attributes import Attributed
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.engine.collective import Reducer
 from rte.mpi.engine.layout import Layout
 
+Runs = Iterable[tuple[int, int, int, Layout | int]]
 
-class TypeState(Layout):
-    """`element` is the one kind of basic element that it is made of, if any.
 
-    It is spelled as the engine's kernels spell it: "f8", or "f8_i4" for a value with an index.
+class Recipe(NamedTuple):
+    """How a datatype was made: by ``derived.build(combiner, base, **arguments)``."""
+
+    combiner: str
+    base: "TypeState | None"
+    arguments: dict[str, Any]
+
+
+class TypeState(Layout, Attributed):
+    """A layout, and what its bytes mean.
+
+    `members` is the type signature, as a tree: so many items of each type, in packed order. A
+    basic type has none. `element` is the one kind of element that it is made of, if any, spelled
+    as the engine's kernels spell it: "f8", or "f8_i4" for a value with an index.
     """
+
+    recipe = Recipe("NAMED", None, {})
+    code: str | None = None  # NumPy's, for a basic type and its duplicates
+    resized = False  # whether its bounds were set, rather than follow from its data
+    external_size: int  # of an item in external32
 
     def __init__(
         self,
-        runs: Iterable[tuple[int, int, int, Layout | int]],
+        runs: Runs,
         bounds: tuple[int, int] | None = None,
         *,
-        element: str | None,
+        element: str | None = None,
+        members: Iterable[tuple[int, "TypeState"]] = (),
         name: str = "",
     ) -> None:
         super().__init__(runs, bounds)
-        self.element = element
         self.name = name
         self.reducers: dict[object, Reducer] = {}  # by predefined operation
+        self.members = [(count, member) for count, member in members if count and member.size]
+        if self.members:
+            kinds = {member.element for _, member in self.members}
+            element = element or (kinds.pop() if len(kinds) == 1 else None)
+            self.alignment: int = max(member.alignment for _, member in self.members)
+            self.elements: int = sum(count * member.elements for count, member in self.members)
+            self.external_size = sum(count * each.external_size for count, each in self.members)
+        else:
+            is_complex = element is not None and element.startswith("c")
+            self.alignment = self.size // 2 if is_complex else max(self.size, 1)
+            self.elements, self.external_size = min(self.size, 1), self.size
+        self.element: str | None = element
 
     def elements_in(self, size: int) -> int:
-        count, rest = divmod(size, self.size)
-        return UNDEFINED if rest else count
+        """How many basic elements so many packed bytes hold; UNDEFINED if they end within one."""
+        if not self.size:
+            return UNDEFINED if size else 0
+        items, rest = divmod(size, self.size)
+        elements = items * self.elements
+        for count, member in self.members:
+            if rest < count * member.size:
+                within = member.elements_in(rest)
+                return UNDEFINED if within == UNDEFINED else elements + within
+            rest -= count * member.size
+            elements += count * member.elements
+        return UNDEFINED if rest else elements
 
-    def size_of_elements(self, count: int) -> int:
-        return count * self.size
+    def size_of_elements(self, elements: int) -> int:
+        """The inverse of `elements_in`."""
+        items, rest = divmod(elements, max(self.elements, 1))
+        size = items * self.size
+        for count, member in self.members:
+            if rest < count * member.elements:
+                return size + member.size_of_elements(rest)
+            rest -= count * member.elements
+            size += count * member.size
+        return size

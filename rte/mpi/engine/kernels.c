@@ -52,6 +52,16 @@ ELEMENT(f2, _Float16)
 #define HALF(X)
 #endif
 
+/* bfloat16 is the upper half of a float. Results round to the nearest, and ties to even. */
+ELEMENT(E2, uint16_t)
+typedef union { uint32_t bits; float value; } Single;
+static inline float widen(uint16_t half) { return (Single){.bits = (uint32_t)half << 16}.value; }
+static inline uint16_t narrow(float value) {
+    uint32_t bits = (Single){.value = value}.bits;
+    return (value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+#define BFLOAT(X) REAL(X, E2, VECTORISED)
+
 #define EVERY_KERNEL(X)                                                              \
     INTEGER(X, i1) INTEGER(X, i2) INTEGER(X, i4) INTEGER(X, i8)                      \
     INTEGER(X, u1) INTEGER(X, u2) INTEGER(X, u4) INTEGER(X, u8)                      \
@@ -61,18 +71,22 @@ ELEMENT(f2, _Float16)
     LOCATION(X, i2_i4) LOCATION(X, i4_i4) LOCATION(X, i8_i4)                         \
     LOCATION(X, f4_i4) LOCATION(X, f8_i4) LOCATION(X, f16_i4)
 
-#define DEFINE(OP, T, form)                                                                   \
-    form static void OP##_##T(void *target, const void *left, const void *right, size_t bytes) { \
+#define KERNEL(name, T, form, result)                                                         \
+    form static void name(void *target, const void *left, const void *right, size_t bytes) { \
         T *t = target;                                                                        \
         const T *l = left, *r = right;                                                        \
         _Pragma("GCC ivdep")                                                                  \
-        for (size_t i = 0; i < bytes / sizeof(T); i++) t[i] = OP(l[i], r[i]);                 \
+        for (size_t i = 0; i < bytes / sizeof(T); i++) t[i] = result;                         \
     }
+#define DEFINE(OP, T, form) KERNEL(OP##_##T, T, form, OP(l[i], r[i]))
+#define DEFINE_WIDENED(OP, T, form) \
+    KERNEL(OP##_##T, T, form, narrow(OP(widen(l[i]), widen(r[i]))))
 EVERY_KERNEL(DEFINE)
+BFLOAT(DEFINE_WIDENED)
 
 #define ROW(OP, T, form) {#OP, #T, OP##_##T},
 static const struct { const char *operation, *element; Kernel kernel; } table[] = {
-    EVERY_KERNEL(ROW)
+    EVERY_KERNEL(ROW) BFLOAT(ROW)
 };
 
 Kernel find_kernel(const char *operation, const char *element) {

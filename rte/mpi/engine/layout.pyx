@@ -4,10 +4,13 @@ Packing can start at any byte, so a message moves in pieces with no state and no
 """
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport fabs
 from libc.string cimport memcpy, memmove
 
 cdef enum:
     BOUNCE = 16384
+
+cdef double FARTHEST = 2.0 ** 63
 
 
 cdef class Layout:
@@ -31,6 +34,8 @@ cdef class Layout:
             if run.count == 0:
                 continue
             piece = item if isinstance(item, Layout) else block(item)
+            if self.size + reach_of(&run, piece) > FARTHEST:
+                raise OverflowError("the layout is too large")
             low = run.offset + min(0, (run.count - 1) * run.stride)
             high = run.offset + max(0, (run.count - 1) * run.stride)
             if not bounded or low + piece.lb < lb:
@@ -50,7 +55,9 @@ cdef class Layout:
                 run.piece = NULL
             else:
                 run.piece = &piece.shape
-                self.pieces.append(piece)
+                if not self.pieces or self.pieces[-1] is not piece:
+                    self.pieces.append(piece)
+                flatten(&run)
             self.add(run)
         self.lb, self.extent = (lb, ub - lb) if bounds is None else bounds
         self.true_lb, self.true_extent = true_lb, true_ub - true_lb
@@ -85,6 +92,28 @@ cdef class Layout:
         if self.contiguous:
             return plain(address + self.true_lb, count * self.size)
         return Span(address, &self.shape, 0, count * self.size)
+
+
+cdef double reach_of(const Run* run, Layout piece) noexcept:
+    """A bound on every offset and size that follows from the run, safe from overflow."""
+    cdef double within = fabs(piece.lb) + fabs(piece.extent) + fabs(piece.true_lb)
+    return (
+        fabs(run.offset) + (run.count - 1) * fabs(run.stride) + <double>run.count * piece.size
+        + within + piece.true_extent
+    )
+
+
+cdef void flatten(Run* run) noexcept:
+    """Drop a level of the tree, if the run and its piece's only run make one stride."""
+    cdef Run* inner = run.piece.runs
+    if run.piece.count != 1:
+        return
+    if inner.count > 1:
+        if run.count > 1 and run.stride != inner.count * inner.stride:
+            return
+        run.count, run.stride = run.count * inner.count, inner.stride
+    run.offset += inner.offset
+    run.length, run.piece = inner.length, inner.piece
 
 
 cdef Layout block(int64_t size):

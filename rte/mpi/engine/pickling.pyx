@@ -18,6 +18,8 @@ import struct
 from _pickle import dumps as standard_dumps
 from _pickle import loads as standard_loads
 
+from rte.mpi.engine.memory import buffer
+
 cdef enum:
     ALIGNMENT = 64  # of each part
     LARGE = 64 * 1024
@@ -74,7 +76,7 @@ cdef class Pickle:
         large.threshold = self._threshold
         protocol = self._protocol
         protocol = HIGHEST_PROTOCOL if protocol is None or 0 <= protocol < 5 else protocol
-        return self._dumps(obj, protocol, buffer_callback=large), large.views or []
+        return self._dumps(obj, protocol, buffer_callback=large), [*map(buffer, large.views or ())]
 
     def loads_oob(self, data, buffers):
         """Rebuild an object from what `dumps_oob` gave."""
@@ -90,8 +92,8 @@ cdef class LargeBuffers:
     cdef Py_ssize_t threshold
     cdef list views
 
-    def __call__(self, buffer):
-        view = buffer.raw()
+    def __call__(self, candidate):
+        view = candidate.raw()
         if len(view) < self.threshold:
             return True
         self.views = self.views or []

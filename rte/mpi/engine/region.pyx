@@ -10,10 +10,12 @@ from .handle cimport Handle
 from .layout cimport copy
 
 from rte.mpi import errors, typecodes
-from rte.mpi.constants import BOTTOM, IN_PLACE
+from rte.mpi.constants import BOTTOM
+from rte.mpi.engine.memory import tensor_instead
 from rte.mpi.errorclasses import ERR_BUFFER, ERR_COUNT, ERR_TYPE
 
 cdef list by_letter = [None] * 128  # layouts for one-letter formats
+cdef str NO_BUFFER = "with no buffer, the datatype must hold addresses"
 
 
 @cython.final
@@ -73,7 +75,7 @@ cdef class Region:
         cdef double high = offset + layout.true_lb + layout.true_extent + max(reach, 0)
         if self.unbounded:
             if low < LOWEST_ADDRESS:
-                raise errors.error(ERR_BUFFER, "with no buffer, the datatype must hold addresses")
+                raise errors.error(ERR_BUFFER, NO_BUFFER, ValueError)
         elif (low < 0 or high > self.view.len) and not lies_in_base(self, low, high):
             raise errors.error(
                 ERR_COUNT,
@@ -115,8 +117,10 @@ cpdef Region expose(object memory, object datatype, bint writable):
         try:
             PyObject_GetBuffer(memory, &region.view, flags | PyBUF_FORMAT * (datatype is None))
         except (TypeError, ValueError, BufferError) as refusal:
-            raise unusable(memory, refusal) from None
-        if datatype is None:
+            region.owner = tensor = tensor_instead(memory, writable, refusal)
+            region.view.buf, region.view.len = <void*><size_t>tensor.address, tensor.nbytes
+            region.layout = region.layout or typecodes.lookup(tensor.code)
+        if region.layout is None:
             region.layout = layout_of_format(region.view.format)
     region.span = region.layout.span(<char*>region.view.buf, 0)
     return region
@@ -131,7 +135,7 @@ cpdef Region parse(object spec, bint writable=False, int64_t blocks=1):
         memory = spec
     elif len(spec) == 2:
         memory, datatype = spec
-        if not isinstance(datatype, (Handle, str)):
+        if not isinstance(datatype, (Handle, str, Layout)):
             count, datatype = datatype, None
     elif len(spec) == 3:
         memory, count, datatype = spec
@@ -150,7 +154,11 @@ cpdef Region parse(object spec, bint writable=False, int64_t blocks=1):
     if displacement is not None:
         if as_count(displacement) < 0:
             raise errors.error(ERR_COUNT, f"displacement is {displacement}", ValueError)
-        offset = displacement * region.layout.extent
+        offset = as_count(displacement) * <object>region.layout.extent
+        if not (region.unbounded or 0 <= offset <= region.view.len):
+            raise errors.error(
+                ERR_COUNT, f"displacement {displacement} is outside the buffer", ValueError
+            )
     blocks = max(blocks, 1)
     region.cover(
         offset, count_that_fills(region, offset, blocks) if count is None else as_count(count),
@@ -187,7 +195,9 @@ cdef Layout layout_of(object datatype):
         return datatype
     if not isinstance(datatype, Handle) or datatype._kind != "DATATYPE":
         raise errors.error(ERR_TYPE, f"{datatype!r} is not a datatype", TypeError)
-    cdef Layout layout = (<Handle>datatype)._state or datatype._live()
+    cdef Layout layout = (<Handle>datatype)._state
+    if layout is None:
+        raise errors.error(ERR_TYPE, "it is DATATYPE_NULL: freed, or never made", ValueError)
     if not layout.committed:
         raise errors.error(ERR_TYPE, "the datatype is not committed; call its Commit first")
     return layout
@@ -201,13 +211,3 @@ cdef Layout layout_of_format(const char* format):
     if by_letter[format[0]] is None:
         by_letter[format[0]] = typecodes.lookup(format.decode())
     return <Layout>by_letter[format[0]]
-
-
-cdef object unusable(object memory, object refusal):
-    if memory is IN_PLACE:
-        detail = "IN_PLACE is not allowed here"
-    elif isinstance(refusal, TypeError):
-        detail = f"{type(memory).__name__} is not a buffer; use the method with the lower-case name"
-    else:
-        detail = f"{refusal}; it must be contiguous, and writable to receive"
-    return errors.error(ERR_BUFFER, detail, type(refusal))

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 cdef class Status:
     cdef public int source, tag, error
-    cdef public int64_t count
     cdef public bint cancelled
+    cdef public int64_t count
 
     cdef void fill(self, int source, int tag, int64_t count) noexcept

@@ -1,11 +1,28 @@
 """What a completed receive or a probe tells of its message."""
 
+from cpython.buffer cimport PyBuffer_FillInfo
+
 from .core cimport ANY_SOURCE, ANY_TAG
 from .layout cimport Layout
 
 from rte.mpi.constants import UNDEFINED
 
 cdef tuple FIELDS = ("source", "tag", "error", "count", "cancelled")
+
+F_SOURCE, F_TAG, F_ERROR = range(3)  # in the order of status.pxd
+F_STATUS_SIZE = 6
+
+
+cdef class Fields:
+    """Lends out a status's memory."""
+
+    cdef Status status
+
+    def __init__(self, Status status not None):
+        self.status = status
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, &self.status.source, F_STATUS_SIZE * sizeof(int), False, flags)
 
 
 cdef class Status:
@@ -79,6 +96,25 @@ cdef class Status:
     def Set_elements(self, datatype, count):
         """Set the size to that of so many basic elements."""
         self.count = datatype._live().size_of_elements(count)
+
+    def tomemory(self):
+        """Return a view of its fields as integers, from F_SOURCE on."""
+        return memoryview(Fields(self)).cast("i")
+
+    def py2f(self):
+        """Return its fields as a list of integers."""
+        return self.tomemory().tolist()
+
+    @classmethod
+    def f2py(cls, arg):
+        """Return the status for which `py2f` gave this list."""
+        status = cls()
+        fields = status.tomemory()
+        if len(arg) != len(fields):
+            raise ValueError(f"a status has {len(fields)} integers, and there are {len(arg)}")
+        for i in range(len(fields)):
+            fields[i] = arg[i]
+        return status
 
     def Is_cancelled(self):
         """Tell whether the request was cancelled."""

@@ -1,0 +1,21 @@
+"""The constants by which ``Datatype.Get_envelope`` says how a datatype was made."""
+
+from typing import Final
+
+COMBINER_NAMED: Final = 0
+COMBINER_DUP: Final = 1
+COMBINER_CONTIGUOUS: Final = 2
+COMBINER_VECTOR: Final = 3
+COMBINER_HVECTOR: Final = 4
+COMBINER_INDEXED: Final = 5
+COMBINER_HINDEXED: Final = 6
+COMBINER_INDEXED_BLOCK: Final = 7
+COMBINER_HINDEXED_BLOCK: Final = 8
+COMBINER_STRUCT: Final = 9
+COMBINER_SUBARRAY: Final = 10
+COMBINER_DARRAY: Final = 11
+COMBINER_RESIZED: Final = 12
+COMBINER_VALUE_INDEX: Final = 13
+COMBINER_F90_INTEGER: Final = 14
+COMBINER_F90_REAL: Final = 15
+COMBINER_F90_COMPLEX: Final = 16

@@ -1,0 +1,61 @@
+"""Fortran's datatypes by size, and by precision and range."""
+
+from functools import cache
+from typing import Final
+
+from rte.mpi import derived
+from rte.mpi.constants import UNDEFINED
+from rte.mpi.engine.handle import constant
+from rte.mpi.errorclasses import ERR_ARG
+from rte.mpi.errors import error
+from rte.mpi.typestate import Recipe, TypeState
+
+__all__ = ["TYPECLASS_COMPLEX", "TYPECLASS_INTEGER", "TYPECLASS_LOGICAL", "TYPECLASS_REAL"]
+
+TYPECLASS_INTEGER: Final = 1
+TYPECLASS_REAL: Final = 2
+TYPECLASS_COMPLEX: Final = 3
+TYPECLASS_LOGICAL: Final = 4
+
+_CLASSES = {
+    TYPECLASS_INTEGER: ("INTEGER", (1, 2, 4, 8)),
+    TYPECLASS_REAL: ("REAL", (2, 4, 8)),
+    TYPECLASS_COMPLEX: ("COMPLEX", (8, 16)),
+    TYPECLASS_LOGICAL: ("LOGICAL", (1, 2, 4, 8)),
+}
+
+# The decimal digits of precision, and of range, that each type holds.
+_DIGITS = {
+    "F90_INTEGER": {
+        "INTEGER1": (0, 2),
+        "INTEGER2": (0, 4),
+        "INTEGER4": (0, 9),
+        "INTEGER8": (0, 18),
+    },
+    "F90_REAL": {"REAL4": (6, 37), "REAL8": (15, 307)},
+    "F90_COMPLEX": {"COMPLEX8": (6, 37), "COMPLEX16": (15, 307)},
+}
+
+
+def of_size(typeclass: int, size: int) -> TypeState:
+    if typeclass not in _CLASSES:
+        raise error(ERR_ARG, f"{typeclass} is not a TYPECLASS constant")
+    name, sizes = _CLASSES[typeclass]
+    if size not in sizes:
+        raise error(ERR_ARG, f"no {name} has {size} bytes; the sizes are {sizes}")
+    state: TypeState = constant(f"{name}{size}")._state
+    return state
+
+
+@cache
+def of_digits(combiner: str, p: int, r: int) -> TypeState:
+    """The smallest type with that precision and range, either of which may be UNDEFINED."""
+    if p == r == UNDEFINED:
+        raise error(ERR_ARG, "give a precision or a range")
+    for name, (precision, reach) in _DIGITS[combiner].items():
+        if p <= precision and r <= reach:
+            state = derived.twin(constant(name)._state)
+            arguments = {"r": r} if combiner == "F90_INTEGER" else {"p": p, "r": r}
+            state.recipe = Recipe(combiner, None, arguments)
+            return state
+    raise error(ERR_ARG, f"no type has that many digits; the largest is {name}")
