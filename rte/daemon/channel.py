@@ -16,7 +16,7 @@ from rte.daemon.loop import Outbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable
     from typing import Any
 
     from rte.daemon.loop import Loop
@@ -30,14 +30,14 @@ NO_RANK = -1
 
 
 class Channel:
-    """Hands each message's fields to the handler of its name; a call's also gets `answer`."""
+    """The fields of a call come with one more, `answer`: the function that sends its result."""
 
     def __init__(
         self,
         loop: Loop,
         read_fd: int,
         write_fd: int,
-        handlers: Mapping[str, Callable[..., object]],
+        on_message: Callable[[str, dict[str, Any]], object],
         on_data: Callable[[int, int, bytes], object],
         on_end: Callable[[str], object],
     ) -> None:
@@ -46,7 +46,7 @@ class Channel:
         self.open = True
         self._loop = loop
         self._read_fd = read_fd
-        self._handlers = {**handlers, "answer": self._take_answer}
+        self._on_message = on_message
         self._on_data = on_data
         self._on_end = on_end
         self._received = bytearray()
@@ -108,9 +108,9 @@ class Channel:
                 break
 
     def _dispatch(self, name: str, fields: dict[str, Any], ticket: int) -> None:
+        if name == "answer":
+            self._calls.pop(fields["ticket"])(fields["value"])
+            return
         if ticket:
             fields["answer"] = lambda value: self.send("answer", ticket=ticket, value=value)
-        self._handlers[name](**fields)
-
-    def _take_answer(self, ticket: int, value: object) -> None:
-        self._calls.pop(ticket)(value)
+        self._on_message(name, fields)

@@ -59,7 +59,7 @@ class Daemon:
             loop,
             read_fd,
             write_fd,
-            handlers,
+            on_message=lambda name, fields: handlers[name](**fields),
             on_data=lambda _kind, _rank_id, data: self._input.feed(data),
             on_end=lambda _reason: None,
         )
@@ -72,6 +72,7 @@ class Daemon:
         self._lifelines: dict[int, int] = {}  # of those groups
         self._oom_kills = [processes.oom_kills()] * 2  # one and two seconds ago
         self._silence_limit = 0  # in ticks; 0 is none
+        self._watching = False
         self._paused = False
         self._kill_at: float | None = None
 
@@ -164,7 +165,8 @@ class Daemon:
             if self._channel.quiet_ticks > self._silence_limit:
                 self._channel.close("it has fallen silent")
 
-        if tick:
+        if limit and not self._watching:
+            self._watching = True
             self._loop.every(tick, check)
         self._silence_limit = limit
 

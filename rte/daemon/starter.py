@@ -38,9 +38,11 @@ def serve() -> None:
     try:
         with open(orders_fd, "rb") as file:
             orders = marshal.load(file)
+        gc.disable()
         _preload(orders)
         sys.stdout.flush()
         gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
+        gc.enable()
         become_rank(daemon, orders)
         _reseed()
     except BaseException as error:  # `site` would swallow it, and run the program regardless
@@ -131,7 +133,8 @@ def _move(fd: int, target: int) -> None:
 
 def _preload(orders: Orders) -> None:
     if orders["runtime"]:
-        try:  # noqa: SIM105
+        try:
+            __import__("importlib.machinery")  # for rte.compat
             __import__("rte.mpi")
         except ImportError:  # a rank that needs it will say so, and the others can run
             pass

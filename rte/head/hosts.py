@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from rte.daemon.channel import Channel
+from rte.daemon.loop import Loop
 from rte.errors import RteError
 from rte.head import causes
 from rte.model import HostFacts
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
-    from rte.daemon.loop import Loop
+    from rte.head.job import Job
     from rte.model import Node
     from rte.pls import Launcher, Link
 
@@ -32,28 +33,17 @@ class Host:
 
 
 class Hosts:
-    """Each handler gets the host first. `on_lost` is for a daemon that leaves before "done"."""
+    """Until there is a job to `report_to`, daemons are only started and probed."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        launcher: Launcher,
-        timeout: float,
-        handlers: Mapping[str, Callable[..., object]],
-        on_data: Callable[[Host, int, int, bytes], object],
-        on_lost: Callable[[Host], object],
-    ) -> None:
+    def __init__(self, launcher: Launcher, timeout: float) -> None:
+        self.loop = loop = Loop()
         self.by_name: dict[str, Host] = {}
         self.connected: set[Host] = set()
-        self._loop = loop
         self._launcher = launcher
-        self._handlers = {**handlers, "done": lambda host: host.channel.close("")}
-        self._on_data = on_data
-        self._on_lost = on_lost
+        self._job: Job | None = None
         # Silence may begin just after a tick, and ticks run a little late: hence the two spare.
         self._tick = min(1.0, timeout / 5)
         self._limit = round(timeout / self._tick) - 2 if timeout else 0
-        self._watching = False
         if timeout:
             loop.every(self._tick, self._beat)
 
@@ -61,29 +51,26 @@ class Hosts:
         """Return the nodes' hosts, after starting each daemon that is not running yet."""
         new = [node for node in nodes if not self._has_daemon(node)]
         if new:
-            self._tell_remote("watch", tick=0, limit=0)  # no heartbeat leaves while PLS blocks
+            self._expect_heartbeats(False)  # none leaves while PLS blocks
             try:
-                links = self._launcher.start(new)
+                for link in self._launcher.start(new):
+                    self._add(link)
             finally:
-                if self._watching:
-                    self._tell_remote("watch", tick=0, limit=self._limit)
-            for link in links:
-                self._add(link)
+                self._expect_heartbeats(self._job is not None)
         return [self.by_name[node.name] for node in nodes]
 
     def probe(self, nodes: Sequence[Node]) -> dict[str, HostFacts]:
         hosts = self.start(nodes)
         done: list[Answers] = []
         self.ask("probe", done.append, hosts)
-        self._loop.run_until(lambda: done)
+        self.loop.run_until(lambda: done)
         if lost := [causes.host_lost(host, ()) for host in hosts if host.loss]:
             raise RteError("\n".join(map(str, lost)))
         return {host.name: HostFacts.from_json(done[0][host]) for host in hosts}
 
-    def watch(self) -> None:
-        """From now on, a daemon that does not hear from the head ends its ranks."""
-        self._watching = True
-        self._tell_remote("watch", tick=0, limit=self._limit)
+    def report_to(self, job: Job) -> None:
+        self._job = job
+        self._expect_heartbeats(True)
 
     def tell(self, name: str, /, **fields: object) -> None:
         for host in self.connected:
@@ -126,30 +113,40 @@ class Hosts:
         host = self.by_name[link.node.name] = Host(link)
         self.connected.add(host)
         host.channel = Channel(
-            self._loop,
+            self.loop,
             link.read_fd,
             link.write_fd,
-            {name: partial(handler, host) for name, handler in self._handlers.items()},
-            partial(self._on_data, host),
+            partial(self._take_message, host),
+            partial(self._take_data, host),
             partial(self._ended, host),
         )
-        if not link.node.local:
-            host.channel.send("watch", tick=self._tick, limit=self._limit * self._watching)
+
+    def _take_message(self, host: Host, name: str, fields: dict[str, Any]) -> None:
+        if name == "done":
+            host.channel.close("")
+        elif self._job:
+            self._job.take_message(host, name, fields)
+
+    def _take_data(self, host: Host, kind: int, rank_id: int, data: bytes) -> None:
+        if self._job:
+            self._job.take_output(host, kind, rank_id, data)
 
     def _ended(self, host: Host, reason: str) -> None:
         self.connected.remove(host)
         host.loss = reason
         if reason:
-            self._loop.after(0, lambda: host.link.close(0))  # once the loop has let go of it
-            self._on_lost(host)
+            self.loop.after(0, lambda: host.link.close(0))  # once the loop has let go of it
+            if self._job:
+                self._job.lose(host)
 
     def _remote(self) -> list[Host]:
         """A local link ends for certain when either side dies, so it needs no heartbeat."""
         return [host for host in self.connected if not host.link.node.local]
 
-    def _tell_remote(self, name: str, /, **fields: object) -> None:
+    def _expect_heartbeats(self, expected: bool) -> None:
+        """A daemon that expects them ends its ranks when they stop."""
         for host in self._remote():
-            host.channel.send(name, **fields)
+            host.channel.send("watch", tick=self._tick, limit=self._limit if expected else 0)
 
     def _beat(self) -> None:
         for host in self._remote():

@@ -12,11 +12,9 @@ import time
 from functools import partial
 
 from rte.daemon.channel import NO_RANK, STDERR
-from rte.daemon.loop import Loop
 from rte.daemon.processes import KILL_SECONDS
 from rte.head import causes, control, parent, signals, wording
 from rte.head.causes import Cause
-from rte.head.hosts import Hosts
 from rte.head.keyboard import Prompts, Stdin
 from rte.head.output import Output
 from rte.head.watchdog import Watchdog
@@ -28,12 +26,12 @@ from rte.text import folded
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from typing import Any
 
     from rte.daemon.channel import Answer
-    from rte.head.hosts import Answers, Host
+    from rte.head.hosts import Answers, Host, Hosts
     from rte.head.world import Rank
     from rte.model import Allocation, JobMap, JobSpec
-    from rte.pls import Launcher
 
 RUNNING, STOPPING, DRAINING = "running", "stopping", "draining"
 
@@ -43,29 +41,12 @@ _STALL_SECONDS = 2.0
 
 
 class Job:
-    allocation: Allocation
-
-    def __init__(self, spec: JobSpec, launcher: Launcher) -> None:
+    def __init__(self, spec: JobSpec, allocation: Allocation, hosts: Hosts) -> None:
         self.spec = spec
-        self.loop = Loop()
+        self.allocation = allocation
+        self.hosts = hosts
+        self.loop = hosts.loop
         self.output = Output(self.loop, spec, self._output_failed)
-        handlers: dict[str, Callable[..., object]] = {
-            "notice": self._noticed,
-            "joined": self._of_rank(self._joined),
-            "fence": self._fence,
-            "request": self._of_rank(self._request),
-            "fed": lambda host, wanted: self._stdin.fed(host, wanted),
-            "raised": self._of_rank(self._raised),
-            "aborted": self._of_rank(
-                lambda rank, request: self._fault(causes.aborted(rank, request))
-            ),
-            "vanished": self._of_rank(self._vanished),
-            "exited": self._of_rank(self._exited),
-            "signalled": lambda host, number: self.end(causes.signalled(number, host)),
-            "reaped": self._reaped,
-        }
-        timeout = spec.params.number("heartbeat_timeout")
-        self.hosts = Hosts(self.loop, launcher, timeout, handlers, self._data, self._lost)
         self.state = RUNNING
         self.stopped_at = 0.0
         self.stop_heard = False  # the ranks have been signalled
@@ -83,12 +64,11 @@ class Job:
         self._prompts = Prompts(self.loop, self._stdin)
         self._watchdog = Watchdog(self)
 
-    def run(self, allocation: Allocation, job_map: JobMap) -> int:
-        self.allocation = allocation
+    def run(self, job_map: JobMap) -> int:
         signals.install(self)
         parent.watch(self)
         control.Server(self)
-        self.hosts.watch()
+        self.hosts.report_to(self)
         self._watchdog.start()
         self.start_world(self.spec, job_map, {}, lambda why: self.end(why) if why else None)
 
@@ -142,22 +122,23 @@ class Job:
 
     # What the daemons tell
 
-    def _of_rank(self, handler: Callable[..., object]) -> Callable[..., None]:
-        def handle(_: Host, rank_id: int, **fields: object) -> None:
-            if not (rank := self.ranks[rank_id]).world.cancelled:
-                handler(rank, **fields)
+    def take_message(self, host: Host, name: str, fields: dict[str, Any]) -> None:
+        """Call the method `_on_NAME`, with the rank that the message is about or else its host."""
+        handler = getattr(self, f"_on_{name}")
+        if "rank_id" not in fields:
+            handler(host, **fields)
+        elif not (rank := self.ranks[fields.pop("rank_id")]).world.cancelled:
+            handler(rank, **fields)
 
-        return handle
-
-    def _data(self, host: Host, kind: int, rank_id: int, data: bytes) -> None:
+    def take_output(self, host: Host, kind: int, rank_id: int, data: bytes) -> None:
         self.output.take(host, None if rank_id == NO_RANK else self.ranks[rank_id], kind, data)
 
-    def _noticed(self, host: Host, text: str) -> None:
+    def _on_notice(self, host: Host, text: str) -> None:
         if text not in self._notices and not self.spec.quiet:
             self._notices.add(text)
             self.output.say(f"on {host.name}, {text}.")
 
-    def _joined(self, rank: Rank) -> None:
+    def _on_joined(self, rank: Rank) -> None:
         rank.joined = True
         self._expect_init(rank.world)
 
@@ -167,13 +148,13 @@ class Job:
             self._watchdog.expect_init(world)
             self._check_absent(world)
 
-    def _fence(self, _: Host, world: int, values: dict[str, str]) -> None:
+    def _on_fence(self, _: Host, world: int, values: dict[str, str]) -> None:
         merged = self.worlds[world].fence.enter(values)
         if merged is not None and not self.worlds[world].cancelled:
             for host in self.worlds[world].hosts:
                 host.channel.send("fence", world=world, values=merged)
 
-    def _request(self, rank: Rank, request: dict[str, str], answer: Answer) -> None:
+    def _on_request(self, rank: Rank, request: dict[str, str], answer: Answer) -> None:
         if request["cmd"] == "rte_ask":
             self._prompts.ask(rank, wire.unescape(request["prompt"]), answer)
         elif request["cmd"] != "rte_spawn":
@@ -183,7 +164,7 @@ class Job:
 
             spawn.serve(self, rank, request, answer)
 
-    def _raised(self, rank: Rank, kind: str, text: str, fatal: bool) -> None:
+    def _on_raised(self, rank: Rank, kind: str, text: str, fatal: bool) -> None:
         raisers = self._tracebacks.setdefault(text, [])
         raisers.append(rank)
         if fatal and not self._cause and self._ends_job(rank, failed=True):
@@ -194,11 +175,20 @@ class Job:
         else:
             self.output.record(rank, text)
 
-    def _vanished(self, rank: Rank, crash: str) -> None:
+    def _on_fed(self, host: Host, wanted: bool) -> None:
+        self._stdin.fed(host, wanted)
+
+    def _on_signalled(self, host: Host, number: int) -> None:
+        self.end(causes.signalled(number, host))
+
+    def _on_aborted(self, rank: Rank, request: dict[str, str]) -> None:
+        self._fault(causes.aborted(rank, request))
+
+    def _on_vanished(self, rank: Rank, crash: str) -> None:
         if len(self.ranks) > 1:
             self._fault(causes.left_unfinalized(rank, crash))
 
-    def _exited(
+    def _on_exited(
         self,
         rank: Rank,
         code: int,
@@ -228,13 +218,13 @@ class Job:
         if world.absent and world.uses_mpi:
             self._fault(causes.left_before_init(world.absent))
 
-    def _lost(self, host: Host) -> None:
+    def lose(self, host: Host) -> None:
         ranks = [rank for rank in self.ranks if rank.host is host and not rank.world.cancelled]
         if ranks:
             self.end(causes.host_lost(host, [rank for rank in ranks if not rank.exited]))
         self._check_reaped()
 
-    def _reaped(self, host: Host, survivors: list[int]) -> None:
+    def _on_reaped(self, host: Host, survivors: list[int]) -> None:
         host.reaped = True
         if survivors:
             self.output.say(

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 
 from rte import pls, ras, rds, rmaps
-from rte.head.job import Job
+from rte.head.hosts import Hosts
 from rte.head.timing import Timing
 
 TYPE_CHECKING = False
@@ -22,29 +21,30 @@ def run(spec: JobSpec) -> int:
     _occupy_stdio()
     timing = Timing()
     launcher = pls.select(spec)
-    job = Job(spec, launcher)
+    hosts = Hosts(launcher, spec.params.number("heartbeat_timeout"))
+    job, status = None, 0
     try:
         _print_notices(spec, spec.notices)
         with timing.stage("RDS"):
-            inventory = rds.discover(spec, job.hosts.probe)
+            inventory = rds.discover(spec, hosts.probe)
         with timing.stage("RAS"):
             allocation = ras.allocate(inventory, spec)
         with timing.stage("RMAPS"):
             job_map = rmaps.map_job(allocation, spec)
         _print_notices(spec, (*inventory.notices, *allocation.notices, *job_map.notices))
         _display(spec, allocation, job_map)
-        status = 0
         if not spec.dry_run:
             with timing.stage("PLS"):
-                job.hosts.start(job_map.nodes)
-            status = job.run(allocation, job_map)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+                hosts.start(job_map.nodes)
+            from rte.head.job import Job  # only now, while the daemons are busy with their imports
+
+            job = Job(spec, allocation, hosts)
+            status = job.run(job_map)
     finally:
         launcher.close()
     _print_notices(spec, launcher.notices())
     if level := spec.params.integer("orte_timing"):
-        print(timing.report(job, level), file=sys.stderr)
+        print(timing.report(hosts, job, level), file=sys.stderr)
     return status
 
 
