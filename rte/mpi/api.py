@@ -1,6 +1,7 @@
 """Every name of ``rte.MPI``."""
 
 from rte.mpi.attributes import KEYVAL_INVALID as KEYVAL_INVALID
+from rte.mpi.buffering import *
 from rte.mpi.combiners import *
 from rte.mpi.comm import *
 from rte.mpi.constants import *
@@ -26,6 +27,7 @@ from rte.mpi.errors import Error as _Error
 from rte.mpi.errors import Get_error_class as Get_error_class
 from rte.mpi.errors import Get_error_string as Get_error_string
 from rte.mpi.fortran import *
+from rte.mpi.generalized import Grequest as Grequest
 from rte.mpi.group import *
 from rte.mpi.info import *
 from rte.mpi.memory import *

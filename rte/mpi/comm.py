@@ -4,6 +4,7 @@ from typing import Final, NoReturn, Self
 
 from rte.mpi import launcher, process
 from rte.mpi.attributes import HasAttributes
+from rte.mpi.buffering import BufferingMethods
 from rte.mpi.coll import objects
 from rte.mpi.coll.methods import CollectiveMethods, PrefixMethods
 from rte.mpi.commstate import CommState
@@ -13,11 +14,12 @@ from rte.mpi.engine.handle import predefine
 from rte.mpi.errhandler import HasErrhandler
 from rte.mpi.errorclasses import ERR_ARG, ERR_COMM, ERR_GROUP
 from rte.mpi.group import Group, compare, members_of
+from rte.mpi.partitioned import PartitionedMethods
 
 __all__ = ["COMM_NULL", "COMM_SELF", "COMM_WORLD", "Comm", "Intracomm"]
 
 
-class Comm(CollectiveMethods, HasAttributes, HasErrhandler):
+class Comm(CollectiveMethods, PartitionedMethods, BufferingMethods, HasAttributes, HasErrhandler):
     """A group of processes, and a space in which their messages meet no others."""
 
     def Get_group(self) -> Group:

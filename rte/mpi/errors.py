@@ -76,6 +76,9 @@ class Error(RuntimeError):
     error_string = property(Get_error_string, doc="What went wrong.")
 
 
+Error.__name__ = Error.__qualname__
+
+
 def error(code: int, detail: str, also: type | None = None) -> Error:
     """Make the exception. Where mpi4py raises a built-in one, ours is `also` of that type."""
     made = (_blend(also) if also else Error)(code)

@@ -15,3 +15,8 @@ cdef class Operation:
     cpdef cancel(self)
     cdef int wait_until_done(self, str call) except -1
     cpdef object wait(self, Status status=*, str call=*)
+
+
+cdef class Batch(Operation):
+    cdef readonly list parts
+    cdef Py_ssize_t first_pending

@@ -68,6 +68,39 @@ cdef class Operation:
         return self.finish()
 
 
+cdef class Batch(Operation):
+    """Batch(parts): operations that complete as one. The first gives the status."""
+
+    def __init__(self, parts):
+        self.parts = list(parts)
+
+    cpdef start(self):
+        """Begin again. Starting the parts is the caller's business."""
+        self.active, self.first_pending = True, 0
+
+    cpdef bint is_done(self) except -1:
+        cdef Py_ssize_t i
+        for i in range(self.first_pending, len(self.parts)):
+            self.first_pending = i
+            if not (<Operation>self.parts[i]).is_done():
+                return False
+        return True
+
+    cpdef report(self, Status status):
+        (self.parts[0] if self.parts else Operation()).report(status)
+
+    cpdef object finish(self):
+        for part in self.parts:
+            part.finish()
+
+    cpdef cancel(self):
+        for part in self.parts:
+            part.cancel()
+
+    def waits(self):
+        return [wait for part in self.parts for wait in part.waits()]
+
+
 cdef void shelter(Operation orphan) noexcept:
     global orphans, next_sweep
     cdef Operation other

@@ -29,6 +29,27 @@ class PointToPoint(Handle):
         recvtag: int = ...,
         status: Status | None = None,
     ) -> None: ...
+    def Sendrecv_replace(
+        self,
+        buf: Any,
+        dest: int,
+        sendtag: int = 0,
+        source: int = ...,
+        recvtag: int = ...,
+        status: Status | None = None,
+    ) -> None: ...
+    def Isendrecv(
+        self,
+        sendbuf: Any,
+        dest: int,
+        sendtag: int = 0,
+        recvbuf: Any = None,
+        source: int = ...,
+        recvtag: int = ...,
+    ) -> Request: ...
+    def Isendrecv_replace(
+        self, buf: Any, dest: int, sendtag: int = 0, source: int = ..., recvtag: int = ...
+    ) -> Request: ...
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request: ...
     def Issend(self, buf: Any, dest: int, tag: int = 0) -> Request: ...
     def Ibsend(self, buf: Any, dest: int, tag: int = 0) -> Request: ...

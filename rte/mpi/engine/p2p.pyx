@@ -1,10 +1,12 @@
 """A communicator's point-to-point methods."""
 
 from .channel cimport Channel, channel_of
-from .core cimport ANY_SOURCE, ANY_TAG
+from .core cimport ANY_SOURCE, ANY_TAG, PROC_NULL
 from .handle cimport Handle
 from .message cimport Message, look, match
-from .pickling cimport dump
+from .operation cimport Batch
+from .pickling cimport copy_of, dump
+from .region cimport Region, parse
 from .request cimport persistent_request_for, request_for
 from .status cimport Status
 from .transmission cimport (
@@ -64,6 +66,32 @@ cdef class PointToPoint(Handle):
         cdef Channel channel = channel_of(self)
         cdef Transmission incoming = new_receive(channel, recvbuf, source, recvtag, RECEIVE_BUFFER)
         exchange(incoming, sendbuf, dest, sendtag, status, "Sendrecv")
+
+    def Sendrecv_replace(
+        self, buf, int dest, int sendtag=0,
+        int source=ANY_SOURCE, int recvtag=ANY_TAG, Status status=None,
+    ):
+        """Send a buffer, and receive into the same one."""
+        cdef Channel channel = channel_of(self)
+        cdef Transmission incoming = new_receive(channel, buf, source, recvtag, RECEIVE_BUFFER)
+        exchange(incoming, snapshot(buf, dest), dest, sendtag, status, "Sendrecv_replace")
+
+    def Isendrecv(
+        self, sendbuf, int dest, int sendtag=0,
+        recvbuf=None, int source=ANY_SOURCE, int recvtag=ANY_TAG,
+    ):
+        """Start a Sendrecv."""
+        cdef Channel channel = channel_of(self)
+        cdef Transmission incoming = new_receive(channel, recvbuf, source, recvtag, RECEIVE_BUFFER)
+        return request_for(begin_exchange(incoming, sendbuf, dest, sendtag))
+
+    def Isendrecv_replace(
+        self, buf, int dest, int sendtag=0, int source=ANY_SOURCE, int recvtag=ANY_TAG
+    ):
+        """Start a Sendrecv_replace."""
+        cdef Channel channel = channel_of(self)
+        cdef Transmission incoming = new_receive(channel, buf, source, recvtag, RECEIVE_BUFFER)
+        return request_for(begin_exchange(incoming, snapshot(buf, dest), dest, sendtag))
 
     def Isend(self, buf, int dest, int tag=0):
         """Start a Send."""
@@ -208,3 +236,16 @@ cdef object exchange(Transmission incoming, object data, int dest, int tag, Stat
         incoming.cancel()
         raise
     return incoming.wait(status, call)
+
+
+cdef Batch begin_exchange(Transmission incoming, object data, int dest, int tag):
+    cdef Transmission outgoing = begin_send(incoming.channel, data, dest, tag, STANDARD)
+    incoming.start()
+    return Batch([incoming] if outgoing is None else [incoming, outgoing])
+
+
+cdef object snapshot(object buf, int dest):
+    if dest == PROC_NULL:
+        return None
+    cdef Region region = parse(buf, False, 1)
+    return copy_of(&region.span)

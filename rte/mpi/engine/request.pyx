@@ -160,6 +160,10 @@ cdef class Request(Handle):
 cdef class Prequest(Request):
     """A persistent request: an operation that can be started again and again."""
 
+    def __cinit__(self, request=None):
+        if self._state is not None and not self._state.persistent:
+            raise TypeError("cannot make a Prequest of a request that is not persistent")
+
     def Start(self):
         """Start the operation."""
         check_running()
@@ -173,6 +177,37 @@ cdef class Prequest(Request):
         """Start each of the operations."""
         for request in requests:
             (<Prequest?>request).Start()
+
+    def Pready(self, int partition):
+        """Let a partition of a partitioned send go."""
+        partitioned(self, "mark_ready")([partition])
+
+    def Pready_range(self, int partition_low, int partition_high):
+        """Let these partitions go, the last included."""
+        partitioned(self, "mark_ready")(range(partition_low, partition_high + 1))
+
+    def Pready_list(self, partitions):
+        """Let these partitions go."""
+        partitioned(self, "mark_ready")(partitions)
+
+    def Parrived(self, int partition):
+        """Tell whether a partition of a partitioned receive has come."""
+        arrived = partitioned(self, "has_arrived")
+        progress.poll()
+        if arrived(partition):
+            return True
+        progress.be_polite()
+        return False
+
+
+cdef object partitioned(Prequest request, str method):
+    check_running()
+    found = getattr(request._live(), method, None)
+    if found is None:
+        raise errors.error(
+            ERR_REQUEST, "Pready takes a request from Psend_init, and Parrived one from Precv_init"
+        )
+    return found
 
 
 REQUEST_NULL = predefine("REQUEST_NULL", Request())
@@ -224,11 +259,11 @@ cdef list conclude_each(list requests, object statuses, Manner manner):
     cdef list results = []
     cdef Status status = None
     failure = None
-    while statuses is not None and len(statuses) < len(requests):
+    while isinstance(statuses, list) and len(statuses) < len(requests):
         statuses.append(Status())
     for request in requests:
         if statuses is not None:
-            status = statuses[len(results)]
+            status = statuses[len(results)] if len(results) < len(statuses) else None
         try:
             results.append(conclude(request, status, manner))
         except errors.Error as error:

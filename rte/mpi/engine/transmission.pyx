@@ -7,8 +7,10 @@ from libc.string cimport memset
 
 from . cimport matching, progress, protocol
 from .core cimport (
-    ANY_SOURCE, ANY_TAG, LANES, NO_MEMORY, OBJECT_LANE, PROC_NULL, TRUNCATED, USER_LANE, engine,
+    ANY_SOURCE, ANY_TAG, LANES, NO_MEMORY, OBJECT_LANE, PARTITION_LANE, PROC_NULL, TRUNCATED,
+    USER_LANE, engine,
 )
+from .layout cimport part
 from .pickling cimport Payload, adopt, copy_of
 from .region cimport Region, parse
 from .system cimport load_acquire
@@ -247,3 +249,23 @@ def receive_payload(Channel channel not None, int peer, int tag):
     cdef Transmission made = make(channel, RECEIVE_PAYLOAD, peer, peer, tag, OBJECT_LANE)
     made.start()
     return made
+
+
+# For partitioned communication.
+
+def cut_up(Transmission whole not None, uint64_t stream, int pieces):
+    """Equal persistent parts of a send or receive. They match only those of the same `stream`."""
+    cdef Transmission piece
+    cdef int i
+    size, parts = whole.span.size, []
+    for i in range(pieces):
+        piece = Transmission.__new__(Transmission)
+        piece.channel, piece.mode, piece.peer = whole.channel, whole.mode, whole.peer
+        piece.no_peer, piece.data, piece.persistent = whole.no_peer, whole.data, True
+        piece.envelope = whole.envelope
+        piece.envelope.context += stream * LANES + PARTITION_LANE
+        piece.envelope.tag = i
+        start, end = <object>size * i // pieces, <object>size * (i + 1) // pieces
+        piece.span = part(&whole.span, start, end - start)
+        parts.append(piece)
+    return parts
