@@ -21,8 +21,10 @@ class CommState(Channel, Fallible, Attributed):
         """Give it its members. All must pass the same context, which nothing else of theirs has."""
         super().__init__(context, local.index(process.me), local, remote)
         self.local, self.remote = local, remote
-        one_host = all(member.host == process.me.host for member in self.endpoints)
-        self.place = place_of(self.rank, self.size, self.remote_size, self.is_inter, one_host)
+        hosts = tuple(member.host for member in local)
+        if None in hosts:  # all must plan alike, and no job knows the other's hosts
+            hosts = tuple(range(self.size))
+        self.place = place_of(self.rank, hosts, len(remote) if remote else None)
         return self
 
     def next_context(self) -> int:

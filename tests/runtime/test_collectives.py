@@ -219,3 +219,24 @@ def test_bad_arguments(MPI, comm):
     else:
         with fails_with(MPI.ERR_TRUNCATE, "counts differ"):
             comm.Bcast(two[:1])
+
+
+@on_ranks(2)
+def test_a_repeated_call_heeds_each_change_in_its_arguments(MPI, comm):
+    for _ in range(3):
+        for op, code, count, expected in [
+            (MPI.SUM, "d", 2, 3),
+            (MPI.MAX, "d", 2, 2),
+            (MPI.SUM, "l", 2, 3),
+            (MPI.SUM, "d", 3, 3),
+        ]:
+            apart, marked, aliased = (np.full(count, comm.rank + 1, code) for _ in range(3))
+            comm.Allreduce(apart.copy(), apart, op)
+            comm.Allreduce(MPI.IN_PLACE, marked, op)
+            comm.Allreduce(aliased, aliased, op)
+            assert (np.stack([apart, marked, aliased]) == expected).all()
+        for root in range(2):
+            comm.Bcast(got := bytearray([comm.rank]), root)
+            assert got[0] == root
+        with fails_with(MPI.ERR_BUFFER):
+            comm.Bcast(b"x", 1 - comm.rank)

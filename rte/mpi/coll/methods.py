@@ -8,6 +8,7 @@ from rte.mpi.coll.arguments import equal_blocks, varying_blocks
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.p2p import PointToPoint
+from rte.mpi.engine.repeats import run
 from rte.mpi.engine.request import Prequest, Request, persistent_request_for, request_for
 from rte.mpi.op import SUM, Op
 
@@ -20,7 +21,7 @@ def started(operation: Operation) -> Request:
 class CollectiveMethods(PointToPoint):
     def Barrier(self) -> None:
         """Wait until all ranks are here."""
-        prepare.barrier(self).run()
+        run(prepare.barrier, self, (), ())
 
     def Ibarrier(self) -> Request:
         """Start a Barrier."""
@@ -32,7 +33,7 @@ class CollectiveMethods(PointToPoint):
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
         """Copy the root's buffer to all ranks."""
-        prepare.bcast(self, buf, root).run()
+        run(prepare.bcast, self, (buf,), (root,))
 
     def Ibcast(self, buf: Any, root: int = 0) -> Request:
         """Start a Bcast."""
@@ -44,7 +45,7 @@ class CollectiveMethods(PointToPoint):
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Collect a block from each rank at the root."""
-        prepare.gather(self, sendbuf, recvbuf, root, equal_blocks).run()
+        run(prepare.gather, self, (sendbuf, recvbuf), (root, equal_blocks))
 
     def Igather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Gather."""
@@ -68,7 +69,7 @@ class CollectiveMethods(PointToPoint):
 
     def Scatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Give each rank a block of the root's buffer."""
-        prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks).run()
+        run(prepare.scatter, self, (sendbuf, recvbuf), (root, equal_blocks))
 
     def Iscatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Scatter."""
@@ -94,7 +95,7 @@ class CollectiveMethods(PointToPoint):
 
     def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:
         """Collect a block from each rank at every rank."""
-        prepare.allgather(self, sendbuf, recvbuf, equal_blocks).run()
+        run(prepare.allgather, self, (sendbuf, recvbuf), (equal_blocks,))
 
     def Iallgather(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Allgather."""
@@ -118,7 +119,7 @@ class CollectiveMethods(PointToPoint):
 
     def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
         """Send each rank a block of its own, and receive one from each."""
-        prepare.alltoall(self, sendbuf, recvbuf, equal_blocks).run()
+        run(prepare.alltoall, self, (sendbuf, recvbuf), (equal_blocks,))
 
     def Ialltoall(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Alltoall."""
@@ -154,7 +155,7 @@ class CollectiveMethods(PointToPoint):
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> None:
         """Combine the ranks' buffers, item by item, at the root."""
-        prepare.reduce(self, sendbuf, recvbuf, op, root).run()
+        run(prepare.reduce, self, (sendbuf, recvbuf), (op, root))
 
     def Ireduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> Request:
         """Start a Reduce."""
@@ -168,7 +169,7 @@ class CollectiveMethods(PointToPoint):
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the ranks' buffers, item by item, at every rank."""
-        prepare.allreduce(self, sendbuf, recvbuf, op).run()
+        run(prepare.allreduce, self, (sendbuf, recvbuf), (op,))
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start an Allreduce."""
@@ -182,7 +183,7 @@ class CollectiveMethods(PointToPoint):
 
     def Reduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the ranks' buffers, and give each rank an equal block of the result."""
-        prepare.reduce_scatter_block(self, sendbuf, recvbuf, op).run()
+        run(prepare.reduce_scatter_block, self, (sendbuf, recvbuf), (op,))
 
     def Ireduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start a Reduce_scatter_block."""
@@ -216,7 +217,7 @@ class CollectiveMethods(PointToPoint):
 
     def barrier(self) -> None:
         """The same as Barrier."""
-        prepare.barrier(self).run()
+        run(prepare.barrier, self, (), ())
 
     def bcast(self, obj: Any, root: int = 0) -> Any:
         """Return the root's object."""
@@ -252,7 +253,7 @@ class PrefixMethods(PointToPoint):
 
     def Scan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the buffers of the ranks up to this one."""
-        prepare.scan(self, sendbuf, recvbuf, op, True).run()
+        run(prepare.scan, self, (sendbuf, recvbuf), (op, True))
 
     def Iscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start a Scan."""
@@ -264,7 +265,7 @@ class PrefixMethods(PointToPoint):
 
     def Exscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the buffers of the ranks before this one."""
-        prepare.scan(self, sendbuf, recvbuf, op, False).run()
+        run(prepare.scan, self, (sendbuf, recvbuf), (op, False))
 
     def Iexscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start an Exscan."""

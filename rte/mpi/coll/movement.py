@@ -5,12 +5,14 @@ Those that take `Blocks` serve the plain, v and w forms alike. A size of None st
 
 from collections.abc import Iterable, Sequence
 
-from rte.mpi.coll.plan import INPUT, NOTHING, OUTPUT, Piece, Planner
-from rte.mpi.coll.trees import binomial_tree, powers_of_two_below
+from rte.mpi.coll.plan import INPUT, NOTHING, OUTPUT, Piece, Planner, joined
+from rte.mpi.coll.trees import powers_of_two_below, tree
 
 Blocks = int | tuple[Piece, ...]  # one for each peer: all of this size and in a row, or as listed
 
-_SMALL_ALLGATHER = 32 * 1024  # in all
+_SMALL_IN_ALL = 32 * 1024
+_SMALL_BLOCK = 256  # passing such a block on several times costs less than a message of its own
+_FEW = 8  # ranks, among which a direct exchange beats any tree
 _LARGE_BCAST = 512 * 1024
 _PEERS_A_ROUND = 32
 
@@ -39,17 +41,33 @@ def idle(p: Planner) -> None:
 
 def barrier(p: Planner) -> None:
     if p.is_inter:
-        barrier(p.within_group())
+        _report_in(p.within_group())
         if p.rank == 0:
             p.send(NOTHING, 0)
             p.receive(NOTHING, 0)
             p.wait()
         spread(p.within_group(), NOTHING, 0)
-        return
-    for distance in powers_of_two_below(p.size):
-        p.send(NOTHING, (p.rank + distance) % p.size)
-        p.receive(NOTHING, (p.rank - distance) % p.size)
-        p.wait()
+    elif p.is_layered or (p.one_host and p.size > 2):
+        host, leaders = p.layers()
+        _report_in(host)
+        if leaders:
+            barrier(leaders)
+        spread(host, NOTHING, 0)
+    else:
+        for distance in powers_of_two_below(p.size):
+            p.send(NOTHING, (p.rank + distance) % p.size)
+            p.receive(NOTHING, (p.rank - distance) % p.size)
+            p.wait()
+
+
+def _report_in(p: Planner) -> None:
+    """Rank 0 goes on only when all have got here."""
+    parent, children = tree(p.rank, p.size, 0, p.radix)
+    for child in children:
+        p.receive(NOTHING, child)
+    p.wait()
+    if parent is not None:
+        p.send(NOTHING, parent)
 
 
 def bcast(p: Planner, size: int, root: int, is_root: bool) -> None:
@@ -67,43 +85,100 @@ def bcast(p: Planner, size: int, root: int, is_root: bool) -> None:
 
 def spread(p: Planner, data: Piece, root: int) -> None:
     """Broadcast within a group."""
-    if data.size >= _LARGE_BCAST and p.size > 2 and not p.one_host:
-        shares = data.split_evenly(p.size)  # so that no link carries more than twice the data
+    if p.is_layered:
+        host, leaders = p.layers(root)
+        if leaders:
+            spread(leaders, data, 0)
+        spread(host, data, 0)
+    elif data.size >= _LARGE_BCAST and p.size > 2 and not p.one_host:
+        shares = data.split_evenly(p.size)  # so that no rank sends more than twice the data
         if p.rank == root:
             exchange(p, _others(p, shares), [])
         else:
-            p.receive(shares[p.rank], root)
+            exchange(p, [], [(root, shares[p.rank])])
         p.wait()
         _pass_round_ring(p, shares, complete=root)
-        return
-    parent, children = binomial_tree(p.rank, p.size, root)
-    if parent is not None:
-        p.receive(data, parent)
-        p.wait()
-    for child in reversed(children):
-        p.send(data, child)
+    else:
+        parent, children = tree(p.rank, p.size, root, p.radix)
+        if parent is not None:
+            p.receive(data, parent)
+            p.wait()
+        for child in reversed(children):
+            p.send(data, child)
 
 
-def send_to_root(p: Planner, size: int, root: int) -> None:
-    exchange(p, [(root, Piece(INPUT, 0, size))], [])
+def _is_for_a_tree(p: Planner, block: Blocks | None) -> bool:
+    """`block` is an int only if the blocks are known to be equal."""
+    return isinstance(block, int) and block <= _SMALL_BLOCK and p.size > _FEW and not p.is_inter
+
+
+def send_to_root(p: Planner, size: int, root: int, equal: bool) -> None:
+    if _is_for_a_tree(p, size if equal else None):
+        _gather_by_tree(p, Piece(INPUT, 0, size), size, root)
+    else:
+        exchange(p, [(root, Piece(INPUT, 0, size))], [])
 
 
 def gather_at_root(p: Planner, size: int | None, blocks: Blocks) -> None:
     targets = pieces(OUTPUT, blocks, p.peers)
+    if _is_for_a_tree(p, blocks):
+        own = targets[p.rank] if size is None else Piece(INPUT, 0, size)
+        gathered = _gather_by_tree(p, own, targets[0].size, p.rank)
+        for stretch, target in _unrotate(gathered, targets, p.rank):
+            p.copy(stretch, target)
+        return
     exchange(p, [], _others(p, targets))
     if size is not None:
         p.copy(Piece(INPUT, 0, size), targets[p.rank])
 
 
-def receive_from_root(p: Planner, size: int, root: int) -> None:
-    exchange(p, [], [(root, Piece(OUTPUT, 0, size))])
+def _gather_by_tree(p: Planner, own: Piece, block: int, root: int) -> Piece:
+    branch = tree(p.rank, p.size, root, p.radix)
+    held = p.scratch(branch.size * block)
+    first, *rest = held.split([block * count for count in (1, *branch.children.values())])
+    p.copy(own, first)
+    exchange(p, [], zip(branch.children, rest, strict=True))
+    p.wait()
+    if branch.parent is not None:
+        exchange(p, [(branch.parent, held)], [])
+    return held
+
+
+def _unrotate(held: Piece, blocks: Sequence[Piece], root: int) -> Iterable[tuple[Piece, Piece]]:
+    """Pair the stretches of blocks counted from the root with the same counted from rank 0."""
+    stretches = [joined(blocks[root:]), joined(blocks[:root])]
+    return zip(held.split([stretch.size for stretch in stretches]), stretches, strict=True)
+
+
+def receive_from_root(p: Planner, size: int, root: int, equal: bool) -> None:
+    if _is_for_a_tree(p, size if equal else None):
+        held = p.scratch(tree(p.rank, p.size, root, p.radix).size * size)
+        _scatter_by_tree(p, held, size, root)
+        p.copy(held.cut(0, size), Piece(OUTPUT, 0, size))
+    else:
+        exchange(p, [], [(root, Piece(OUTPUT, 0, size))])
 
 
 def scatter_from_root(p: Planner, blocks: Blocks, size: int | None) -> None:
     sources = pieces(INPUT, blocks, p.peers)
-    exchange(p, _others(p, sources), [])
+    if _is_for_a_tree(p, blocks):
+        held = p.scratch(joined(sources).size)
+        for stretch, source in _unrotate(held, sources, p.rank):
+            p.copy(source, stretch)
+        _scatter_by_tree(p, held, sources[0].size, p.rank)
+    else:
+        exchange(p, _others(p, sources), [])
     if size is not None:
         p.copy(sources[p.rank], Piece(OUTPUT, 0, size))
+
+
+def _scatter_by_tree(p: Planner, held: Piece, block: int, root: int) -> None:
+    parent, children = tree(p.rank, p.size, root, p.radix)
+    if parent is not None:
+        exchange(p, [], [(parent, held)])
+        p.wait()
+    _, *rest = held.split([block * count for count in (1, *children.values())])
+    exchange(p, zip(children, rest, strict=True), [])
 
 
 def allgather(p: Planner, size: int | None, blocks: Blocks) -> None:
@@ -111,21 +186,53 @@ def allgather(p: Planner, size: int | None, blocks: Blocks) -> None:
     own = targets[p.rank] if size is None else Piece(INPUT, 0, size)
     if p.is_inter:
         exchange(p, [(peer, own) for peer in range(p.peers)], enumerate(targets))
-        return
-    p.copy(own, targets[p.rank])
-    if isinstance(blocks, int) and blocks * p.size <= _SMALL_ALLGATHER:
-        _allgather_by_doubling(p, blocks)
     else:
+        p.copy(own, targets[p.rank])
         share_blocks(p, targets)
 
 
-def _allgather_by_doubling(p: Planner, block: int) -> None:
+def share_blocks(p: Planner, blocks: Sequence[Piece]) -> None:
+    """Give every rank all the blocks, of which each has its own."""
+    if p.is_layered or (p.size > 2 and sum(block.size for block in blocks) <= _SMALL_IN_ALL):
+        _share_through_leaders(p, blocks)
+    elif p.one_host:
+        _shift_all(p, [blocks[p.rank]] * p.size, blocks)
+    else:
+        _pass_round_ring(p, blocks)
+
+
+def _share_through_leaders(p: Planner, blocks: Sequence[Piece]) -> None:
+    """The blocks travel in a row, host by host: in a copy, unless they already lie so."""
+    groups, (host, leaders) = p.by_host(), p.layers()
+    order = [rank for group in groups for rank in group]
+    sizes = [blocks[rank].size for rank in order]
+    whole = blocks[0].cut(0, sum(sizes))
+    if whole.split(sizes) != [blocks[rank] for rank in order]:
+        whole = p.scratch(whole.size)
+    place = dict(zip(order, whole.split(sizes), strict=True))
+    p.copy(blocks[p.rank], place[p.rank])
+
+    ours = [place[rank] for rank in next(group for group in groups if p.rank in group)]
+    branch = tree(host.rank, host.size, 0, host.radix)
+    below = [(child, joined(ours[child:][:count])) for child, count in branch.children.items()]
+    exchange(host, [], below)
+    host.wait()
+    if branch.parent is not None:
+        exchange(host, [(branch.parent, joined(ours[host.rank :][: branch.size]))], [])
+        host.wait()
+    if leaders:
+        of_hosts = [joined([place[rank] for rank in group]) for group in groups]
+        (_share_by_doubling if whole.size <= _SMALL_IN_ALL else _pass_round_ring)(leaders, of_hosts)
+    spread(host, whole, 0)
+    for rank in order:
+        p.copy(place[rank], blocks[rank])
+
+
+def _share_by_doubling(p: Planner, row: Sequence[Piece]) -> None:
     """A rank holds the blocks from its own on, and each round doubles their number."""
 
     def stretches(first: int, count: int) -> list[Piece]:
-        before_end = min(count, p.size - first)
-        runs = ((first, before_end), (0, count - before_end))
-        return [Piece(OUTPUT, start * block, length * block) for start, length in runs]
+        return [joined(row[first : first + count]), joined(row[: max(first + count - p.size, 0)])]
 
     for held in powers_of_two_below(p.size):
         count = min(held, p.size - held)
@@ -133,14 +240,6 @@ def _allgather_by_doubling(p: Planner, block: int) -> None:
         sends = [(behind, piece) for piece in stretches(p.rank, count)]
         exchange(p, sends, [(ahead, piece) for piece in stretches(ahead, count)])
         p.wait()
-
-
-def share_blocks(p: Planner, blocks: Sequence[Piece]) -> None:
-    """Give every rank all the blocks, of which each has its own."""
-    if p.one_host:
-        _shift_all(p, [blocks[p.rank]] * p.size, blocks)
-    else:
-        _pass_round_ring(p, blocks)
 
 
 def _pass_round_ring(p: Planner, blocks: Sequence[Piece], complete: int | None = None) -> None:
@@ -154,6 +253,10 @@ def _pass_round_ring(p: Planner, blocks: Sequence[Piece], complete: int | None =
 
 def alltoall(p: Planner, send_blocks: Blocks | None, receive_blocks: Blocks) -> None:
     targets = pieces(OUTPUT, receive_blocks, p.peers)
+    if _is_for_a_tree(p, receive_blocks):
+        sources = targets if send_blocks is None else pieces(INPUT, send_blocks, p.size)
+        _alltoall_by_bits(p, sources, targets)
+        return
     if send_blocks is not None:
         sources = pieces(INPUT, send_blocks, p.peers)
     else:
@@ -167,6 +270,28 @@ def alltoall(p: Planner, send_blocks: Blocks | None, receive_blocks: Blocks) -> 
     else:
         p.copy(sources[p.rank], targets[p.rank])
         _shift_all(p, sources, targets)
+
+
+def _alltoall_by_bits(p: Planner, sources: Sequence[Piece], targets: Sequence[Piece]) -> None:
+    """Bruck's algorithm: a block that must go d ranks ahead makes one hop for each bit of d."""
+    block = targets[0].size
+    held = p.scratch(p.size * block)  # by distance to go
+    outgoing, incoming = p.scratch(held.size), p.scratch(held.size)
+    for distance, piece in enumerate(held.split([block] * p.size)):
+        p.copy(sources[(p.rank + distance) % p.size], piece)
+    for bit in powers_of_two_below(p.size):
+        starts = range(bit, p.size, 2 * bit)
+        runs = [held.cut(start * block, min(bit, p.size - start) * block) for start in starts]
+        sent, got = (each.split([run.size for run in runs]) for each in (outgoing, incoming))
+        for run, piece in zip(runs, sent, strict=True):
+            p.copy(run, piece)
+        ahead, behind = (p.rank + bit) % p.size, (p.rank - bit) % p.size
+        exchange(p, [(ahead, joined(sent))], [(behind, joined(got))])
+        p.wait()
+        for piece, run in zip(got, runs, strict=True):
+            p.copy(piece, run)
+    for distance, piece in enumerate(held.split([block] * p.size)):
+        p.copy(piece, targets[p.rank - distance])
 
 
 def _shift_all(p: Planner, sources: Sequence[Piece], targets: Sequence[Piece]) -> None:

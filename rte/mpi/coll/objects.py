@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rte.mpi.coll import plan as kinds
-from rte.mpi.coll.trees import binomial_tree, powers_of_two_below
+from rte.mpi.coll.trees import powers_of_two_below, tree
 from rte.mpi.commstate import CommState
 from rte.mpi.constants import PROC_NULL
 from rte.mpi.engine.pickling import Payload, dump
@@ -23,7 +23,7 @@ class Conversation:
     def __init__(self, state: CommState, kind: int) -> None:
         self._state, self._tag = state, state.next_tag(kind)
         self._first = state.remote_size if state.is_inter else 0
-        self.rank, self.size = state.rank, state.size
+        self.rank, self.size, self._radix = state.rank, state.size, state.place.radix
 
     def across(
         self, sends: Iterable[tuple[int, Payload]] = (), sources: Iterable[int] = ()
@@ -45,7 +45,7 @@ class Conversation:
         return self.across(sends, sources)
 
     def spread(self, payload: Payload | None, root: int) -> Any:
-        parent, children = binomial_tree(self.rank, self.size, root)
+        parent, children = tree(self.rank, self.size, root, self._radix)
         if parent is not None:
             [payload] = self.within(sources=[parent])
         assert payload is not None
@@ -54,7 +54,7 @@ class Conversation:
 
     def fold(self, obj: Any, combine: Combine) -> Any:
         """Combine the group's objects in rank order, at rank 0."""
-        parent, children = binomial_tree(self.rank, self.size, 0)
+        parent, children = tree(self.rank, self.size, 0, self._radix)
         if children or parent is None:
             obj = dump(obj).load()  # the operation may change its operands
         for child in children:

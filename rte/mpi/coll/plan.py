@@ -1,8 +1,7 @@
 """The language in which algorithms write a collective's steps."""
 
-import copy
-from collections.abc import Callable, Hashable
-from functools import cache, lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rte.mpi.engine.collective import Plan
@@ -42,35 +41,65 @@ class Piece(NamedTuple):
         return self.split([(share + (index < rest)) * unit for index in range(count)])
 
 
+def joined(pieces: Sequence[Piece]) -> Piece:
+    """Pieces that lie in a row, as one."""
+    return pieces[0].cut(0, sum(piece.size for piece in pieces)) if pieces else NOTHING
+
+
 NOTHING = Piece(SCRATCH, 0, 0)
 
 
 class Place:
-    """All that a plan depends on of its communicator. Equal places are one object."""
+    """All that a plan depends on of its communicator: each rank's host, and any remote group."""
 
-    def __init__(self, rank: int, size: int, peers: int, is_inter: bool, one_host: bool) -> None:
-        self.rank, self.size, self.peers = rank, size, peers
-        self.is_inter, self.one_host = is_inter, one_host
+    def __init__(self, rank: int, hosts: Sequence[Hashable], remote_size: int | None) -> None:
+        self.rank, self.size, self.hosts = rank, len(hosts), hosts
+        self.is_inter, self.peers = remote_size is not None, remote_size or self.size
+        host_count = len(set(hosts))
+        self.one_host = host_count == 1
+        self.is_layered = 1 < host_count < self.size  # several hosts, and some have several ranks
+        # Within a host a message costs little beside waiting for a rank, so trees are flat.
+        self.radix = 8 if self.one_host else 2
 
 
-place_of = cache(Place)
+place_of = lru_cache(maxsize=256)(Place)  # equal places share their plans
 
 
-class Planner:
+class Planner(Place):
     """Sends and receives only start; a piece that they use is free again after `wait`."""
 
     def __init__(self, place: Place) -> None:
-        self.rank, self.size, self.peers = place.rank, place.size, place.peers
-        self.is_inter, self.one_host = place.is_inter, place.one_host
+        super().__init__(place.rank, place.hosts, place.peers if place.is_inter else None)
         self.steps: list[tuple[int, int, Piece, Piece, Piece]] = []
         self._scratch: list[Piece] = [NOTHING]
-        self._first_peer = 0
+        self._endpoints: Sequence[int] = range(self.peers)
 
     def within_group(self) -> "Planner":
         """Go on with the same plan, among an intercommunicator's local group."""
-        local = copy.copy(self)
-        local.is_inter, local.peers, local._first_peer = False, self.size, self.peers
-        return local
+        return self._view(self.rank, self.hosts, range(self.peers, self.peers + self.size))
+
+    def among(self, ranks: Sequence[int]) -> "Planner":
+        """Go on with the same plan among these ranks, numbered from 0 in this order."""
+        hosts, endpoints = [self.hosts[r] for r in ranks], [self._endpoints[r] for r in ranks]
+        return self._view(ranks.index(self.rank), hosts, endpoints)
+
+    def _view(self, rank: int, hosts: Sequence[Hashable], endpoints: Sequence[int]) -> "Planner":
+        view = Planner(Place(rank, hosts, None))
+        view.steps, view._scratch, view._endpoints = self.steps, self._scratch, endpoints
+        return view
+
+    def by_host(self, first: int = 0) -> list[list[int]]:
+        """Each host's ranks. Its first is its leader, and `first` leads the first host."""
+        groups: dict[Hashable, list[int]] = {}
+        for rank in (*range(first, self.size), *range(first)):
+            groups.setdefault(self.hosts[rank], []).append(rank)
+        return list(groups.values())
+
+    def layers(self, first: int = 0) -> tuple["Planner", "Planner | None"]:
+        """The plan among this host's ranks and, for its leader, among the leaders."""
+        groups = self.by_host(first)
+        host = self.among(next(group for group in groups if self.rank in group))
+        return host, self.among([group[0] for group in groups]) if host.rank == 0 else None
 
     def scratch(self, size: int) -> Piece:
         used = self.scratch_size()
@@ -81,10 +110,10 @@ class Planner:
         return self._scratch[-1].offset + self._scratch[-1].size
 
     def send(self, piece: Piece, peer: int) -> None:
-        self.steps.append((SEND, self._first_peer + peer, NOTHING, piece, NOTHING))
+        self.steps.append((SEND, self._endpoints[peer], NOTHING, piece, NOTHING))
 
     def receive(self, piece: Piece, peer: int) -> None:
-        self.steps.append((RECEIVE, self._first_peer + peer, piece, NOTHING, NOTHING))
+        self.steps.append((RECEIVE, self._endpoints[peer], piece, NOTHING, NOTHING))
 
     def copy(self, source: Piece, target: Piece) -> None:
         if source.size > target.size:

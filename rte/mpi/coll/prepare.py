@@ -5,7 +5,7 @@ from typing import Any
 
 from rte.mpi.coll import movement, objects, reduction
 from rte.mpi.coll import plan as kinds
-from rte.mpi.coll.arguments import numbers, typed_blocks
+from rte.mpi.coll.arguments import equal_blocks, numbers, typed_blocks
 from rte.mpi.coll.movement import Blocks
 from rte.mpi.coll.plan import INPUT, OUTPUT, plan
 from rte.mpi.commstate import CommState
@@ -54,7 +54,9 @@ def gather(comm: Handle, sendbuf: Any, recvbuf: Any, root: int, read: Reader) ->
     if root == PROC_NULL:
         return _idle(state, kinds.GATHER)
     own = parse(sendbuf)
-    steps = plan(kinds.GATHER, movement.send_to_root, state.place, own.size, root)
+    steps = plan(
+        kinds.GATHER, movement.send_to_root, state.place, own.size, root, read is equal_blocks
+    )
     return Collective(state, steps, (own,))
 
 
@@ -70,7 +72,9 @@ def scatter(comm: Handle, sendbuf: Any, recvbuf: Any, root: int, read: Reader) -
     if root == PROC_NULL:
         return _idle(state, kinds.SCATTER)
     own = parse(recvbuf, True)
-    steps = plan(kinds.SCATTER, movement.receive_from_root, state.place, own.size, root)
+    steps = plan(
+        kinds.SCATTER, movement.receive_from_root, state.place, own.size, root, read is equal_blocks
+    )
     return Collective(state, steps, (None, own))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rte.mpi.coll.movement import exchange, share_blocks, spread
 from rte.mpi.coll.plan import INPUT, OUTPUT, Piece, Planner
-from rte.mpi.coll.trees import binomial_tree, powers_of_two_below
+from rte.mpi.coll.trees import powers_of_two_below, tree
 
 _LARGE = 64 * 1024  # from here on, each rank reduces only its own share
 
@@ -23,7 +23,7 @@ class Operands(NamedTuple):
     commutes: bool
 
     def is_worth_sharing(self, ranks: int) -> bool:
-        return self.commutes and self.source.size >= max(_LARGE, ranks * self.unit)
+        return self.commutes and ranks > 1 and self.source.size >= max(_LARGE, ranks * self.unit)
 
 
 def with_operands(
@@ -51,29 +51,46 @@ def with_operands(
 
 
 def reduce(p: Planner, data: Operands, root: int) -> None:
-    if data.is_worth_sharing(p.size):
-        sources = data.source.split_evenly(p.size, data.unit)
-        if p.rank == root:
-            targets = data.target.split_evenly(p.size, data.unit)
-            _reduce_own_share(p, sources, targets[root])
-            exchange(p, [], [each for each in enumerate(targets) if each[0] != root])
-        else:
-            share = p.scratch(sources[p.rank].size)
-            _reduce_own_share(p, sources, share)
-            p.send(share, root)
-        return
+    if p.is_layered and data.commutes:
+        host, leaders = p.layers(root)
+        subtotal = data.target if p.rank == root else p.scratch(data.source.size if leaders else 0)
+        reduce(host, data._replace(target=subtotal), 0)
+        if leaders:
+            p.wait()
+            reduce(leaders, data._replace(source=subtotal), 0)
+    elif data.is_worth_sharing(p.size):
+        _reduce_in_shares(p, data, root)
+    else:
+        _reduce_by_tree(p, data, root)
 
+
+def _reduce_in_shares(p: Planner, data: Operands, root: int) -> None:
+    sources = data.source.split_evenly(p.size, data.unit)
+    if p.rank == root:
+        targets = data.target.split_evenly(p.size, data.unit)
+        _reduce_own_share(p, sources, targets[root])
+        exchange(p, [], [each for each in enumerate(targets) if each[0] != root])
+    else:
+        share = p.scratch(sources[p.rank].size)
+        _reduce_own_share(p, sources, share)
+        p.send(share, root)
+
+
+def _reduce_by_tree(p: Planner, data: Operands, root: int) -> None:
     top = root if data.commutes else 0  # from 0, the tree keeps the ranks in order
-    parent, children = binomial_tree(p.rank, p.size, top)
-    partial = data.source
-    if children:
-        incoming = p.scratch(partial.size)
-        total = data.target if p.rank == root else p.scratch(partial.size)
-    for child in children:
-        p.receive(incoming, child)
+    parent, children = tree(p.rank, p.size, top, p.radix)
+    partial, size = data.source, data.source.size
+    total = data.target if p.rank == root else p.scratch(size if children else 0)
+    at_once = p.radix if size < _LARGE else 1  # each needs room of its own
+    rooms, waiting = [p.scratch(size) for _ in range(min(at_once, len(children)))], list(children)
+    while batch := list(zip(waiting, rooms, strict=False)):
+        for child, room in batch:
+            p.receive(room, child)
         p.wait()
-        p.reduce(total, partial, incoming)
-        partial = total
+        for _, room in batch:
+            p.reduce(total, partial, room)
+            partial = total
+        del waiting[:at_once]
     if p.rank == top == root:
         p.copy(partial, data.target)
         return
@@ -113,10 +130,18 @@ def allreduce(p: Planner, data: Operands) -> None:
     if p.is_inter:
         _swap_totals(p, data, data.target)
         spread(p.within_group(), data.target, 0)
-    elif data.is_worth_sharing(p.size):
+    elif data.is_worth_sharing(p.size) and not p.is_layered:
         targets = data.target.split_evenly(p.size, data.unit)
         _reduce_own_share(p, data.source.split_evenly(p.size, data.unit), targets[p.rank])
         share_blocks(p, targets)
+    elif (p.is_layered and data.commutes) or (p.one_host and p.size > 2):
+        host, leaders = p.layers()
+        reduce(host, data, 0)
+        if leaders or data.source == data.target:
+            p.wait()
+        if leaders and leaders.size > 1:
+            allreduce(leaders, data._replace(source=data.target))
+        spread(host, data.target, 0)
     else:
         _allreduce_by_doubling(p, data)
 

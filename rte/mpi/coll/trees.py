@@ -1,20 +1,35 @@
 """Patterns of ranks that several algorithms share."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 
 def powers_of_two_below(limit: int) -> Iterator[int]:
     return (1 << bit for bit in range((limit - 1).bit_length()))
 
 
-def binomial_tree(rank: int, size: int, root: int) -> tuple[int | None, list[int]]:
-    """A rank's parent, and its children from the nearest to the farthest.
+class Tree(NamedTuple):
+    """A rank's part in a k-nomial tree, in which each subtree is a run of consecutive ranks.
 
-    Each subtree is a run of consecutive ranks, counted from the root, so that combining a rank
-    with its children in turn keeps their order.
+    So combining a rank with its children in turn keeps the ranks' order, counted from the root.
     """
+
+    parent: int | None
+    children: dict[int, int]  # the size of each one's subtree, the nearest first
+
+    @property
+    def size(self) -> int:
+        return 1 + sum(self.children.values())
+
+
+def tree(rank: int, size: int, root: int, radix: int = 2) -> Tree:
     index = (rank - root) % size
-    reach = index & -index or size
-    parent = (index - reach + root) % size if index else None
-    steps = powers_of_two_below(min(reach, size - index))
-    return parent, [(rank + step) % size for step in steps]
+    children: dict[int, int] = {}
+    step = 1
+    while step < size:
+        if digit := index // step % radix:
+            return Tree((rank - digit * step) % size, children)
+        for child in range(index + step, min(index + radix * step, size), step):
+            children[(child + root) % size] = min(step, size - child)
+        step *= radix
+    return Tree(None, children)

@@ -14,5 +14,5 @@ Without the GIL, under one lock that Python code never runs under:
 
 Facing Python:
     handle, status, dlpack, memory, region, pickling, channel, operation, transmission,
-    request, message, p2p, collective, farewell
+    request, message, p2p, collective, repeats, farewell
 """

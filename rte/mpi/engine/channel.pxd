@@ -12,6 +12,7 @@ cdef class Channel:
     cdef readonly bint is_inter
     cdef public bint alive
     cdef unsigned collectives
+    cdef list recent        # see repeats.pyx
     cdef object __weakref__
 
     cpdef int next_tag(self, int kind) noexcept

@@ -31,11 +31,6 @@ cdef class Plan:
     Slot 0 is ``scratch`` bytes of the collective's own.
     """
 
-    cdef Step* steps
-    cdef Py_ssize_t count
-    cdef int kind
-    cdef int64_t scratch, widest, volume
-
     def __init__(self, int kind, list steps, int64_t scratch):
         cdef Step* step
         cdef int64_t width = 0
@@ -50,6 +45,7 @@ cdef class Plan:
             width = 0 if step.action == WAIT else width + (step.action in (SEND, RECEIVE))
             self.widest = max(self.widest, width)
             self.volume += step.size
+            self.writes_input |= step.target.slot == 1
             step += 1
 
     def __dealloc__(self):
@@ -58,8 +54,6 @@ cdef class Plan:
 
 cdef class Reducer:
     """Combines packed operands. This base runs a compiled kernel; Python overrides `reduce`."""
-
-    cdef Kernel kernel
 
     @staticmethod
     def compiled(str operation, str element):
@@ -82,37 +76,37 @@ cdef class Reducer:
 cdef class Collective(Operation):
     """Collective(channel, plan, regions, reducer=None); the regions fill the slots from 1 on."""
 
-    cdef Schedule schedule
-    cdef readonly Channel channel
-    cdef Plan plan
-    cdef tuple regions
-    cdef Reducer reducer
-    cdef object failure
-
     def __init__(self, Channel channel not None, Plan plan not None, tuple regions not None,
                  Reducer reducer=None):
         cdef Schedule* schedule = &self.schedule
-        cdef Py_ssize_t i, slots = 1 + len(regions)
+        cdef Py_ssize_t slots = 1 + max(len(regions), 2)  # repeats.pyx always binds two
         cdef size_t records = slots * sizeof(Span) + plan.widest * sizeof(Transfer)
-        self.channel, self.plan, self.regions, self.reducer = channel, plan, regions, reducer
+        self.plan, self.reducer = plan, reducer
         schedule.slots = <Span*>PyMem_Malloc(records + plan.scratch)
         if schedule.slots == NULL:
             raise MemoryError
         schedule.transfers = <Transfer*>(schedule.slots + slots)
         schedule.slots[0] = plain(<char*>schedule.slots + records, plan.scratch)
-        for i in range(1, slots):
-            region = regions[i - 1]
+        schedule.kernel = reducer.kernel if reducer is not None else NULL
+        schedule.owner = <void*>self
+        self.bind(channel, regions)
+
+    cdef int bind(self, Channel channel, tuple regions) except -1:
+        """Make this the communicator's next collective."""
+        cdef Schedule* schedule = &self.schedule
+        cdef Py_ssize_t i
+        self.channel, self.regions = channel, regions
+        for i, region in enumerate(regions, 1):
             schedule.slots[i] = plain(NULL, 0) if region is None else (<Region?>region).span
         schedule.peers, schedule.remote_size = channel.peers, channel.remote_size
         schedule.rank, schedule.context = channel.rank, channel.context + SCHEDULE_LANE
-        schedule.tag = channel.next_tag(plan.kind)
-        schedule.kernel = reducer.kernel if reducer is not None else NULL
-        schedule.owner = <void*>self
+        schedule.tag = channel.next_tag(self.plan.kind)
+        return 0
 
     def __dealloc__(self):
         PyMem_Free(self.schedule.slots)
 
-    def run(self):
+    cpdef run(self):
         """The blocking form."""
         self.start()
         self.wait(None, "")

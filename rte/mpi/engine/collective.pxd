@@ -1,0 +1,32 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from .channel cimport Channel
+from .operation cimport Operation
+from .schedule cimport Kernel, Schedule, Step
+
+
+@cython.final
+cdef class Plan:
+    cdef Step* steps
+    cdef Py_ssize_t count
+    cdef int kind
+    cdef int64_t scratch, widest, volume
+    cdef bint writes_input
+
+
+cdef class Reducer:
+    cdef Kernel kernel
+
+
+@cython.final
+cdef class Collective(Operation):
+    cdef Schedule schedule
+    cdef readonly Channel channel
+    cdef Plan plan
+    cdef tuple regions
+    cdef Reducer reducer
+    cdef object failure
+
+    cdef int bind(self, Channel channel, tuple regions) except -1
+    cpdef run(self)
