@@ -57,7 +57,7 @@ def connect(page: int) -> Client | None:
     """Join the job that started this process. None means a world of one."""
     if address := os.environ.get(wire.ADDRESS_VARIABLE):
         connection = _claim(address, page)
-        return connection and Client(connection, ours=True)
+        return Client(connection, ours=True) if connection else None
     if descriptor := os.environ.pop("PMI_FD", None):  # popped: children must not use it
         os.set_inheritable(int(descriptor), False)
         return Client(_socket.socket(fileno=int(descriptor)), ours=False)

@@ -141,6 +141,7 @@ def allreduce(p: Planner, data: Operands) -> None:
             p.wait()
         if leaders and leaders.size > 1:
             allreduce(leaders, data._replace(source=data.target))
+            p.wait()
         spread(host, data.target, 0)
     else:
         _allreduce_by_doubling(p, data)
