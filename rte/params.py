@@ -94,6 +94,12 @@ TABLE = (
     ),
     # Runtime
     Param("btl", "", "Transports to use, of self, sm (or vader) and tcp; '^' first excludes."),
+    Param(
+        "btl_sm_single_copy_mechanism",
+        "",
+        "'none' sends large messages through shared memory, not straight between processes.",
+        ("btl_vader_single_copy_mechanism",),
+    ),
     Param("btl_tcp_if_include", "", "The only interfaces for TCP, by name or CIDR, with commas."),
     Param("btl_tcp_if_exclude", "", "Interfaces that TCP must avoid, by name or CIDR."),
     Param("btl_tcp_port_min_v4", 0, "The lowest port that a rank listens on; 0 is any port."),

@@ -217,6 +217,11 @@ def _settle_binding(fields: _Fields) -> None:
     elif map_by == "hwthread" or (asked == "hwthread" and "cpu_set" not in values):
         values["cpu"] = "hwthread"
     cpu = values.get("cpu", "core")
+    if map_by == cpu and (width := values.get("cpus_per_rank", 1)) > 1:
+        raise UsageError(
+            f"A rank that is mapped to one {cpu} cannot have {width} of them.",
+            remedy=f"Use --map-by slot:PE={width}.",
+        )
 
     if asked not in (None, "none"):
         if map_by in LEVELS and LEVELS.index(asked) < LEVELS.index(map_by):
@@ -227,7 +232,9 @@ def _settle_binding(fields: _Fields) -> None:
         if not values.keys() & {"map_by", "per_node", "cpus_per_rank", "cpu_set"}:
             values["map_by"] = asked
         values["bind_to"] = asked if LEVELS.index(asked) <= LEVELS.index(cpu) else cpu
+    elif map_by in LEVELS and not (asked or wide or "cpu_set" in values):
+        values |= {"bind_to": map_by, "bind_if_room": True}
+    elif map_by in LEVELS and not (asked or wide):
+        values["bind_to"] = map_by
     elif wide or "cpu_set" in values or (map_by == "rankfile" and not asked):
         values["bind_to"] = cpu
-    elif map_by in LEVELS and not asked:
-        values |= {"bind_to": map_by, "bind_if_room": True}

@@ -6,6 +6,7 @@ the program is the program's. It also spares each launch their import.
 
 from __future__ import annotations
 
+from rte.cli.given import count
 from rte.cli.options import BY_SPELLING, IGNORED
 from rte.errors import UsageError, closest, quoted
 from rte.record import Record
@@ -96,6 +97,8 @@ def _take_flag(rest: list[str]) -> Iterator[Flag]:
             values.append(rest.pop())
         else:
             raise UsageError(f"{typed} must be followed by {option.values}.", remedy=option.help)
+    if option.values == "N":  # now, so that '-n prog.py' is not taken for a job with no program
+        count(values[0], typed, least=0)
     if option not in IGNORED:
         yield from _spelled_out(option, values, typed)
 
@@ -141,7 +144,7 @@ def _unknown(typed: str) -> UsageError:
 def read_app_file(path: str) -> list[Segment]:
     """Read one program a line, with a shell's quoting but none of its expansions."""
     segments = []
-    for where, line in numbered(path, read_text(path, "app file")):
+    for where, line in _joined_lines(path):
         try:
             words = _shell_words(line)
             on_line = split(words[:-1] if words[-1:] == [":"] else words) if words else []
@@ -155,6 +158,15 @@ def read_app_file(path: str) -> list[Segment]:
     if not segments:
         raise UsageError(f"The app file {path!r} names no program.")
     return segments
+
+
+def _joined_lines(path: str) -> Iterator[tuple[str, str]]:
+    """A line that ends in a backslash goes on in the next."""
+    lines = iter(numbered(path, read_text(path, "app file")))
+    for where, line in lines:
+        while line.endswith("\\") and not line.startswith("#"):
+            line = f"{line[:-1]} {next(lines, (where, ''))[1]}"
+        yield where, line
 
 
 def _shell_words(line: str) -> list[str]:

@@ -153,13 +153,12 @@ class _Exports:
 
 
 def _app(argv: tuple[str, ...], own: Given, exports: _Exports, fallback: Given) -> App:
-    """Under Hydra the first program's hosts and directory are the job's: that is `fallback`."""
+    """Under Hydra the first program's directory is the job's: that is `fallback`."""
     env, inherit_env = exports.of(own)
-    hosts = own.uses("--host", "-hosts")
     return App(
         argv=argv,
         np=own.count("-n", least=0) or None,
-        hosts=tuple(flag.values[0] for flag in hosts or fallback.uses("-hosts")),
+        hosts=tuple(flag.values[0] for flag in own.uses("--host", "-hosts")),
         hostfile=own.text("--hostfile", "-f"),
         env=env,
         inherit_env=inherit_env,

@@ -17,17 +17,18 @@ def allocate(inventory: Inventory, spec: JobSpec) -> Allocation:
     """Apply ``--nolocal`` and ``-ppn``, total each host's slots, and hold them to the grant."""
     lists = [_usable(hosts, inventory.nodes, spec.policy) for hosts in inventory.lists]
     totals = _totals(lists)
+    by_option = {share.node for hosts in lists if hosts.adds for share in hosts.shares}
     nodes, notices = [], []
     for index, node in enumerate(inventory.nodes):
         node = node.replace(slots=totals.get(index, 0))
-        if node.limit is not None and node.slots > node.limit:
-            if not inventory.scheduler:  # --host outranks a hostfile
+        if (limit := node.limit) is not None and node.slots > limit:
+            if not inventory.scheduler and index in by_option:  # --host outranks a hostfile
                 most = node.max_slots and max(node.max_slots, node.slots)
                 node = node.replace(limit=node.slots, max_slots=most)
-            elif not spec.policy.oversubscribe:
-                granted = f"{inventory.scheduler} grants {counted(node.limit, 'slot')}"
+            elif inventory.scheduler and not spec.policy.oversubscribe:
+                granted = f"{inventory.scheduler} grants {counted(limit, 'slot')}"
                 notices.append(f"On {node.name}, {granted}, not {node.slots}.")
-                node = node.replace(slots=node.limit)
+                node = node.replace(slots=limit)
         nodes.append(node)
 
     if None in inventory.app_lists:  # such an app may use the hosts of all the others

@@ -40,7 +40,13 @@ def discover(spec: JobSpec, probe: Probe, env: Mapping[str, str] = os.environ) -
     default_path = spec.params.text("orte_default_hostfile") or env.get("HYDRA_HOST_FILE")
     if base is None and default_path and default_path != "none":
         base = lists.from_hostfile(default_path, None)
-    drafts = [_app_hosts(lists, app, spec.apps[0], base) for app in spec.apps]
+    first = spec.apps[0]
+    drafts = [_app_hosts(lists, first, first.hostfile, base)]
+    for app in spec.apps[1:]:
+        if app.hosts or app.hostfile or not first.hosts:
+            drafts.append(_app_hosts(lists, app, app.hostfile or first.hostfile, base))
+        else:  # Hydra's hosts are the job's; Open MPI's --host narrows all but a grant
+            drafts.append(drafts[0] if spec.policy.hydra else lists.grant)
 
     named = next(filter(None, drafts), None)
     pins: dict[int, Pin] = {}
@@ -79,11 +85,7 @@ def _read_scheduler(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> None
             return
 
 
-def _app_hosts(lists: Lists, app: App, first: App, base: Draft | None) -> Draft | None:
-    """The first app's hostfile is the job's, and outside a scheduler its --host narrows that."""
-    if first.hosts and not (app.hosts or app.hostfile or lists.grant):
-        return None
-    path = app.hostfile or first.hostfile
+def _app_hosts(lists: Lists, app: App, path: str | None, base: Draft | None) -> Draft | None:
     hosts = lists.from_hostfile(path, base) if path else base
     return lists.from_option(app.hosts, hosts) if app.hosts else hosts
 

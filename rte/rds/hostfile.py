@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_KEYWORDS = {
+KEYWORDS = {
     **dict.fromkeys(("slots", "slot", "count", "cpu"), "slots"),
     **dict.fromkeys(("max_slots", "slots_max", "max_count", "count_max"), "max_slots"),
     **dict.fromkeys(("max_cpu", "cpu_max"), "max_slots"),
@@ -22,16 +22,19 @@ _KEYWORDS = {
     "port": "port",
 }
 _COMMENT = re.compile(r"#[^\n]*|//[^\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
+_SPACED_COUNT = re.compile(r"(?<!:)(?: : ?|: )(?=\d)")
 _RANK_LINE = re.compile(r"rank ?([^ =]+)=([^ =]+)(?: slots?=(.+))?", re.IGNORECASE)
 
 
 def read_hostfile(path: str) -> list[Entry]:
     entries: list[Entry] = []
     for where, line in _lines(path, "hostfile"):
-        host, *words = line.split()
+        host, *words = _SPACED_COUNT.sub(":", line, 1).split()
         found = hostlist.parse_item(host, where)
-        entries += [_with_keywords(entry, words) for entry in found] if words else found
-        hostlist.check_length(entries, where)
+        if words:
+            settled = _with_keywords(found[0], words)
+            found = [settled.replace(name=entry.name) for entry in found]
+        hostlist.extend(entries, found, where)
     if not entries:
         raise HostError(
             f"The hostfile {path!r} names no host.", remedy="Add a line such as: node1 slots=4"
@@ -43,7 +46,7 @@ def _with_keywords(entry: Entry, words: list[str]) -> Entry:
     where = entry.where
     for word in words:
         key, equals, value = word.partition("=")
-        field = _KEYWORDS.get(key.lower().replace("-", "_"))
+        field = KEYWORDS.get(key.lower().replace("-", "_"))
         if not field or not equals:
             raise HostError(f"{where}: {quoted(word)} means nothing here.", _remedy(key, equals))
         if getattr(entry, field) is not None:
@@ -68,8 +71,8 @@ def _with_keywords(entry: Entry, words: list[str]) -> Entry:
 def _remedy(key: str, equals: str) -> str:
     if key.isdigit():
         return f"Write slots={key}."
-    if meant := closest(key.lower(), _KEYWORDS):
-        return f"Did you mean {_KEYWORDS[meant]}=...?"
+    if meant := closest(key.lower(), KEYWORDS):
+        return f"Did you mean {KEYWORDS[meant]}=...?"
     if not equals:
         return "Put each host on a line of its own, and start comments with #."
     return "A host may be followed by slots=, max_slots=, user= and port=."

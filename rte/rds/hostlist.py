@@ -21,8 +21,7 @@ def parse_list(text: str, where: str) -> list[Entry]:
     """Read hosts that commas separate."""
     entries: list[Entry] = []
     for item in _ITEM.findall(text):
-        entries += parse_item(item, where)
-        check_length(entries, where)
+        extend(entries, parse_item(item, where), where)
     if not entries:
         raise HostError(f"{where} names no host.")
     return entries
@@ -119,7 +118,9 @@ def checked_user(text: str, where: str) -> str:
     return text
 
 
-def check_length(entries: list[Entry], where: str) -> None:
-    """A list may name a host once for each rank, so it is held to the limit on ranks."""
-    if len(entries) > MAX_RANKS:
-        raise HostError(f"{where}: the list is over the limit of {MAX_RANKS:,} entries.")
+def extend(entries: list[Entry], more: list[Entry], where: str) -> None:
+    """Hold a list to its limits. Only single names may go on to one for each rank."""
+    entries += more
+    limit, what = (MAX_HOSTS, "hosts") if more[1:] else (MAX_RANKS, "entries")
+    if len(entries) > limit:
+        raise HostError(f"{where}: the list is over the limit of {limit:,} {what}.")

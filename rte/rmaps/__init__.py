@@ -149,7 +149,8 @@ def _notices(hosts: Sequence[Host], crowded: set[int], policy: Policy) -> Iterat
         return
     if over := [host for host in hosts if host.ranks > host.node.slots]:
         node = over[0].node
-        others = f", as do {counted(len(over) - 1, 'other host')}" if over[1:] else ""
+        more = f"{counted(len(over) - 1, 'other host')} {'are' if over[2:] else 'is'}"
+        others = f"; {more} oversubscribed too" if over[1:] else ""
         yield f"{node.name} runs {over[0].ranks} ranks on {counted(node.slots, 'slot')}{others}."
     if crowded:
         name = hosts[min(crowded)].node.name
