@@ -36,6 +36,15 @@ class Dropped(HostFailure):
     """The server hung up before the key exchange, so another try may succeed."""
 
 
+class PromptSocket(socket.socket):
+    """Acknowledges at once. sshd holds small packets until then, which costs a login 40 ms."""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(size, flags)
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # it does not last: tcp(7)
+        return data
+
+
 class Ssh:
     def __init__(self, command: str, params: Params, user: Fanout) -> None:
         self._command = os.fsencode(command)
@@ -187,7 +196,7 @@ def _dial(target: Target, timeout: float) -> socket.socket:
             "Check that the host is up, and on a network that this one can reach.",
         ) from None
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return stream
+    return PromptSocket(fileno=stream.detach())
 
 
 def _prefer(options: paramiko.SecurityOptions, entries: list[Entry]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -9,14 +10,22 @@ from pathlib import Path
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko.pkey import UnknownKeyType
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+    load_ssh_private_key,
+)
 
 from rte.pls.failure import HostFailure, timed_out
 from rte.pls.fanout import Fanout, Once
 from rte.pls.ssh.config import Target
 
 TRIES = 3
-UNUSABLE = (OSError, ValueError, UnknownKeyType, UnsupportedAlgorithm, paramiko.SSHException)
+UNUSABLE = (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException)
 
 
 class Keyring:
@@ -36,7 +45,7 @@ class Keyring:
 
     def _load(self, path: str) -> paramiko.PKey | None:
         try:
-            return paramiko.PKey.from_path(path)
+            return _read_key(path, None)
         except TypeError:  # how cryptography says that a passphrase is needed
             self.locked.add(path)
         except UNUSABLE:
@@ -49,7 +58,7 @@ class Keyring:
                 if not (passphrase := self.user.ask(f"Passphrase for {path}: ")):
                     break
                 with suppress(*UNUSABLE):
-                    return paramiko.PKey.from_path(path, os.fsencode(passphrase))  # type: ignore[arg-type]
+                    return _read_key(path, os.fsencode(passphrase))
         return None
 
 
@@ -156,6 +165,24 @@ class Login:
             "Check the user name, and install a key with `ssh-copy-id HOST`. "
             "If `ssh HOST true` works as it is, pass --mca plm_rsh_agent ssh.",
         )
+
+
+def _read_key(path: str, passphrase: bytes | None) -> paramiko.PKey:
+    """paramiko would test an RSA key's primes twice, which takes 0.6 s at 4096 bits."""
+    data = Path(path).read_bytes()
+    load = load_ssh_private_key if b"OPENSSH PRIVATE KEY" in data else load_pem_private_key
+    private = load(data, passphrase, unsafe_skip_rsa_key_validation=True)
+    key: paramiko.PKey
+    if isinstance(private, RSAPrivateKey):
+        key = paramiko.RSAKey(key=private)
+    elif isinstance(private, EllipticCurvePrivateKey):
+        key = paramiko.ECDSAKey(vals=(private, private.public_key()))
+    else:
+        plain = private.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        key = paramiko.Ed25519Key.from_private_key(io.StringIO(plain.decode()))
+    if os.path.exists(certificate := f"{path}-cert.pub"):
+        key.load_certificate(certificate)
+    return key
 
 
 def _public_half(path: str) -> str:
