@@ -51,7 +51,7 @@ TABLE = (
         ("orte_rsh_agent", "plm_ssh_agent"),
     ),
     Param("plm_rsh_args", "", "Options for SSH, such as '-p 2222'.", ("plm_ssh_args",)),
-    Param("plm_timeout", 20.0, "Seconds that each step of starting another host may take."),
+    Param("plm_timeout", 20.0, "Seconds that each step of starting a host may take; 0 is any."),
     # Placement
     Param(
         "orte_default_hostfile",

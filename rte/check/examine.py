@@ -20,6 +20,7 @@ from rte.model import App, HostFacts, JobSpec, Node
 from rte.pls import programs
 from rte.pls.failure import HostFailure
 from rte.pls.link import readable
+from rte.pls.remote import step_timeout
 
 PEERS_TRIED = 32  # by each host, so that a large cluster is not called from end to end
 SHIP = "Copy it there, or run mpirun with --ship."
@@ -54,7 +55,7 @@ def examine(spec: JobSpec) -> list[Report]:
     request = _request(spec)
     nodes = rds.discover(spec, _no_probe).nodes
     reports = {node.name: Report(node.name) for node in nodes}
-    timeout = spec.params.number("plm_timeout") + survey.REACH_SECONDS
+    timeout = step_timeout(spec) + survey.REACH_SECONDS
     launcher = pls.select(
         JobSpec(spec.apps, params=spec.params, remote_python=spec.remote_python), survey.__name__
     )

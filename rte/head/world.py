@@ -90,9 +90,9 @@ def _terminal_size(spec: JobSpec) -> tuple[int, int] | None:
 
 
 def _app_plan(app: App, spec: JobSpec, link: Link) -> dict[str, object]:
-    env = environment.for_app(app, spec, link)
+    path = environment.for_app(app, spec, link).get("PATH", "")
     wdir_given = app.wdir is not None
-    own_python = not link.node.local and _is_own_python(app, env.get("PATH", ""))
+    own_python = not link.node.local and _is_own_python(app, path)
     app = link.relocate(app)
     wdir = app.wdir or ""
     if not os.path.isabs(wdir):
@@ -102,7 +102,7 @@ def _app_plan(app: App, spec: JobSpec, link: Link) -> dict[str, object]:
         "wdir": os.path.normpath(wdir) if ".." not in wdir else wdir,
         "wdir_given": wdir_given,
         "path": app.path,
-        "env": env,
+        "env": environment.for_app(app, spec, link),
         "own_python": own_python,
     }
 

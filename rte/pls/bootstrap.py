@@ -16,7 +16,7 @@ import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
     from typing import Any, BinaryIO
 
 MARKER = "@rte-1@"
@@ -56,7 +56,7 @@ def main() -> None:
             sys.executable = os.path.join(cached(head, "env"), "bin", "python")
             lacking = ["rte", "psutil"]  # that interpreter cannot see this one's packages
         package_path = [cached(head, name) for name in lacking]
-        workdir = None if visible(request["files"]) else job_directory(head)
+        workdir = None if all(visible(*file) for file in request["files"]) else job_directory(head)
     except OSError as error:
         head.say("no-room", str(error))
         return
@@ -77,7 +77,10 @@ def call_back(port: int, secret: str) -> Head:
     import socket
 
     address = os.environ["SLURM_LAUNCH_NODE_IPADDR"]
-    stream = socket.create_connection((address, port))
+    try:
+        stream = socket.create_connection((address, port))
+    except OSError as error:
+        sys.exit(f"mpirun could not be called back at {address}, port {port}: {error.strerror}")
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     stream.sendall(f"{secret} {os.environ['SLURMD_NODENAME']}\n".encode())
     fd = stream.detach()
@@ -152,8 +155,15 @@ def stamp(root: str) -> int:
     return zlib.crc32(ascii(files).encode())
 
 
-def visible(files: Iterable[tuple[str, object]]) -> bool:
-    return all(signature(path) == expected for path, expected in files)
+def visible(path: str, size: int, mtime_ns: int, inode: int) -> bool:
+    """Whether we see the head's file, or a true copy. A log may have grown meanwhile."""
+    try:
+        ours = os.lstat(path)
+    except OSError:
+        return False
+    if ours.st_mtime_ns == mtime_ns:
+        return ours.st_size == size
+    return ours.st_ino == inode and ours.st_mtime_ns > mtime_ns
 
 
 # What has to be fetched

@@ -55,16 +55,20 @@ class Direct:
 
     def __init__(self, handshake: Handshake) -> None:
         self._handshake = handshake
+        self._processes: list[Process] = []
 
     def prepare(self, nodes: Sequence[Node], timeout: float) -> None:
         return
 
     def connect(self, node: Node, timeout: float) -> tuple[socket.socket, Carrier]:
         process = Process(self._argv(node))
+        self._processes.append(process)
         return process.stream, process
 
     def close(self, deadline: float) -> None:
-        return
+        """Any that still runs has no link yet, since the start was interrupted."""
+        for process in self._processes:
+            process.release(0)
 
     def _argv(self, node: Node) -> list[str]:
         return self._handshake.argv()

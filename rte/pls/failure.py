@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 from rte.errors import RteError
 
@@ -23,7 +24,7 @@ class HostFailure(Exception):
         self.printed = printed
 
     def remedy_for(self, host: str) -> str:
-        return self.remedy.replace("HOST", host)
+        return host.join(re.split(r"\bHOST\b", self.remedy))
 
     def last_lines(self) -> list[str]:
         """Return the end of what the host printed, with nothing that could drive a terminal."""
@@ -36,17 +37,20 @@ def timed_out(what: str, seconds: float, remedy: str, printed: str = "") -> Host
     return HostFailure(f"{what} within {seconds:.0f} s", f"{remedy} {more}", printed)
 
 
+def listed(hosts: Sequence[str]) -> str:
+    more = len(hosts) - NAMES_SHOWN
+    return ", ".join(hosts[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
 def launch_error(failures: Mapping[str, HostFailure]) -> RteError:
     groups: dict[tuple[str, str], list[str]] = {}
     for host, failure in failures.items():
         groups.setdefault((failure.cause, failure.remedy), []).append(host)
     lines = [f"Could not start on {len(failures)} host{'s' * (len(failures) > 1)}."]
-    for first, *others in groups.values():
+    for hosts in groups.values():
+        first = hosts[0]
         failure = failures[first]
-        names = ", ".join([first, *others[: NAMES_SHOWN - 1]])
-        if len(others) >= NAMES_SHOWN:
-            names += f" and {len(others) + 1 - NAMES_SHOWN} more"
-        lines.append(f"  {names}: {failure.cause}.")
+        lines.append(f"  {listed(hosts)}: {failure.cause}.")
         lines += [f"    {first} | {line}" for line in failure.last_lines()]
         lines.append(f"    {failure.remedy_for(first)}")
     return RteError("\n".join(lines))

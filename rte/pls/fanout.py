@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import queue
+import sys
 import termios
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from rte.pls.failure import HostFailure
+from rte.pls.failure import HostFailure, listed
+
+PATIENCE = 4.0  # seconds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,29 +58,30 @@ class Fanout:
     """Only the main thread touches the terminal, so that Ctrl-C at a prompt restores its echo."""
 
     def __init__(self) -> None:
-        self.turn = threading.RLock()  # held over one host's questions, to keep them together
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.turn = threading.Lock()  # held over one host's questions, to keep them together
+        self._errands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def run(
-        self, work: Callable[[Item], Result], items: Sequence[Item]
-    ) -> list[Result | HostFailure]:
-        def attempt(item: Item) -> Result | HostFailure:
+        self, starts: Mapping[str, Callable[[], Result]], quiet: bool
+    ) -> dict[str, Result | HostFailure]:
+        """Call each host's function in a thread. A terminal is told which hosts are slow."""
+        outcomes: dict[str, Outcome[Result]] = {host: Outcome() for host in starts}
+        pending = dict.fromkeys(starts)
+
+        def work(host: str) -> None:
+            outcomes[host].settle(starts[host])
+            self._errands.put(lambda: pending.pop(host))
+
+        for host in starts:
+            background(work, host)
+        patience = None if quiet or not os.isatty(2) else PATIENCE
+        while pending:
             try:
-                return work(item)
-            except HostFailure as failure:
-                return failure
-
-        def worker(item: Item, outcome: Outcome[Result | HostFailure]) -> None:
-            outcome.settle(lambda: attempt(item))
-            self._errands.put(None)
-
-        outcomes: list[Outcome[Result | HostFailure]] = [Outcome() for _ in items]
-        for pair in zip(items, outcomes, strict=True):
-            background(worker, *pair)
-        for _ in items:
-            while errand := self._errands.get():
-                errand()
-        return [outcome.get() for outcome in outcomes]
+                self._errands.get(timeout=patience)()
+            except queue.Empty:
+                print(f"mpirun: still starting {listed(list(pending))}", file=sys.stderr)
+                patience = None
+        return {host: _result_or_failure(outcome) for host, outcome in outcomes.items()}
 
     def can_ask(self) -> bool:
         """Whether there is a terminal, and we are not a job in its background."""
@@ -88,11 +92,10 @@ class Fanout:
             return False
 
     def ask(self, prompt: str, echo: bool = False) -> str:
-        """Called by a host's thread: wait for its turn, then for the user's answer."""
+        """Wait for the user's answer. The host's thread must hold `turn`."""
         answer: Outcome[str] = Outcome()
-        with self.turn:
-            self._errands.put(lambda: answer.settle(lambda: _prompt(prompt, echo)))
-            return answer.get()
+        self._errands.put(lambda: answer.settle(lambda: _prompt(prompt, echo)))
+        return answer.get()
 
 
 def background(work: Callable[..., object], *args: object) -> threading.Thread:
@@ -100,6 +103,13 @@ def background(work: Callable[..., object], *args: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=args, daemon=True)
     thread.start()
     return thread
+
+
+def _result_or_failure(outcome: Outcome[Result]) -> Result | HostFailure:
+    try:
+        return outcome.get()
+    except HostFailure as failure:
+        return failure
 
 
 def _prompt(text: str, echo: bool) -> str:

@@ -13,6 +13,7 @@ import shlex
 import socket
 import sys
 import time
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -21,7 +22,7 @@ from rte.pls import bootstrap
 from rte.pls.bootstrap import MARKER
 from rte.pls.failure import HostFailure, timed_out
 from rte.pls.link import PRINTED_LIMIT, Link, readable
-from rte.pls.shipping import Cargo
+from rte.pls.shipping import CHUNK, Cargo
 
 VERSION = "{}.{}".format(*sys.version_info)
 WRONG_PYTHON = 86
@@ -74,7 +75,7 @@ class Handshake:
         try:
             while True:
                 word, value = _next_word(link, stream, timeout)
-                step = "Python did not answer"
+                step = "the copy made no progress" if word == "send" else "Python did not answer"
                 if word == "ready":
                     break
                 self._answer(word, value, link, stream)
@@ -96,13 +97,10 @@ class Handshake:
         elif word == "key":
             stream.sendall(marshal.dumps(self.cargo.key(*value)))
         elif word == "send":
-            for piece in self.cargo.pieces(value):
-                if readable(stream.fileno(), 1e-9):  # it has given up, and says why
-                    break
-                try:
-                    stream.sendall(marshal.dumps(piece))
-                except ConnectionError:
-                    break
+            # If the far side gives up part way, its next word says why.
+            with suppress(ConnectionError), stream.makefile("wb", CHUNK) as writer:
+                for piece in self.cargo.pieces(value):
+                    writer.write(marshal.dumps(piece))
         else:
             raise self.refusal(word, value, link.printed())
 

@@ -110,5 +110,6 @@ class Log:
     def close(self) -> None:
         if self.fd >= 0:
             self.tail()
-            os.close(self.fd)
-            self.fd = -1
+            fd, self.fd = self.fd, -1
+            if fd >= 0:  # or another thread has just closed it
+                os.close(fd)

@@ -9,10 +9,18 @@ from collections.abc import Mapping
 
 from rte.model import App
 
+PATH_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
+
+
+def physical(path: str) -> str:
+    """Spell a path as `os.getcwd` would its directory; the last part may be a link."""
+    directory, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(directory), name)
+
 
 def shipped_name(path: str) -> str:
     """A file under mpirun's directory keeps its place there; any other arrives at the top."""
-    name = os.path.relpath(path)
+    name = os.path.relpath(physical(path))
     return os.path.basename(path) if name.split("/")[0] == ".." else name
 
 
@@ -38,9 +46,11 @@ def relocate(app: App, moves: Mapping[str, str], workdir: str | None) -> App:
     """Return the app as it must be started on a host where some paths have moved."""
 
     def moved(path: str) -> str:
-        inside = (old for old in moves if path == old or path.startswith(old + "/"))
-        old = max(inside, key=len, default=None)
-        return path if old is None else moves[old] + path[len(old) :]
+        for spelling in (path, physical(path), os.path.realpath(path)) if path[:1] == "/" else ():
+            inside = [old for old in moves if f"{spelling}/".startswith(f"{old}/")]
+            if old := max(inside, key=len, default=None):
+                return moves[old] + spelling[len(old) :]
+        return path
 
     argv = list(app.argv)
     if (command := _which(app)) and moved(command) != command:
@@ -48,7 +58,12 @@ def relocate(app: App, moves: Mapping[str, str], workdir: str | None) -> App:
     if (found := find(app)) and (workdir or moved(found[1]) != found[1]):
         argv[found[0]] = moved(found[1])
     wdir = moved(os.path.abspath(app.wdir)) if app.wdir else workdir
-    return app.replace(argv=tuple(argv), wdir=wdir)
+    env = dict(app.env)
+    for name in PATH_VARIABLES:
+        value = env.get(name) or (os.environ.get(name, "") if app.inherit_env else "")
+        if (new := ":".join(map(moved, value.split(":")))) != value:
+            env[name] = new
+    return app.replace(argv=tuple(argv), wdir=wdir, env=env)
 
 
 def _which(app: App) -> str | None:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import resource
 import socket
 import time
 from collections.abc import Container, Sequence
+from functools import partial
 from typing import Protocol
 
+from rte.errors import RteError
 from rte.model import JobSpec, Node
 from rte.pls.bootstrap import MARKER
 from rte.pls.failure import HostFailure
@@ -15,6 +19,9 @@ from rte.pls.handshake import Handshake
 from rte.pls.link import Carrier, Link
 
 SECONDS_PER_HOST = 0.1  # all hosts share the head's CPU, so a large launch may take longer
+FILES_PER_HOST = 3  # the connection, and both ends of a socket pair
+FILES_IN_PASSING = 6  # for a helper such as `ssh -G`, of which few run at a time
+FOR_EVER = 1e6  # seconds; poll(2) takes no more than twice this
 
 
 class Component(Protocol):
@@ -38,14 +45,15 @@ class Remote:
 
     def start(self, nodes: Sequence[Node], here: Container[str]) -> dict[str, Link | HostFailure]:
         """Start all `nodes` at once. Those named in `here` need no login, only their files."""
-        timeout = self._spec.params.number("plm_timeout") + SECONDS_PER_HOST * len(nodes)
+        timeout = step_timeout(self._spec) + SECONDS_PER_HOST * len(nodes)
+        _allow_files(len(nodes))
         ways = {node.name: "direct" if node.name in here else self._component for node in nodes}
         for way in set(ways.values()):
             if way not in self._components:
                 self._components[way] = self._load(way)
             self._components[way].prepare([n for n in nodes if ways[n.name] == way], timeout)
-        outcomes = self._fanout.run(lambda n: self._start_one(ways[n.name], n, timeout), nodes)
-        return dict(zip(ways, outcomes, strict=True))
+        starts = {n.name: partial(self._start_one, ways[n.name], n, timeout) for n in nodes}
+        return self._fanout.run(starts, quiet=self._spec.quiet)
 
     def notices(self, links: Sequence[Link]) -> list[str]:
         kept = [link for link in links if link.workdir and f"{MARKER} kept" in link.printed()]
@@ -88,3 +96,20 @@ class Remote:
         from rte.pls.ssh.client import Ssh
 
         return Ssh(self._handshake.command(), params, self._fanout)
+
+
+def step_timeout(spec: JobSpec) -> float:
+    return min(spec.params.number("plm_timeout") or FOR_EVER, FOR_EVER)
+
+
+def _allow_files(hosts: int) -> None:
+    """The usual soft limit of 1024 would stop a launch at about 300 hosts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    passing = FILES_IN_PASSING * min(hosts, 16)
+    needed = len(os.listdir("/proc/self/fd")) + FILES_PER_HOST * hosts + passing
+    if needed > hard:
+        raise RteError(
+            f"{hosts} hosts need {needed} open files here, but the hard limit is {hard}.",
+            remedy="Raise it (`ulimit -n`, or nofile in limits.conf), or use fewer hosts.",
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(2 * needed, hard)), hard))

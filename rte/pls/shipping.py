@@ -9,17 +9,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shutil
 import stat
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from rte.errors import RteError, UsageError
 from rte.model import JobSpec
-from rte.pls import bootstrap, programs
+from rte.pls import bootstrap, programs, worktree
 from rte.pls.failure import HostFailure
 from rte.pls.fanout import Once
 
@@ -34,7 +31,7 @@ class Cargo:
 
     def __init__(self, spec: JobSpec) -> None:
         self._environment = _active_environment() if spec.ship_env else None
-        self._tree = _working_tree() if spec.ship else {}
+        self._tree = worktree.files() if spec.ship else {}
         self._preloaded = _preloaded_files(spec)
         self._programs = _programs(spec) if spec.preload_binary else {}
         self._keys: Once[str, tuple[str, tuple[int, ...]]] = Once()
@@ -48,7 +45,7 @@ class Cargo:
         return {
             "checksum": bootstrap.checksum(_package_directory("rte")),
             "env": self._environment and (self._site_packages(), self._stamp),
-            "files": [(there, bootstrap.signature(path)) for there, path in expected.items()],
+            "files": [(there, *_identity(path)) for there, path in expected.items()],
         }
 
     def moves(self, python: str, workdir: str | None) -> dict[str, str]:
@@ -131,6 +128,11 @@ class Cargo:
         return digest
 
 
+def _identity(path: str) -> tuple[int, int, int]:
+    status = os.lstat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
 def _unreadable(error: OSError) -> HostFailure:
     return HostFailure(
         f"{error.filename} could not be copied there: {error.strerror}",
@@ -184,52 +186,10 @@ def _python_scripts(directory: str) -> Iterator[str]:
                     yield path.name
 
 
-def _working_tree() -> Files:
-    here = os.getcwd()
-    if here in ("/", os.path.expanduser("~")):
-        raise UsageError(
-            f"--ship would copy all of {here}.",
-            remedy="Run from the project's own directory, or name files with --preload-files.",
-        )
-    files = {name: os.path.join(here, name) for name in _unignored(here)}
-    return {name: path for name, path in files.items() if _is_plain(path)}
-
-
-def _unignored(root: str) -> list[str]:
-    """List what git would not ignore, in a repository or not, less virtual environments."""
-    if not shutil.which("git"):
-        raise RteError(
-            "--ship needs git to tell which files are ignored.",
-            remedy="Install git, or name the files with --preload-files.",
-        )
-    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    found = subprocess.run(["git", *listing], cwd=root, capture_output=True)
-    if not found.stdout:  # no repository, or one that ignores this whole directory
-        with tempfile.TemporaryDirectory() as empty:
-            git = ["git", f"--git-dir={empty}", f"--work-tree={root}"]
-            subprocess.run([*git, "init"], capture_output=True, check=True)
-            found = subprocess.run([*git, *listing], cwd=root, capture_output=True, check=True)
-    names = []
-    for name in os.fsdecode(found.stdout).split("\0")[:-1]:
-        path = os.path.join(root, name)
-        if os.path.isdir(path) and not os.path.islink(path):  # a repository of its own
-            names += [os.path.join(name, inner) for inner in _unignored(path)]
-        elif "__pycache__" not in name.split("/"):
-            names.append(name)
-    marks = [name for name in names if name.endswith("/pyvenv.cfg")]
-    environments = tuple(mark.removesuffix("pyvenv.cfg") for mark in marks)
-    return [name for name in names if not name.startswith(environments)]
-
-
-def _is_plain(path: str) -> bool:
-    """Git also lists files that were deleted; and a pipe or a socket cannot be copied."""
-    return os.path.islink(path) or os.path.isfile(path)
-
-
 def _preloaded_files(spec: JobSpec) -> Files:
     files: Files = {}
     for typed in spec.preload_files:
-        path = os.path.abspath(typed)
+        path = programs.physical(typed)
         name = programs.shipped_name(path)
         if os.path.isdir(path):
             inner = [each for each in bootstrap.walk(path) if os.path.isfile(f"{path}/{each}")]

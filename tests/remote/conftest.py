@@ -17,12 +17,13 @@ print(os.environ["OMPI_COMM_WORLD_RANK"], os.environ["OMPI_COMM_WORLD_SIZE"], so
 class Terminal:
     """mpirun on a terminal of its own, and a user who answers it."""
 
-    def __init__(self, cluster, *arguments):
+    def __init__(self, cluster, *arguments, errors_too):
         self._master, self.tty = pty.openpty()
         self.screen = ""
         self._seen = 0
         command = ("setsid", "--ctty", BIN / "mpirun", *arguments)
-        self.job = cluster.command(*command, stdin=self.tty, start_new_session=False)
+        streams = dict.fromkeys(("stdin", "stderr") if errors_too else ("stdin",), self.tty)
+        self.job = cluster.command(*command, start_new_session=False, **streams)
 
     def answer(self, prompt, text):
         deadline = time.monotonic() + 30
@@ -73,8 +74,9 @@ class Hosts:
         assert job.returncode and not job.stdout and "Traceback" not in job.stderr, job
         return job.stderr
 
-    def on_terminal(self, hosts):
-        self.terminals.append(Terminal(self.cluster, "--host", hosts, "where.py"))
+    def on_terminal(self, hosts, errors_too=False):
+        arguments = ("--host", hosts, "where.py")
+        self.terminals.append(Terminal(self.cluster, *arguments, errors_too=errors_too))
         return self.terminals[-1]
 
 

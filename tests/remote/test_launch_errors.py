@@ -3,7 +3,8 @@
 import signal
 import sys
 
-from harness import wait_until
+import pytest
+from harness import BIN, wait_until
 from testbed import require
 from testbed.cluster import make_key
 
@@ -43,7 +44,7 @@ def test_rejected_key(hosts):
     (hosts.ssh / "authorized_keys").write_text(make_key(hosts.ssh / "other"))
     message = hosts.fail("node1,node2")
     assert "node1, node2: it rejected the key for root" in message
-    assert "id_ed25519" in message and "ssh-copy-id node1" in message
+    assert "id_ed25519" in message and "ssh-copy-id root@node1" in message
 
 
 def test_no_key_at_all(hosts):
@@ -117,9 +118,25 @@ def test_csh_login_shell(cluster, hosts):
     hosts.reach("cshuser@node1", "--remote-python", odd, names=["node1"])
 
 
-def test_ctrl_c_while_a_host_is_silent(cluster, hosts):
+@pytest.mark.parametrize("agent", ["", "ssh"])
+def test_ctrl_c_while_a_host_is_silent(cluster, hosts, agent):
     cluster.cut("node2")
-    job = cluster.start("--host", "node1,node2", "where.py")
+    job = cluster.start("--mca", "plm_rsh_agent", agent, "--host", "node1,node2", "where.py")
     wait_until(lambda: cluster.pids("node1"), "node1's daemon")
     job.signal(signal.SIGINT)
     assert job.wait(timeout=8).returncode == 130 and "Traceback" not in job.stderr, job
+
+
+def test_a_terminal_is_told_which_host_is_slow(cluster, hosts):
+    cluster.cut("node2")
+    terminal = hosts.on_terminal("node1,node2", errors_too=True)
+    terminal.answer("still starting node2", "\x03")
+    assert terminal.job.wait().returncode == 130
+
+
+def test_a_low_limit_on_open_files(cluster, hosts):
+    hosts.configure("Host vm*", "HostName node1")
+    launch = f"{BIN}/mpirun --host vm[1-8] where.py"
+    hosts.assert_ran(cluster.command("sh", "-c", f"ulimit -Sn 20; {launch}").wait(), ["node1"] * 8)
+    job = cluster.command("sh", "-c", f"ulimit -n 20; {launch}").wait()
+    assert "ulimit -n" in job.stderr and "Traceback" not in job.stderr, job

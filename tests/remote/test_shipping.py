@@ -143,6 +143,17 @@ def test_ship_from_inside_a_repository(cluster, hosts):
     assert job.lines == ["2 list.py new.txt run.sh tracked.log"] * 2
 
 
+def test_ship_keeps_empty_directories_and_paths_that_lead_into_the_tree(cluster, hosts):
+    project = cluster.write("project/src/helper.py", SUM).parents[1]
+    cluster.write("project/main.py", "import helper, os; assert os.path.isdir('results')")
+    (project / "results").mkdir()
+    (alias := cluster.directory / "alias").symlink_to(project)
+    cluster.hide(cluster.directory)
+    env = {"PYTHONPATH": alias / "src", "PWD": alias}
+    job = cluster.check("--ship", *TWO, alias / "main.py", cwd=alias, env=env)
+    assert job.lines == ["2 3"] * 2 and job.stderr == ""
+
+
 def test_what_a_job_writes_in_a_shipped_directory_is_kept(cluster, hosts):
     cluster.hide(cluster.directory)
     job = cluster.check("--ship", "--host", "node1", program="open('result', 'w').write('42')")
@@ -192,6 +203,7 @@ def test_ship_env_is_cached_by_content(cluster, hosts, tmp_path_factory):
     assert environments("python", "prog.py", expected="9.8") == 1
     (packages / "extra/physics.py").write_text("G = 1.6\n")
     assert environments("tool", expected="1.6") == 2
+    assert environments("sh", "-c", "python prog.py", expected="1.6") == 2
 
 
 def test_an_install_path_with_a_space(cluster, hosts):

@@ -8,6 +8,7 @@ from harness import BIN, wait_until
 from testbed.cluster import PASSWORD, make_key
 
 BY_COMMAND = ("--mca", "plm_rsh_agent", "ssh")
+PAM = "".join(f"{stage} required pam_unix.so\n" for stage in ("auth", "account", "session"))
 NETCAT = """
 import os, select, socket, sys
 peer = socket.create_connection((sys.argv[1], int(sys.argv[2])))
@@ -162,6 +163,16 @@ def test_a_passphrase_is_asked_for_once(hosts):
     terminal.answer("Passphrase for", "long enough\n")
     hosts.assert_ran(terminal.job.wait(), ["node1", "node2"])
     assert terminal.read().count("Passphrase") == 2 and "long enough" not in terminal.screen
+
+
+def test_a_password_asked_for_by_the_server(cluster, hosts):
+    pam = cluster.write("pam/sshd", PAM).parent
+    cluster.mount("node1", "/etc/pam.d", "--bind", pam)
+    cluster.sshd("node1", 2201, "UsePAM=yes", "KbdInteractiveAuthentication=yes")
+    hosts.configure("Port 2201", "IdentityFile /nowhere")
+    terminal = hosts.on_terminal("node1")
+    terminal.answer("(root@node1) Password: ", f"{PASSWORD}\n")
+    hosts.assert_ran(terminal.job.wait(), ["node1"])
 
 
 def test_passwords_are_asked_for_one_host_at_a_time(cluster, hosts):

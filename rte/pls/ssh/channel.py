@@ -24,7 +24,7 @@ class Relay(Carrier):
         self._disconnect = disconnect
         self._errors = b""
         self._error_reader = background(self._keep_errors)
-        background(self._to_host)
+        self._sender = background(self._to_host)
         background(self._from_host)
 
     def printed(self) -> bytes:
@@ -55,3 +55,5 @@ class Relay(Carrier):
             self._error_reader.join(1)  # last words must be in before the end is seen
         with suppress(OSError):
             self._inner.shutdown(socket.SHUT_RDWR)
+        self._sender.join()
+        self._inner.close()

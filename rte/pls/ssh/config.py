@@ -8,6 +8,7 @@ import re
 import shutil
 import socket
 import subprocess
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ import paramiko
 from rte.pls.failure import HostFailure, timed_out
 
 Options = dict[str, list[str]]
+
+_FEW_AT_A_TIME = threading.Semaphore(16)  # each ssh costs a process and six descriptors
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Target:
 def resolve(host: str, arguments: Sequence[str], timeout: float) -> Target:
     """`arguments` are options of ssh's command line."""
     if shutil.which("ssh"):
-        return _target(host, _ask_ssh(host, arguments, timeout))
+        with _FEW_AT_A_TIME:
+            return _target(host, _ask_ssh(host, arguments, timeout))
     return _target(host, _read_config(host, arguments))
 
 

@@ -162,7 +162,7 @@ class Login:
             cause += ", and no password was accepted" if may_ask else no_terminal
         return HostFailure(
             cause,
-            "Check the user name, and install a key with `ssh-copy-id HOST`. "
+            f"Check the user name, and install a key with `ssh-copy-id {user}@HOST`. "
             "If `ssh HOST true` works as it is, pass --mca plm_rsh_agent ssh.",
         )
 
