@@ -1,0 +1,176 @@
+"""Ranks' own TCP connections, between real hosts."""
+
+import json
+import sys
+
+import pytest
+from testbed import require
+
+TWO = ("--host", "node1,node2")
+PORTS = ("--mca", "btl_tcp_port_min_v4", 7100, "--mca", "btl_tcp_port_range_v4", 2)
+SOCKETS = """
+    import json, psutil
+    from mpi4py import MPI
+    comm = MPI.COMM_WORLD
+    assert comm.alltoall([comm.rank] * comm.size) == list(range(comm.size))
+    sockets = psutil.Process().net_connections("tcp")
+    found = comm.gather({
+        "ports": sorted({each.laddr.port for each in sockets if not each.raddr}),
+        "peers": sorted({each.raddr.ip.split(":")[-1] for each in sockets if each.status == "ESTABLISHED"}),
+    })
+    if found:
+        print(json.dumps(found))
+"""
+
+
+def sockets(runner, *flags, ranks):
+    found = json.loads(runner.check(*flags, program=SOCKETS).stdout)
+    assert len(found) == ranks
+    return found
+
+
+@pytest.fixture
+def firewall(cluster):
+    require("nft")
+
+    def add(host, rule):
+        chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
+        cluster.on(host, "nft", "-f", "-", input=f"table inet test {{\n{chain}\n}}\n")
+
+    yield add
+    for host in ("node1", "node2"):
+        cluster.on(host, "nft", "flush", "ruleset")
+
+
+@pytest.fixture
+def second_network(cluster):
+    changes = [(f"node{n}", [f"10.99.0.{n}/24", "dev", "eth0", "label", "eth0:b"]) for n in (1, 2)]
+    for host, address in changes:
+        cluster.on(host, "ip", "addr", "add", *address)
+    yield
+    for host, address in changes:
+        cluster.on(host, "ip", "addr", "del", *address)
+
+
+def test_a_job_on_one_host_opens_no_port_unless_told_to_use_tcp(mpirun):
+    assert sockets(mpirun, "-np", 2, ranks=2) == [{"ports": [], "peers": []}] * 2
+    for choice in ("tcp,self", "^sm", "^vader,openib"):
+        found = sockets(mpirun, "-np", 2, "--mca", "btl", choice, ranks=2)
+        assert all(rank["peers"] == ["127.0.0.1"] for rank in found)
+
+
+def test_decoy_addresses_do_no_harm(cluster):
+    cluster.decoy()
+    found = sockets(cluster, "--host", "node1:2,node2:2", *PORTS, ranks=4)
+    assert [rank["peers"] for rank in found] == [["10.88.0.3"]] * 2 + [["10.88.0.2"]] * 2
+    assert sorted(rank["ports"] for rank in found) == [[7100], [7100], [7101], [7101]]
+
+
+@pytest.mark.parametrize(
+    ("way", "value", "network"),
+    [
+        ("include", "10.99.0.0/16", "10.99"),
+        ("include", "ib0, eth0:b", "10.99"),
+        ("exclude", "lo,10.88.0.0/24", "10.99"),
+        ("exclude", "eth0:b", "10.88"),
+    ],
+)
+def test_interfaces_are_chosen(cluster, second_network, way, value, network):
+    found = sockets(cluster, *TWO, "--mca", f"btl_tcp_if_{way}", value, ranks=2)
+    assert all(rank["peers"] for rank in found)
+    assert all(peer.startswith(network) for rank in found for peer in rank["peers"])
+
+
+def test_one_open_network_of_two_is_enough(cluster, second_network, firewall):
+    for host in ("node1", "node2"):
+        firewall(host, "ip daddr 10.88.0.0/24 tcp dport 7100 drop")
+    found = sockets(cluster, *TWO, *PORTS, ranks=2)
+    assert [rank["peers"] for rank in found] == [["10.99.0.2"], ["10.99.0.1"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (
+            (*TWO, "--mca", "btl_tcp_if_include", "ib0"),
+            ["'ib0' leaves no interface", "eth0 (10.88"],
+        ),
+        ((*TWO, "--mca", "btl", "self,sm"), ["leaves no way to some ranks"]),
+        (("--host", "node1:3,node2", *PORTS), ["ports 7100 to 7101 of node1 are all in use"]),
+    ],
+)
+def test_settings_that_cannot_work_are_named(cluster, flags, words):
+    job = cluster.run(*flags, program=SOCKETS)
+    assert job.returncode == 1 and all(word in job.stderr for word in words), job
+    assert "Traceback" not in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "why"), [("reject with tcp reset", "refused"), ("drop", "timed out")]
+)
+def test_ranks_that_cannot_reach_each_other_name_the_addresses(cluster, firewall, rule, why):
+    firewall("node2", f"tcp dport 7100 {rule}")
+    job = cluster.run(
+        *TWO,
+        *PORTS,
+        program="""
+            from mpi4py import MPI
+            print(MPI.COMM_WORLD.size)
+            MPI.COMM_WORLD.bcast(1)
+        """,
+    )
+    assert job.returncode == 1 and job.lines == ["2", "2"]
+    for words in ("rank 0", "node1", "cannot reach rank 1 on TCP port 7100", "10.88.0.3", why):
+        assert words in job.stderr, job
+    assert cluster.leftovers() == {}
+
+
+def test_stray_connections_are_dropped_and_the_job_goes_on(cluster):
+    job = cluster.start(
+        *TWO,
+        *PORTS,
+        program="""
+            from mpi4py import MPI
+            from rte.mpi import process
+            comm = MPI.COMM_WORLD
+            if comm.rank == 0:
+                print("job", process.me.job.hex(), flush=True)
+                input()
+            print("sum", comm.allreduce(1))
+        """,
+        input=None,
+    ).wait_for("\n")
+    strays = cluster.write(
+        "strays.py",
+        """
+        import socket, struct, sys
+        def call(words):
+            connection = socket.create_connection(("node2", 7100), timeout=20)
+            connection.sendall(words)
+            return connection
+        job = bytes.fromhex(sys.argv[1])
+        silent, garbage = call(b""), call(b"x" * 44)
+        wrong_secret = call(struct.pack("!4s16s8sI8sI", b"rte1", b"", job, 0, job, 1))
+        assert len(wrong_secret.recv(99)) == 48
+        wrong_secret.sendall(bytes(32))
+        print([each.recv(1) for each in (garbage, wrong_secret, silent)])
+        """,
+    )
+    assert cluster.on("head", sys.executable, strays, job.stdout.split()[1]) == "[b'', b'', b'']\n"
+    job.type("\n")
+    assert job.wait().returncode == 0 and job.stdout.count("sum 2") == 2 and not job.stderr
+
+
+def test_a_message_to_a_rank_that_has_ended_does_not_hang(cluster):
+    job = cluster.check(
+        *TWO,
+        program="""
+            import time
+            from mpi4py import MPI
+            if MPI.COMM_WORLD.rank == 0:
+                time.sleep(0.5)
+                MPI.COMM_WORLD.send("too late", 1)
+            print(MPI.COMM_WORLD.size)
+        """,
+    )
+    assert job.lines == ["2", "2"]
