@@ -29,6 +29,8 @@ def join_job() -> None:
             process.make_world(os.urandom(8), os.urandom(32), [0], 0)
             _attach([process.me], _new_segment(1))
     except (client.RegistryError, OSError) as failure:
+        if launcher.registry:  # the other ranks cannot go on without this one
+            launcher.abort(1, str(failure))
         raise error(ERR_OTHER, f"cannot join the job: {failure}") from None
     finally:
         os.close(page_fd)
@@ -44,7 +46,7 @@ def _meet_other_ranks(registry: client.Client) -> None:
     if len(neighbours) < registry.size:
         if not _is_transport_allowed({"tcp"}):
             btl = launcher.parameter("btl")
-            raise error(ERR_OTHER, f"'--mca btl {btl}' leaves no way to some ranks; allow tcp")
+            launcher.abort(1, f"'--mca btl {btl}' leaves no way to some ranks; allow tcp")
         from rte.mpi import network  # a job on one host does not pay for its imports
 
         listener, card = network.listen()
