@@ -30,6 +30,8 @@ from rte.mpi.fortran import *
 from rte.mpi.generalized import Grequest as Grequest
 from rte.mpi.group import *
 from rte.mpi.info import *
+from rte.mpi.io.constants import *
+from rte.mpi.io.file import *
 from rte.mpi.memory import *
 from rte.mpi.op import *
 from rte.mpi.predefined import *

@@ -33,8 +33,8 @@ def encode(items: Region) -> bytearray:
     return portable
 
 
-def decode(source: Region, items: Region) -> None:
-    """Fill as many of the items as the source, which is plain bytes, has data for."""
+def decode(source: Region, items: Region) -> int:
+    """Fill as many of the items as the source has data for, and return their packed size."""
     state = _state_of(items)
     portable = packed(source)
     count = min(items.count, len(portable) // max(state.external_size, 1))
@@ -44,6 +44,7 @@ def decode(source: Region, items: Region) -> None:
         places = parse([native, count, _places(state, basic, "size")], True)
         parse(_to_native(values, basic)).copy_to(places)
     parse(native).copy_to(items)
+    return len(native)
 
 
 def in_file(state: TypeState) -> TypeState:

@@ -147,12 +147,12 @@ def check_same_type(source: Region, target: Region) -> None:
 
 def _max_with_location(x: Any, y: Any) -> Any:
     (u, i), (v, j) = x, y
-    return (u, i) if u > v else (v, j) if v > u else (u, min(i, j))
+    return (u, i) if u > v else (v, j) if v > u or j < i else (u, i)
 
 
 def _min_with_location(x: Any, y: Any) -> Any:
     (u, i), (v, j) = x, y
-    return (u, i) if u < v else (v, j) if v < u else (u, min(i, j))
+    return (u, i) if u < v else (v, j) if v < u or j < i else (u, i)
 
 
 def _define(name: str, on_objects: Callable[[Any, Any], Any], commutes: bool = True) -> Op:

@@ -19,7 +19,9 @@ def equal_blocks(spec: Any, writable: bool, peers: int, slot: int) -> tuple[Regi
 
 def varying_blocks(spec: Any, writable: bool, peers: int, slot: int) -> tuple[Region, Blocks]:
     """``[buffer, counts, displacements, datatype]``, of which all but the first may be left out."""
-    memory, *rest = spec if isinstance(spec, list | tuple) and 2 <= len(spec) <= 4 else [spec]
+    memory, *rest = spec if isinstance(spec, list | tuple) and spec else [spec]
+    if len(rest) > 3:
+        raise error(ERR_BUFFER, "give [buffer, counts, displacements, datatype]", ValueError)
     datatype = rest.pop() if len(rest) == 3 or (rest and _is_datatype(rest[-1])) else None
     if len(rest) == 1 and isinstance(rest[0], tuple) and len(rest[0]) == 2:
         rest = list(rest[0])
@@ -63,6 +65,8 @@ def typed_blocks(
             raise error(ERR_BUFFER, "give [buffer, counts, displacements, datatypes]", kind)
     if counts is None and displacements is None:
         counts, displacements = [1] * peers, [0] * peers
+    elif counts is None or displacements is None:
+        raise error(ERR_BUFFER, "give both counts and displacements, or neither", ValueError)
     if len(datatypes) != peers:
         raise error(ERR_COUNT, f"{len(datatypes)} datatypes for {peers} ranks", ValueError)
     whole = expose(memory, "B", writable)
@@ -86,8 +90,8 @@ def numbers(given: Any, peers: int, what: str, *, signed: bool = False) -> list[
 
 
 def _is_datatype(item: object) -> bool:
-    return isinstance(item, Handle | str)
+    return item is None or isinstance(item, Handle | str)
 
 
 def _is_number(item: object) -> bool:
-    return not hasattr(item, "__len__")
+    return not hasattr(item, "__len__") or getattr(item, "ndim", None) == 0

@@ -26,7 +26,7 @@ cdef class Layout:
     cdef Shape shape
     cdef list pieces
     cdef readonly int64_t size, lb, extent, true_lb, true_extent
-    cdef readonly bint contiguous
+    cdef readonly bint contiguous, ascending
     cdef public bint committed
     cdef object __weakref__
 
@@ -38,6 +38,17 @@ cdef class Layout:
 cdef void pack(const Span* source, int64_t offset, char* packed, int64_t size) noexcept nogil
 cdef void unpack(const Span* target, int64_t offset, char* packed, int64_t size) noexcept nogil
 cdef void copy(const Span* source, const Span* target) noexcept nogil
+
+
+cdef inline Run* run_holding(const Shape* shape, int64_t skip) noexcept nogil:
+    cdef int64_t middle, low = 0, high = shape.count if skip else 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if shape.runs[middle].before <= skip:
+            low = middle
+        else:
+            high = middle
+    return &shape.runs[low]
 
 
 cdef inline Span plain(void* base, int64_t size) noexcept nogil:

@@ -7,6 +7,7 @@ class Layout:
     true_lb: int
     true_extent: int
     contiguous: bool
+    ascending: bool
     committed: bool
     def __init__(
         self,

@@ -17,7 +17,8 @@ cdef class Layout:
     """Layout(runs, bounds=None)
 
     Each run is ``(offset, count, stride, piece)``, where a piece is a Layout or a number of plain
-    bytes. ``bounds`` is ``(lb, extent)``; by default they enclose the pieces' own.
+    bytes. ``bounds`` is ``(lb, extent)``; by default they enclose the pieces' own. It is
+    ``ascending`` if each byte lies after the one that is packed before it.
     """
 
     def __init__(self, runs, bounds=None):
@@ -26,7 +27,7 @@ cdef class Layout:
         cdef int64_t low, high, lb = 0, ub = 0, true_lb = 0, true_ub = 0
         cdef bint bounded = False
         runs = list(runs)
-        self.pieces = []
+        self.pieces, self.ascending = [], True
         self.shape.runs = <Run*>PyMem_Calloc(len(runs), sizeof(Run))
         if self.shape.runs == NULL:
             raise MemoryError
@@ -45,6 +46,11 @@ cdef class Layout:
             bounded = True
             if piece.size == 0:
                 continue
+            self.ascending &= (
+                piece.ascending
+                and (run.count == 1 or run.stride >= piece.true_extent)
+                and (self.size == 0 or low + piece.true_lb >= true_ub)
+            )
             if self.size == 0 or low + piece.true_lb < true_lb:
                 true_lb = low + piece.true_lb
             if self.size == 0 or high + piece.true_lb + piece.true_extent > true_ub:
@@ -119,6 +125,7 @@ cdef void flatten(Run* run) noexcept:
 cdef Layout block(int64_t size):
     cdef Layout layout = Layout.__new__(Layout)
     layout.size = layout.extent = layout.true_extent = size
+    layout.ascending = True
     return layout
 
 
@@ -174,14 +181,8 @@ cdef void walk_array(
 cdef void walk_shape(
     const Shape* shape, char* base, int64_t skip, char* packed, int64_t size, bint packing
 ) noexcept nogil:
-    cdef int64_t step, middle, low = 0, high = shape.count if skip else 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        if shape.runs[middle].before <= skip:
-            low = middle
-        else:
-            high = middle
-    cdef Run* run = &shape.runs[low]
+    cdef int64_t step
+    cdef Run* run = run_holding(shape, skip)
     skip -= run.before
     while size:
         step = min(size, run.count * run.length - skip)

@@ -7,7 +7,7 @@ from cpython.buffer cimport (
 from libc.stdint cimport INT64_MAX
 
 from .handle cimport Handle
-from .layout cimport copy
+from .layout cimport copy, part
 
 from rte.mpi import errors, typecodes
 from rte.mpi.constants import BOTTOM
@@ -51,6 +51,14 @@ cdef class Region:
         other.owner, other.unbounded = self, self.unbounded
         other.layout = layout_of(datatype)
         other.cover(offset, count, 1)
+        return other
+
+    def part(self, int64_t skip, int64_t size):
+        """A stretch of the packed bytes. It has no ``count``, as it may cut through items."""
+        if not 0 <= skip <= skip + size <= self.size:
+            raise IndexError("outside the region")
+        cdef Region other = self.select(self.layout, 0, 0)
+        other.span, other.size = part(&self.span, skip, size), size
         return other
 
     def copy_to(self, Region target not None):

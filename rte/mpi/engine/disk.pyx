@@ -1,0 +1,183 @@
+"""Moves data between memory and the bytes of a file that a layout, the view, picks out.
+
+``skip`` counts the view's bytes; an offset counts the file's.
+"""
+
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport int64_t
+from posix.unistd cimport pread, pwrite
+
+from .layout cimport Layout, Run, Shape, Span, pack, run_holding, unpack
+from .region cimport Region
+
+cdef enum:
+    CHUNK = 8 << 20         # between looks for a signal, and the most that is staged
+    SIEVE = 1 << 20
+    CALL_WORTH = 4096       # reading so many bytes too much costs about as much as a system call
+
+
+cdef Run run_at(const Shape* shape, int64_t skip) noexcept nogil:
+    """The plain blocks from that byte on, as far as they are alike."""
+    cdef int64_t index, count, offset = 0
+    cdef Run* run
+    while shape != NULL:
+        run = run_holding(shape, skip)
+        skip -= run.before
+        index = skip // run.length
+        skip -= index * run.length
+        offset += run.offset + index * run.stride
+        shape = run.piece
+    count = 1 if skip else run.count - index
+    return Run(offset + skip, count, run.stride, run.length - skip, 0, NULL)
+
+
+cdef int64_t count_before(
+    const Shape* shape, int64_t offset, int64_t low, int64_t high
+) noexcept nogil:
+    cdef int64_t middle
+    while low < high:
+        middle = low + (high - low) // 2
+        if run_at(shape, middle).offset < offset:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def offset_of(Layout view not None, int64_t skip):
+    """Where a byte of the view lies in the file."""
+    check(view, skip, 1)
+    return run_at(&view.shape, skip).offset
+
+
+def bytes_before(Layout view not None, int64_t offset):
+    """How much of an ascending view lies before that offset."""
+    return count_before(&view.shape, offset, 0, view.size)
+
+
+def runs_of(Layout view not None, int64_t skip, int64_t size, int64_t origin):
+    """A stretch of the view, as the runs of a layout that starts at offset ``origin``."""
+    cdef Run run
+    check(view, skip, size)
+    runs = []
+    while size:
+        run = run_at(&view.shape, skip)
+        run.length = min(run.length, size)
+        run.count = min(run.count, size // run.length)
+        runs.append((run.offset - origin, run.count, run.stride, run.length))
+        skip += run.count * run.length
+        size -= run.count * run.length
+    return runs
+
+
+def write(int descriptor, Layout view not None, int64_t skip, Region source not None):
+    """Write the region to the view, and touch no other byte of the file."""
+    cdef int64_t step, done = 0
+    cdef char* data
+    check(view, skip, source.size)
+    stage = scratch(min(source.size, CHUNK) if source.span.shape else 0)
+    while done < source.size:
+        step = min(source.size - done, CHUNK)
+        data = PyByteArray_AS_STRING(stage) if source.span.shape else source.span.base + done
+        with nogil:
+            if source.span.shape:
+                pack(&source.span, done, data, step)
+            step = move(descriptor, &view.shape, skip + done, data, step, True)
+        done += checked(step)
+
+
+def read(int descriptor, Layout view not None, int64_t skip, Region target not None):
+    """Fill the region from the view. Return the bytes read, which are fewer at the file's end."""
+    cdef int64_t step, got, done = 0
+    cdef char* data
+    cdef bint sifting = view.ascending and not view.is_one_block()
+    check(view, skip, target.size)
+    stage = scratch(min(target.size, CHUNK) if target.span.shape else 0)
+    window = scratch(SIEVE if sifting else 0)
+    cdef char* sieve = PyByteArray_AS_STRING(window)
+    while done < target.size:
+        step = min(target.size - done, CHUNK)
+        data = PyByteArray_AS_STRING(stage) if target.span.shape else target.span.base + done
+        with nogil:
+            if sifting:
+                got = sift(descriptor, &view.shape, skip + done, data, step, sieve)
+            else:
+                got = move(descriptor, &view.shape, skip + done, data, step, False)
+            if target.span.shape and got > 0:
+                unpack(&target.span, done, data, got)
+        if checked(got) == 0:
+            break
+        done += got
+    return done
+
+
+cdef int64_t sift(
+    int descriptor, Shape* shape, int64_t skip, char* data, int64_t size, char* sieve
+) noexcept nogil:
+    """Read some of the bytes. Small blocks that lie close are read at once, gaps and all."""
+    cdef Run first = run_at(shape, skip)
+    cdef Span sieved = Span(sieve - first.offset, shape, 0, shape.size)
+    cdef int64_t got, reach
+    size = count_before(shape, first.offset + SIEVE, skip, skip + size) - skip
+    reach = run_at(shape, skip + size - 1).offset + 1 - first.offset
+    if reach - size > size // first.length * CALL_WORTH or size <= first.length:
+        return move(descriptor, shape, skip, data, size, False)
+    got = move_block(descriptor, first.offset, sieve, reach, False)
+    if got <= 0:
+        return got
+    size = count_before(shape, first.offset + got, skip, skip + size) - skip
+    pack(&sieved, skip, data, size)
+    return size
+
+
+cdef int64_t move(
+    int descriptor, const Shape* shape, int64_t skip, char* data, int64_t size, bint writing
+) noexcept nogil:
+    """One system call for each block. Return the bytes moved, or -1 with errno set."""
+    cdef Run run
+    cdef int64_t moved, done = 0
+    while done < size:
+        run = run_at(shape, skip + done)
+        run.length = min(run.length, size - done)
+        moved = move_block(descriptor, run.offset, data + done, run.length, writing)
+        if moved < run.length:
+            return moved if moved < 0 else done + moved
+        done += moved
+    return done
+
+
+cdef int64_t move_block(
+    int descriptor, int64_t offset, char* data, int64_t size, bint writing
+) noexcept nogil:
+    cdef int64_t moved, done = 0
+    while done < size:
+        if writing:
+            moved = pwrite(descriptor, data + done, size - done, offset + done)
+        else:
+            moved = pread(descriptor, data + done, size - done, offset + done)
+        if moved > 0:
+            done += moved
+        elif moved == 0:
+            break
+        elif errno != EINTR:
+            return -1
+    return done
+
+
+cdef object scratch(Py_ssize_t size):
+    return PyByteArray_FromStringAndSize(NULL, size)
+
+
+cdef int64_t checked(int64_t moved) except -1:
+    if moved < 0:
+        PyErr_SetFromErrno(OSError)
+    PyErr_CheckSignals()
+    return moved
+
+
+cdef int check(Layout view, int64_t skip, int64_t size) except -1:
+    if size and not 0 <= skip <= view.size - size:
+        raise IndexError("outside the view")
+    return 0

@@ -1,0 +1,291 @@
+"""A file's methods that read, write and seek."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from functools import partial
+from operator import index
+from typing import Any
+
+from rte.mpi.engine.operation import Operation
+from rte.mpi.engine.region import Region, parse
+from rte.mpi.engine.request import Request, request_for
+from rte.mpi.engine.status import Status
+from rte.mpi.errhandler import Fallible, HasErrhandler
+from rte.mpi.errorclasses import ERR_ARG, ERR_FILE, ERR_IO, ERR_UNSUPPORTED_OPERATION
+from rte.mpi.errors import error
+from rte.mpi.io.background import Access
+from rte.mpi.io.constants import MODE_SEQUENTIAL, SEEK_CUR, SEEK_END, SEEK_SET
+from rte.mpi.io.state import FileState, reporting
+
+_READ, _WRITE = False, True
+
+no_file = Fallible()  # holds FILE_NULL's error handler
+
+
+class _Pointer(Enum):
+    """Where an access starts, unless at an explicit offset."""
+
+    OWN = auto()
+    SHARED = auto()
+    ORDERED = auto()
+
+
+class AccessMethods(HasErrhandler):
+    _kind = "FILE"
+
+    def _fallible(self) -> Fallible:
+        return self._state or no_file
+
+    @contextmanager
+    def _opened(self) -> Iterator[FileState]:
+        """The state, for a call whose errors go through the error handler."""
+        if self._state is None or self._state.file.closed:
+            raise no_file.fail(ERR_FILE, "it has been closed, or never opened")
+        with reporting(self._state, self._state.path):
+            yield self._state
+
+    def _alone(self, writing: bool, where: int | _Pointer, buf: Any, status: Status | None) -> None:
+        with self._opened() as file:
+            items, skip = _locate(file, writing, where, buf)
+            _fill(status, file.move(file.view, skip, items, writing, collective=False))
+
+    def _all(self, writing: bool, where: int | _Pointer, buf: Any, status: Status | None) -> None:
+        with self._opened() as file:
+            items, skip = _locate(file, writing, where, buf)
+            _fill(status, file.move(file.view, skip, items, writing, collective=True))
+
+    def _start(self, writing: bool, where: int | _Pointer, buf: Any) -> Request:
+        """Also for the collective forms: a rank that goes alone waits for no other."""
+        with self._opened() as file:
+            items, skip = _locate(file, writing, where, buf)
+            move = partial(file.move, file.view, skip, items, writing, collective=False)
+            return request_for(Access(file, move, items.size))
+
+    def _begin(self, name: str, writing: bool, where: int | _Pointer, buf: Any) -> None:
+        """The standard lets the first half of a split collective do all of it."""
+        with self._opened() as file:
+            if file.begun:
+                raise error(ERR_IO, f"call {file.begun[0]}_end before {name}_begin")
+            items, skip = _locate(file, writing, where, buf)
+            file.begun = name, file.move(file.view, skip, items, writing, collective=True)
+
+    def _end(self, name: str, status: Status | None) -> None:
+        with self._opened() as file:
+            if not file.begun or file.begun[0] != name:
+                raise error(ERR_IO, f"call {name}_begin before {name}_end")
+            _fill(status, file.begun[1])
+            file.begun = None
+
+    # At explicit offsets, which count etypes within the view
+
+    def Read_at(self, offset: int, buf: Any, status: Status | None = None) -> None:
+        """Read at an offset."""
+        self._alone(_READ, offset, buf, status)
+
+    def Iread_at(self, offset: int, buf: Any) -> Request:
+        """Start a Read_at."""
+        return self._start(_READ, offset, buf)
+
+    def Read_at_all(self, offset: int, buf: Any, status: Status | None = None) -> None:
+        """Like Read_at, on all ranks together."""
+        self._all(_READ, offset, buf, status)
+
+    def Iread_at_all(self, offset: int, buf: Any) -> Request:
+        """Start a Read_at_all."""
+        return self._start(_READ, offset, buf)
+
+    def Read_at_all_begin(self, offset: int, buf: Any) -> None:
+        """Begin a Read_at_all."""
+        self._begin("Read_at_all", _READ, offset, buf)
+
+    def Read_at_all_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Read_at_all."""
+        self._end("Read_at_all", status)
+
+    def Write_at(self, offset: int, buf: Any, status: Status | None = None) -> None:
+        """Write at an offset."""
+        self._alone(_WRITE, offset, buf, status)
+
+    def Iwrite_at(self, offset: int, buf: Any) -> Request:
+        """Start a Write_at."""
+        return self._start(_WRITE, offset, buf)
+
+    def Write_at_all(self, offset: int, buf: Any, status: Status | None = None) -> None:
+        """Like Write_at, on all ranks together."""
+        self._all(_WRITE, offset, buf, status)
+
+    def Iwrite_at_all(self, offset: int, buf: Any) -> Request:
+        """Start a Write_at_all."""
+        return self._start(_WRITE, offset, buf)
+
+    def Write_at_all_begin(self, offset: int, buf: Any) -> None:
+        """Begin a Write_at_all."""
+        self._begin("Write_at_all", _WRITE, offset, buf)
+
+    def Write_at_all_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Write_at_all."""
+        self._end("Write_at_all", status)
+
+    # At this rank's own pointer
+
+    def Read(self, buf: Any, status: Status | None = None) -> None:
+        """Read at this rank's pointer, and move it on."""
+        self._alone(_READ, _Pointer.OWN, buf, status)
+
+    def Iread(self, buf: Any) -> Request:
+        """Start a Read."""
+        return self._start(_READ, _Pointer.OWN, buf)
+
+    def Read_all(self, buf: Any, status: Status | None = None) -> None:
+        """Like Read, on all ranks together."""
+        self._all(_READ, _Pointer.OWN, buf, status)
+
+    def Iread_all(self, buf: Any) -> Request:
+        """Start a Read_all."""
+        return self._start(_READ, _Pointer.OWN, buf)
+
+    def Read_all_begin(self, buf: Any) -> None:
+        """Begin a Read_all."""
+        self._begin("Read_all", _READ, _Pointer.OWN, buf)
+
+    def Read_all_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Read_all."""
+        self._end("Read_all", status)
+
+    def Write(self, buf: Any, status: Status | None = None) -> None:
+        """Write at this rank's pointer, and move it on."""
+        self._alone(_WRITE, _Pointer.OWN, buf, status)
+
+    def Iwrite(self, buf: Any) -> Request:
+        """Start a Write."""
+        return self._start(_WRITE, _Pointer.OWN, buf)
+
+    def Write_all(self, buf: Any, status: Status | None = None) -> None:
+        """Like Write, on all ranks together."""
+        self._all(_WRITE, _Pointer.OWN, buf, status)
+
+    def Iwrite_all(self, buf: Any) -> Request:
+        """Start a Write_all."""
+        return self._start(_WRITE, _Pointer.OWN, buf)
+
+    def Write_all_begin(self, buf: Any) -> None:
+        """Begin a Write_all."""
+        self._begin("Write_all", _WRITE, _Pointer.OWN, buf)
+
+    def Write_all_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Write_all."""
+        self._end("Write_all", status)
+
+    # At the pointer that all ranks share
+
+    def Read_shared(self, buf: Any, status: Status | None = None) -> None:
+        """Read at the shared pointer, and move it on."""
+        self._alone(_READ, _Pointer.SHARED, buf, status)
+
+    def Iread_shared(self, buf: Any) -> Request:
+        """Start a Read_shared."""
+        return self._start(_READ, _Pointer.SHARED, buf)
+
+    def Read_ordered(self, buf: Any, status: Status | None = None) -> None:
+        """Like Read_shared, on all ranks in the order of their numbers."""
+        self._all(_READ, _Pointer.ORDERED, buf, status)
+
+    def Read_ordered_begin(self, buf: Any) -> None:
+        """Begin a Read_ordered."""
+        self._begin("Read_ordered", _READ, _Pointer.ORDERED, buf)
+
+    def Read_ordered_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Read_ordered."""
+        self._end("Read_ordered", status)
+
+    def Write_shared(self, buf: Any, status: Status | None = None) -> None:
+        """Write at the shared pointer, and move it on."""
+        self._alone(_WRITE, _Pointer.SHARED, buf, status)
+
+    def Iwrite_shared(self, buf: Any) -> Request:
+        """Start a Write_shared."""
+        return self._start(_WRITE, _Pointer.SHARED, buf)
+
+    def Write_ordered(self, buf: Any, status: Status | None = None) -> None:
+        """Like Write_shared, on all ranks in the order of their numbers."""
+        self._all(_WRITE, _Pointer.ORDERED, buf, status)
+
+    def Write_ordered_begin(self, buf: Any) -> None:
+        """Begin a Write_ordered."""
+        self._begin("Write_ordered", _WRITE, _Pointer.ORDERED, buf)
+
+    def Write_ordered_end(self, buf: Any, status: Status | None = None) -> None:
+        """End a Write_ordered."""
+        self._end("Write_ordered", status)
+
+    # Pointers
+
+    def Seek(self, offset: int, whence: int = SEEK_SET) -> None:
+        """Move this rank's pointer."""
+        with self._opened() as file:
+            file.position = _sought(file, offset, whence, file.position)
+
+    def Seek_shared(self, offset: int, whence: int = SEEK_SET) -> None:
+        """Move the shared pointer, on all ranks together."""
+        with self._opened() as file:
+            file.same((index(offset), whence), "pair of offset and whence")
+            current = file.shared.advance_in_order(0)
+            file.shared.move_together(_sought(file, offset, whence, current))
+
+    def Get_position(self) -> int:
+        """Return this rank's pointer, in etypes within the view."""
+        with self._opened() as file:
+            return file.position
+
+    def Get_position_shared(self) -> int:
+        """Return the shared pointer, in etypes within the view."""
+        with self._opened() as file:
+            return file.shared.advance(0)
+
+    def Get_byte_offset(self, offset: int) -> int:
+        """Return where an offset within the view lies in the file."""
+        with self._opened() as file:
+            return file.view.byte_offset(offset)
+
+
+def _locate(file: FileState, writing: bool, where: int | _Pointer, buf: Any) -> tuple[Region, int]:
+    """The buffer, and the view's bytes before it. A pointer moves on by all that was asked for."""
+    file.permit(writing)
+    items = parse(buf, not writing)
+    size = file.stored_size(items)
+    etypes = file.view.etypes_in(size)
+    if where is _Pointer.SHARED:
+        offset = file.shared.advance(etypes)
+    elif where is _Pointer.ORDERED:
+        offset = file.shared.advance_in_order(etypes)
+    else:
+        _refuse_if_sequential(file)
+        if where is _Pointer.OWN:
+            offset, file.position = file.position, file.position + etypes
+        else:
+            offset = index(where)
+    return items, file.view.skip_to(offset, size)
+
+
+def _sought(file: FileState, offset: int, whence: int, current: int) -> int:
+    _refuse_if_sequential(file)
+    origins = {SEEK_SET: 0, SEEK_CUR: current, SEEK_END: file.view.end(file.size())}
+    if whence not in origins:
+        raise error(ERR_ARG, f"whence is {whence}, and must be SEEK_SET, SEEK_CUR or SEEK_END")
+    position = origins[whence] + index(offset)
+    if position < 0:
+        raise error(ERR_ARG, f"that would move the pointer to {position}")
+    return position
+
+
+def _refuse_if_sequential(file: FileState) -> None:
+    if file.amode & MODE_SEQUENTIAL:
+        detail = "with MODE_SEQUENTIAL, a file can only be read or written at the shared pointer"
+        raise error(ERR_UNSUPPORTED_OPERATION, detail)
+
+
+def _fill(status: Status | None, moved: int) -> None:
+    if status is not None:
+        Operation().report(status)
+        status.count = moved

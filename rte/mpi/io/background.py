@@ -1,0 +1,47 @@
+"""Nonblocking file access."""
+
+import threading
+from collections.abc import Callable
+
+from rte.mpi.engine import progress
+from rte.mpi.engine.operation import Operation
+from rte.mpi.engine.status import Status
+from rte.mpi.io.state import FileState, reporting
+
+_WORTH_A_THREAD = 256 << 10  # bytes; less is moved before the call returns
+
+
+class Access(Operation):
+    """Runs ``move``, which returns a number of bytes, in a thread if there are many to move."""
+
+    def __init__(self, file: FileState, move: Callable[[], int], size: int) -> None:
+        self._file = file
+        self._moved = 0
+        self._failure: Exception | None = None
+        self._ended = False
+        if size < _WORTH_A_THREAD:
+            self._run(move)
+        else:
+            thread = threading.Thread(target=self._run, args=[move], name="rte file access")
+            thread.start()
+            file.threads = [*filter(threading.Thread.is_alive, file.threads), thread]
+
+    def _run(self, move: Callable[[], int]) -> None:
+        try:
+            self._moved = move()
+        except Exception as failure:  # kept for whoever waits
+            self._failure = failure
+        self._ended = True
+        progress.wake()
+
+    def is_done(self) -> bool:
+        return self._ended
+
+    def report(self, status: Status) -> None:
+        super().report(status)
+        status.count = self._moved
+
+    def finish(self) -> None:
+        if self._failure:
+            with reporting(self._file, self._file.path):
+                raise self._failure

@@ -1,0 +1,22 @@
+"""The constants of MPI-IO."""
+
+from typing import Final
+
+MODE_CREATE: Final = 1
+MODE_RDONLY: Final = 2
+MODE_WRONLY: Final = 4
+MODE_RDWR: Final = 8
+MODE_DELETE_ON_CLOSE: Final = 16
+MODE_UNIQUE_OPEN: Final = 32
+MODE_EXCL: Final = 64
+MODE_APPEND: Final = 128
+MODE_SEQUENTIAL: Final = 256
+
+SEEK_SET: Final = 0
+SEEK_CUR: Final = 1
+SEEK_END: Final = 2
+
+DISPLACEMENT_CURRENT: Final = -54278278
+DISP_CUR: Final = DISPLACEMENT_CURRENT
+
+MAX_DATAREP_STRING: Final = 128
