@@ -4,3 +4,5 @@ Importing it loads everything and starts nothing, so that a fork server can do i
 """
 
 from rte.mpi import api as api
+from rte.mpi import internals as internals
+from rte.mpi import rc as rc

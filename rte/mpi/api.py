@@ -6,7 +6,10 @@ from rte.mpi.combiners import *
 from rte.mpi.comm import *
 from rte.mpi.constants import *
 from rte.mpi.datatype import Datatype as Datatype
+from rte.mpi.derivation import *
 from rte.mpi.derived import *
+from rte.mpi.dynamic import *
+from rte.mpi.dynamic.names import *
 from rte.mpi.engine.message import MESSAGE_NO_PROC as MESSAGE_NO_PROC
 from rte.mpi.engine.message import MESSAGE_NULL as MESSAGE_NULL
 from rte.mpi.engine.message import Message as Message
@@ -23,9 +26,9 @@ from rte.mpi.engine.status import Status as Status
 from rte.mpi.environment import *
 from rte.mpi.errhandler import *
 from rte.mpi.errorclasses import *
+from rte.mpi.errors import *
 from rte.mpi.errors import Error as _Error
-from rte.mpi.errors import Get_error_class as Get_error_class
-from rte.mpi.errors import Get_error_string as Get_error_string
+from rte.mpi.facts import *
 from rte.mpi.fortran import *
 from rte.mpi.generalized import Grequest as Grequest
 from rte.mpi.group import *
@@ -35,5 +38,8 @@ from rte.mpi.io.file import *
 from rte.mpi.memory import *
 from rte.mpi.op import *
 from rte.mpi.predefined import *
+from rte.mpi.session import *
+from rte.mpi.topocomm import *
+from rte.mpi.topology import *
 
 Exception = _Error

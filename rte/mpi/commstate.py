@@ -1,6 +1,6 @@
 """What a Comm handle refers to."""
 
-from rte.mpi import process
+from rte.mpi import process, ties
 from rte.mpi.attributes import Attributed
 from rte.mpi.coll.plan import place_of
 from rte.mpi.constants import PROC_NULL, ROOT
@@ -8,12 +8,18 @@ from rte.mpi.engine.channel import Channel
 from rte.mpi.errhandler import Fallible
 from rte.mpi.errorclasses import ERR_ROOT
 from rte.mpi.process import Process
+from rte.mpi.topology import Topology
 
 
 class CommState(Channel, Fallible, Attributed):
+    inherits_reaction = False  # mpi4py gives each new communicator the default error handler
+
     def __init__(self, name: str = "") -> None:
         self.name = name
+        self.hints: dict[str, str] = {}
+        self.topology: Topology | None = None
         self._children = 0
+        self._shadows: dict[str, CommState] = {}
 
     def open(
         self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
@@ -25,6 +31,7 @@ class CommState(Channel, Fallible, Attributed):
         if None in hosts:  # all must plan alike, and no job knows the other's hosts
             hosts = tuple(range(self.size))
         self.place = place_of(self.rank, hosts, len(remote) if remote else None)
+        ties.note(self)
         return self
 
     def next_context(self) -> int:
@@ -40,7 +47,23 @@ class CommState(Channel, Fallible, Attributed):
         self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
     ) -> "CommState":
         """The state of a communicator made from this one."""
-        return CommState().open(context, local, remote)
+        made = CommState().open(context, local, remote)
+        if self.inherits_reaction:
+            made.reaction, made.handle_type = self.reaction, self.handle_type
+        return made
+
+    def shadow(self, purpose: str, *, local_only: bool = False) -> "CommState":
+        """A private duplicate. All members get the same, whenever each first asks."""
+        if purpose not in self._shadows:
+            context = hash((self.context, 0, *purpose.encode()))
+            made = self.child(context, self.local, None if local_only else self.remote)
+            self._shadows.setdefault(purpose, made)
+        return self._shadows[purpose]
+
+    def close(self) -> None:
+        """Operations under way go on."""
+        self.alive = False
+        self._shadows.clear()
 
     def is_root(self, root: int) -> bool:
         """Check a collective's root argument, and tell whether it means this process."""

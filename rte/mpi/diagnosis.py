@@ -13,13 +13,14 @@ from rte.mpi import launcher, threads
 from rte.mpi.engine import progress
 from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.operation import Operation
-from rte.mpi.errorclasses import ERR_OTHER
+from rte.mpi.errorclasses import ERR_OTHER, ERR_PROC_ABORTED
 from rte.mpi.errors import error
 from rte.mpi.process import Process
 
 _RUNTIME = os.path.dirname(__file__) + os.sep
 _MOST_WAITS = 16
 _LOST_FOR_GOOD = 10  # seconds; sooner, the launcher may yet tell why the peer went
+_TIME_FOR_OTHER_CAUSE = 1.5  # the same, for a process of another job
 
 outside: dict[object, str] = {}  # ties to things beyond the job, each with a phrase for it
 _lost_since: dict[Process, float] = {}
@@ -31,7 +32,9 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
     waits = [wait for operation in operations for wait in operation.waits()]
     if _thread.get_ident() in threads.services:
         return None
-    _give_up_on_lost([peer for _, peer, _, _ in waits if peer and peer.gone])
+    awaited = [peer for _, peer, _, _ in waits if peer]
+    _give_up_on_lost([peer for peer in awaited if peer.gone and peer.world_rank is not None])
+    _check_other_jobs(operations)
     frames = sys._current_frames()
     if not _speaks_for_rank(frames):
         return None
@@ -102,5 +105,26 @@ def _wakers(frames: dict[int, FrameType]) -> list[str]:
 def _give_up_on_lost(peers: list[Process]) -> None:
     for peer in peers:
         if time.monotonic() - _lost_since.setdefault(peer, time.monotonic()) > _LOST_FOR_GOOD:
-            job = "" if peer.world_rank is not None else " of another job"
-            launcher.abort(1, f"the connection to rank {peer.rank}{job} is lost, and is needed")
+            launcher.abort(1, f"the connection to rank {peer.rank} is lost, and is needed")
+
+
+def _check_other_jobs(operations: list[Operation]) -> None:
+    """Raise if all that could end the wait are processes of other jobs that have ended."""
+    hopes: list[Process] = []
+    for operation in operations:
+        channel, peers = getattr(operation, "channel", None), [w[1] for w in operation.waits()]
+        if channel and channel.is_inter and peers == [None]:
+            peers = channel.remote
+        if not peers or any(peer is None or peer.world_rank is not None for peer in peers):
+            return
+        hopes += filter(None, peers)
+    if alive := next((peer for peer in hopes if not peer.gone), None):
+        if alive.descriptor < 0:  # without a connection, we would not see it end
+            from rte.mpi import network
+
+            network.dial(alive)
+    elif hopes:
+        since = max(_lost_since.setdefault(peer, time.monotonic()) for peer in hopes)
+        if time.monotonic() - since > _TIME_FOR_OTHER_CAUSE:
+            detail = f"this call needs rank {hopes[0].rank} of a connected job, which has ended"
+            raise error(ERR_PROC_ABORTED, detail)

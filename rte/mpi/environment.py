@@ -8,18 +8,20 @@ from collections.abc import Callable
 from typing import Final
 
 from rte import __version__
-from rte.mpi import diagnosis, launcher, process, startup
+from rte.mpi import diagnosis, dynamic, launcher, process, startup
+from rte.mpi.attributes import delete_attributes
 from rte.mpi.comm import COMM_SELF, COMM_WORLD
 from rte.mpi.engine import channel, farewell
 from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
 from rte.mpi.errors import error
+from rte.mpi.info import INFO_ENV, Info
 
 __all__ = [
     "MAX_LIBRARY_VERSION_STRING", "MAX_PROCESSOR_NAME", "SUBVERSION", "THREAD_FUNNELED",
     "THREAD_MULTIPLE", "THREAD_SERIALIZED", "THREAD_SINGLE", "VERSION", "Finalize",
     "Get_library_version", "Get_processor_name", "Get_version", "Init", "Init_thread",
-    "Is_finalized", "Is_initialized", "Is_thread_main", "Query_thread", "Wtick", "Wtime",
-    "get_vendor",
+    "Is_finalized", "Is_initialized", "Is_thread_main", "Pcontrol", "Query_thread", "Wtick",
+    "Wtime", "get_vendor",
 ]  # fmt: skip
 
 THREAD_SINGLE: Final = 0
@@ -32,11 +34,14 @@ MAX_PROCESSOR_NAME: Final = 256
 MAX_LIBRARY_VERSION_STRING: Final = 256
 
 _WORLD_CONTEXT, _SELF_CONTEXT = 0, 1
+_LEVEL_NAMES = "SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE"
 
 last_duties: list[Callable[[], None]] = []  # run by Finalize, called or implied; the latest first
+sessions: set[object] = set()  # those that are open
+abort_status = 0  # if set, an exit aborts the job
 _thread_level: int | None = None
 _main_thread = _own_pid = 0
-_finalized = False
+_finalized = _wound_down = False
 
 
 def Init() -> None:
@@ -46,39 +51,64 @@ def Init() -> None:
 
 def Init_thread(required: int = THREAD_MULTIPLE) -> int:
     """Start MPI and return the thread level, which is the one asked for."""
-    global _thread_level, _main_thread, _own_pid
+    global _thread_level, _main_thread
     if Is_initialized():
         raise error(ERR_OTHER, "MPI is already initialized; importing MPI does that")
     if not THREAD_SINGLE <= required <= THREAD_MULTIPLE:
         raise error(ERR_ARG, f"{required} is not a thread level")
-    startup.join_job()
-    COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
-    COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
-    _thread_level, _main_thread, _own_pid = required, _thread.get_ident(), os.getpid()
-    channel.allow_calls()
+    start_runtime()
+    _thread_level, _main_thread = required, _thread.get_ident()
+    INFO_ENV["thread_level"] = f"MPI_THREAD_{_LEVEL_NAMES[required]}"
     return required
+
+
+def start_runtime() -> None:
+    """Join the job, for Init or for a session, whichever comes first."""
+    global _own_pid
+    if not _own_pid:
+        startup.join_job()
+        _own_pid = os.getpid()
+        COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
+        COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
+        INFO_ENV._state.update(Info.Create_env()._state)
+        channel.allow_calls()
+        dynamic.meet_parents(COMM_WORLD._state)
+    channel.require_running()
 
 
 def Finalize() -> None:
     """End MPI, once all ranks are here. A program that exits cleanly need not call it."""
     global _finalized
     channel.channel_of(COMM_WORLD)
-    _wind_down()
-    if launcher.registry:
-        farewell.take_leave()
+    delete_attributes(COMM_SELF)
+    delete_attributes(COMM_WORLD)
+    if sessions:  # they go on, and the process leaves the job when it exits
+        COMM_WORLD._state.alive = COMM_SELF._state.alive = False
+    else:
+        _wind_down()
+        if launcher.registry:
+            farewell.take_leave()
+        channel.refuse_calls("MPI has been finalized")
     _finalized = True
-    channel.refuse_calls("MPI has been finalized")
 
 
 def _wind_down() -> None:
+    global _wound_down
+    _wound_down = True
     while last_duties:
         last_duties.pop()()
     diagnosis.describe_finalize()
 
 
+def is_ending() -> bool:
+    return _wound_down
+
+
 @atexit.register  # at import, so that it runs after the program's own handlers
 def _at_exit() -> None:
-    if os.getpid() == _own_pid and not _finalized:
+    if os.getpid() == _own_pid and not _wound_down:
+        if abort_status and launcher.registry:
+            launcher.abort(abort_status)
         _wind_down()
 
 
@@ -131,3 +161,7 @@ def Wtime() -> float:
 def Wtick() -> float:
     """Return the resolution of Wtime, in seconds."""
     return time.get_clock_info("perf_counter").resolution
+
+
+def Pcontrol(level: int) -> None:
+    """Do nothing. The standard leaves the meaning of this call to profilers."""

@@ -1,13 +1,22 @@
-"""The exception that a failed call raises."""
+"""The exception that a failed call raises, and the codes that users add."""
 
 from functools import cache, total_ordering
-from typing import Any
+from itertools import count
+from typing import Any, Final
 
 from rte.mpi import errorclasses
-from rte.mpi.errorclasses import ERR_ARG, SUCCESS
+from rte.mpi.errorclasses import ERR_ARG, ERR_LASTCODE, ERR_UNKNOWN, SUCCESS
+
+__all__ = [
+    "MAX_ERROR_STRING", "Add_error_class", "Add_error_code", "Add_error_string", "Get_error_class",
+    "Get_error_string", "Remove_error_class", "Remove_error_code", "Remove_error_string",
+]  # fmt: skip
+
+MAX_ERROR_STRING: Final = 512
 
 strings = errorclasses._strings  # by error code; users can add to both
 classes = {code: code for code in strings}
+_new_codes = count(ERR_LASTCODE + 1)
 
 
 def Get_error_class(errorcode: int) -> int:
@@ -23,6 +32,56 @@ def Get_error_string(errorcode: int) -> str:
     return strings.get(errorcode, "")
 
 
+def Add_error_class() -> int:
+    """Return a new error class."""
+    code = next(_new_codes)
+    classes[code] = code
+    return code
+
+
+def Add_error_code(errorclass: int) -> int:
+    """Return a new error code of this class."""
+    if Get_error_class(errorclass) != errorclass:
+        raise error(ERR_ARG, f"{errorclass} is an error code, and not a class")
+    code = next(_new_codes)
+    classes[code] = errorclass
+    return code
+
+
+def Add_error_string(errorcode: int, string: str) -> None:
+    """Say what an added code or class means."""
+    strings[_added(errorcode)] = string[: MAX_ERROR_STRING - 1]
+
+
+def Remove_error_string(errorcode: int) -> None:
+    """Undo Add_error_string."""
+    strings.pop(_added(errorcode), None)
+
+
+def Remove_error_code(errorcode: int) -> None:
+    """Undo Add_error_code, once its string is removed."""
+    _remove(errorcode, is_class=False)
+
+
+def Remove_error_class(errorclass: int) -> None:
+    """Undo Add_error_class, once its string and its codes are removed."""
+    _remove(errorclass, is_class=True)
+
+
+def _added(code: int) -> int:
+    if code not in classes or code <= ERR_LASTCODE:
+        raise error(ERR_ARG, f"{code} is not from Add_error_class or Add_error_code")
+    return code
+
+
+def _remove(code: int, *, is_class: bool) -> None:
+    if (classes[_added(code)] == code) != is_class:
+        raise error(ERR_ARG, f"{code} is not an error {'class' if is_class else 'code'}")
+    if code in strings or list(classes.values()).count(code) > 1:
+        raise error(ERR_ARG, f"{code} still has a string or a code; remove those first")
+    del classes[code]
+
+
 @total_ordering
 class Error(RuntimeError):
     """A failed MPI call. It compares equal to its error code."""
@@ -31,7 +90,7 @@ class Error(RuntimeError):
 
     def __init__(self, ierr: int = SUCCESS, /) -> None:
         super().__init__(ierr)
-        self._code = max(int(ierr), SUCCESS)
+        self._code = int(ierr) if int(ierr) >= SUCCESS else ERR_UNKNOWN
         self._detail = ""
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from operator import index
-from typing import Final, Self
+from typing import TYPE_CHECKING, Final, Self
 
 from rte.mpi import process
 from rte.mpi.constants import IDENT, PROC_NULL, SIMILAR, UNDEFINED, UNEQUAL
@@ -10,6 +10,9 @@ from rte.mpi.engine.handle import Handle, predefine
 from rte.mpi.errorclasses import ERR_ARG, ERR_GROUP, ERR_RANK
 from rte.mpi.errors import error
 from rte.mpi.process import Process
+
+if TYPE_CHECKING:
+    from rte.mpi.session import Session
 
 __all__ = ["GROUP_EMPTY", "GROUP_NULL", "Group"]
 
@@ -106,6 +109,11 @@ class Group(Handle):
     def Range_excl(self, ranks: Ranges) -> Self:
         """Like Excl, for ranges ``(first, last, stride)`` that include their last."""
         return self.Excl(_expand(ranks))
+
+    @classmethod
+    def Create_from_session_pset(cls, session: "Session", pset_name: str) -> Self:
+        """Return the group of a session's process set."""
+        return cls(session.Create_group(pset_name))
 
     def Free(self) -> None:
         """Give up the group."""

@@ -4,13 +4,15 @@
     callee  ->  a challenge, and its proof
     caller  ->  its proof
 
-A proof is an HMAC of all that went before, keyed by the secret of the callee's job.
+A proof is an HMAC of all that went before, keyed by the callee's secret: its job's, or a port's.
 """
 
 import hmac
 import os
 import socket
 import struct
+from collections.abc import Mapping
+from typing import Protocol
 
 from rte.mpi import process
 from rte.mpi.process import Process
@@ -22,6 +24,15 @@ _TIME_FOR_HELLO = 10
 _ENDED = b"\0"  # the whole answer of a rank whose program has ended; see engine/progress.pyx
 
 
+class Callee(Protocol):
+    """A process, or a port that one has opened."""
+
+    job: bytes
+    rank: int
+    secret: bytes
+    card: str
+
+
 class Refused(OSError):
     """The other end is not who it should be."""
 
@@ -30,7 +41,7 @@ class Ended(Exception):
     """The callee will receive nothing more."""
 
 
-def call(connection: socket.socket, callee: Process) -> bytes:
+def call(connection: socket.socket, callee: Callee) -> bytes:
     """Check who answers, and return the proof to send if this connection is the one to use."""
     me = process.me
     hello = _HELLO.pack(_VERSION, os.urandom(_CHALLENGE), me.job, me.rank, callee.job, callee.rank)
@@ -44,14 +55,14 @@ def call(connection: socket.socket, callee: Process) -> bytes:
     return _proof(callee.secret, b"caller", said)
 
 
-def answer(connection: socket.socket) -> Process:
-    """Return who calls."""
-    me = process.me
+def answer(connection: socket.socket, ports: Mapping[bytes, Callee]) -> tuple[Process, bytes]:
+    """Return who calls, and the name of the job or port that it wants."""
     connection.settimeout(_TIME_FOR_HELLO)
     hello = _read(connection, _HELLO.size)
     if len(hello) < _HELLO.size:
         raise Refused("no hello")
     version, _, job, rank, *wanted = _HELLO.unpack(hello)
+    me = ports.get(wanted[0], process.me)
     if version != _VERSION or wanted != [me.job, me.rank]:
         raise Refused("the call is for another")
     connection.settimeout(None)  # it knows the job's name, and may merely be slow or stopped
@@ -59,7 +70,7 @@ def answer(connection: socket.socket) -> Process:
     connection.sendall(said[-_CHALLENGE:] + _proof(me.secret, b"callee", said))
     if not hmac.compare_digest(_read(connection, _PROOF), _proof(me.secret, b"caller", said)):
         raise Refused("wrong secret")
-    return process.find(job, rank)
+    return process.find(job, rank), me.job
 
 
 def _proof(secret: bytes, role: bytes, said: bytes) -> bytes:

@@ -12,17 +12,26 @@ import sys
 import time
 from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING
 
-from rte.mpi import environment, handshake, interfaces, launcher
+from rte.mpi import environment, handshake, interfaces, launcher, process
 from rte.mpi.engine import progress
 from rte.mpi.process import Process
 from rte.mpi.threads import start_service
+
+if TYPE_CHECKING:
+    from rte.mpi.dynamic.ports import Port
 
 _CONNECT_TIMEOUT = 10
 _WARN_AFTER = 30
 _TIME_FOR_LAUNCHER = 2  # if the peer has died, its own cause should be the one reported
 _TIME_FOR_GREETINGS = 1
+_REMEDY = (
+    "Let the firewall pass the ports of '--mca btl_tcp_port_min_v4', or name a network that "
+    "the hosts share with '--mca btl_tcp_if_include'"
+)
 
+ports: dict[bytes, "Port"] = {}  # those of Open_port, by the name under which they answer
 _dialling: set[Process] = set()
 _greeting: set[socket.socket] = set()
 
@@ -76,7 +85,11 @@ def _accept_until(stop: int, stopped: int) -> None:
 
 def _greet(connection: socket.socket) -> None:
     with suppress(OSError), connection:
-        _hand_over(connection, handshake.answer(connection))
+        caller, wanted = handshake.answer(connection, ports)
+        if wanted == process.me.job:
+            _hand_over(connection, caller)
+        elif port := ports.get(wanted):
+            port.admit(connection.dup())
     _greeting.discard(connection)
 
 
@@ -86,15 +99,34 @@ def _hand_over(connection: socket.socket, peer: Process) -> None:
 
 
 def dial(peer: Process) -> None:
-    _dialling.add(peer)
-    start_service(_dial, peer)
+    if peer not in _dialling:
+        _dialling.add(peer)
+        start_service(_dial, peer)
+
+
+def _dial(peer: Process) -> None:
+    began = time.monotonic()
+    try:
+        _hand_over(reach(peer), peer)
+    except handshake.Ended:
+        progress.give_up(peer)
+    except OSError as failure:
+        if peer.world_rank is not None:
+            time.sleep(max(0, began + _TIME_FOR_LAUNCHER - time.monotonic()))
+            launcher.abort(1, f"cannot reach rank {peer.rank} on {failure}. {_REMEDY}")
+        if peer.descriptor < 0:  # another job may end when it likes; whoever waits gets an error
+            whom = f"rank {peer.rank} of a connected job"
+            print(f"rte: {whom} has ended, or cannot be reached on {failure}", file=sys.stderr)
+            progress.give_up(peer)
+    _dialling.discard(peer)
+    progress.wake()
 
 
 _Outcome = tuple[socket.socket, bytes] | OSError | handshake.Ended
 
 
-def _dial(peer: Process) -> None:
-    began = time.monotonic()
+def reach(peer: handshake.Callee) -> socket.socket:
+    """Return a connection on which both ends have proved themselves."""
     port, addresses = _candidates(peer.card)
     outcomes: queue.SimpleQueue[tuple[str, _Outcome]] = queue.SimpleQueue()
     for address in addresses:
@@ -107,28 +139,17 @@ def _dial(peer: Process) -> None:
         except queue.Empty:
             print(f"rte: rank {peer.rank} does not answer on port {port} yet", file=sys.stderr)
             address, outcome = outcomes.get()
+        if isinstance(outcome, handshake.Ended):
+            raise outcome
         if isinstance(outcome, OSError):
             failures.append(f"{address} ({outcome.strerror or outcome})")
             continue
-        if isinstance(outcome, handshake.Ended):
-            progress.give_up(peer)
-        else:  # connections that answer later close as their outcomes are dropped
-            connection, proof = outcome
-            with suppress(OSError):  # the engine will find that it has closed
-                connection.sendall(proof)
-            _hand_over(connection, peer)
-        _dialling.discard(peer)
-        progress.wake()
-        return
-
-    time.sleep(max(0, began + _TIME_FOR_LAUNCHER - time.monotonic()))
-    launcher.abort(
-        1,
-        f"cannot reach rank {peer.rank} on TCP port {port}. Tried "
-        f"{', '.join(failures) or 'nothing: its host has only addresses that this one has too'}. "
-        "Let the firewall pass the ports of '--mca btl_tcp_port_min_v4', or name a network that "
-        "the hosts share with '--mca btl_tcp_if_include'",
-    )
+        connection, proof = outcome  # connections that answer later close as they are dropped
+        with suppress(OSError):  # its user will find that it has closed
+            connection.sendall(proof)
+        return connection
+    tried = ", ".join(failures) or "nothing: its host has only addresses that this one has too"
+    raise OSError(f"TCP port {port}. Tried {tried}")
 
 
 @cache
@@ -146,7 +167,7 @@ def _candidates(card: str) -> tuple[int, list[str]]:
     return int(port), [address for address in addresses if address not in own_addresses]
 
 
-def _try_address(peer: Process, address: str, port: int) -> _Outcome:
+def _try_address(peer: handshake.Callee, address: str, port: int) -> _Outcome:
     try:
         connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     except OSError as failure:

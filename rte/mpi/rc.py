@@ -1,21 +1,54 @@
-"""Heeds ``mpi4py.rc``, and the MPI4PY_RC_* variables that override it."""
+"""Heeds ``mpi4py.rc``, and the MPI4PY_RC_* variables that override it.
+
+The other options have nothing to change here. A clean exit always leaves the job, whatever
+``finalize`` says; objects are always reduced along a tree and received whole at any size.
+"""
 
 import os
+from collections.abc import Collection
 
 from rte.mpi import environment
+from rte.mpi.commstate import CommState
+from rte.mpi.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, Fallible
 
-_LEVELS = ("single", "funneled", "serialized", "multiple")
+_SWITCH = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
+_LEVELS = {
+    "multiple": environment.THREAD_MULTIPLE,
+    "serialized": environment.THREAD_SERIALIZED,
+    "funneled": environment.THREAD_FUNNELED,
+    "single": environment.THREAD_SINGLE,
+}
+_HANDLERS = {
+    "exception": ERRORS_RETURN,
+    "default": ERRORS_RETURN,
+    "abort": ERRORS_ABORT,
+    "fatal": ERRORS_ARE_FATAL,
+}
 
 
 def start_as_configured(rc: object) -> None:
-    def option(name: str, default: object) -> str:
-        configured = str(getattr(rc, name, default))
-        return os.environ.get(f"MPI4PY_RC_{name.upper()}", configured).lower()
+    def choice(name: str, choices: Collection[str]) -> str:
+        """The first choice is the default."""
+        default = next(iter(choices))
+        given = os.environ.get(f"MPI4PY_RC_{name.upper()}") or getattr(rc, name, default)
+        if (word := str(given).strip().lower()) in choices:
+            return word
+        import warnings
+
+        message = f"mpi4py.rc.{name} is {given!r}, and not one of {', '.join(choices)}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return default
 
     def is_on(name: str) -> bool:
-        return option(name, True) not in {"false", "no", "off", "0"}
+        return _SWITCH[choice(name, _SWITCH)]
 
+    errors = choice("errors", _HANDLERS)
+    Fallible.reaction = _HANDLERS[errors]._state
+    if errors == "default":  # the standard's rules
+        CommState.reaction, CommState.inherits_reaction = ERRORS_ARE_FATAL._state, True
     if is_on("initialize") and not environment.Is_initialized():
-        level = option("thread_level", "multiple") if is_on("threads") else "single"
-        known = level in _LEVELS
-        environment.Init_thread(_LEVELS.index(level) if known else environment.THREAD_MULTIPLE)
+        level = choice("thread_level", _LEVELS) if is_on("threads") else "single"
+        environment.Init_thread(_LEVELS[level])

@@ -27,8 +27,14 @@ class Client:
         self.request("init", pmi_version=1, pmi_subversion=1)
         self.job = self.request("get_my_kvsname")["kvsname"]
 
+    def ask(self, cmd: str, **fields: object) -> dict[str, str]:
+        """Return the reply, even if it is a refusal."""
+        with self._turn:
+            self.connection.sendall(wire.encode(cmd, **fields))
+            return _read_reply(self.connection)
+
     def request(self, cmd: str, **fields: object) -> dict[str, str]:
-        reply = self._exchange(wire.encode(cmd, **fields))
+        reply = self.ask(cmd, **fields)
         if reply.get("rc", "0") != "0":
             raise RegistryError(f"the launcher refused '{cmd}': {reply.get('msg', reply['rc'])}")
         return reply
@@ -37,7 +43,7 @@ class Client:
         self.request("put", kvsname=self.job, key=key, value=value)
 
     def get(self, key: str) -> str | None:
-        reply = self._exchange(wire.encode("get", kvsname=self.job, key=key))
+        reply = self.ask("get", kvsname=self.job, key=key)
         return reply["value"] if reply.get("rc", "0") == "0" else None
 
     def fence(self) -> None:
@@ -46,11 +52,6 @@ class Client:
     def abort(self, status: int, reason: str = "") -> None:
         extra = {"rte_reason": wire.escape(reason)} if reason and self.ours else {}
         self.connection.sendall(wire.encode("abort", exitcode=status, **extra))
-
-    def _exchange(self, line: bytes) -> dict[str, str]:
-        with self._turn:
-            self.connection.sendall(line)
-            return _read_reply(self.connection)
 
 
 def connect(page: int) -> Client | None:

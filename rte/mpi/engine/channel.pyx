@@ -61,6 +61,10 @@ cdef int check_running() except -1:
     return 0
 
 
+def require_running():
+    check_running()
+
+
 def allow_calls():
     global running
     running = True

@@ -27,6 +27,11 @@ cdef class Endpoint:
         """Whether its connection has closed."""
         return self.peer.gone
 
+    @property
+    def descriptor(self):
+        """That of the connection that we write to, or -1 if there has been none."""
+        return self.peer.fd
+
 
 cdef void* allocate(size_t size) noexcept nogil:
     """Memory for the engine's own records. A message cannot be dropped, so failure is fatal."""

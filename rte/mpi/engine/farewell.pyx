@@ -21,6 +21,12 @@ def prepare(int registry_fd, int listener_fd):
     linux.on_exit(at_exit, NULL)
 
 
+def turn_away_callers_at(int listener_fd):
+    """For a port that was opened after `prepare`."""
+    global listener
+    listener = listener_fd
+
+
 def take_leave():
     """Wait until all ranks are here, moving their messages meanwhile, and sign off."""
     global rank_pid

@@ -1,0 +1,89 @@
+"""Collectives among the neighbours in a topology."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rte.mpi.coll import objects
+from rte.mpi.coll.arguments import typed_blocks
+from rte.mpi.coll.movement import Blocks, exchange, pieces
+from rte.mpi.coll.plan import INPUT, NEIGHBOURS, OUTPUT, Piece, Planner, plan
+from rte.mpi.coll.prepare import Reader
+from rte.mpi.commstate import CommState
+from rte.mpi.constants import PROC_NULL
+from rte.mpi.engine.channel import channel_of
+from rte.mpi.engine.collective import Collective
+from rte.mpi.engine.handle import Handle
+from rte.mpi.engine.pickling import Payload, dump
+from rte.mpi.engine.region import Region, parse
+from rte.mpi.errorclasses import ERR_TOPOLOGY
+from rte.mpi.topology import Topology
+
+
+def state_and_topology(comm: Handle) -> tuple[CommState, Topology]:
+    state = channel_of(comm)
+    if state.topology is None:
+        raise state.fail(ERR_TOPOLOGY, "the communicator has none")
+    return state, state.topology
+
+
+def _swap(p: Planner, topology: Topology, sent: Blocks, received: Blocks) -> None:
+    sends = zip(topology.destinations, pieces(INPUT, sent, len(topology.destinations)), strict=True)
+    targets = pieces(OUTPUT, received, len(topology.sources))
+    receives = [(topology.sources[position], targets[position]) for position in topology.arrivals]
+    exchange(
+        p,
+        [(peer, piece) for peer, piece in sends if peer != PROC_NULL],
+        [(peer, piece) for peer, piece in receives if peer != PROC_NULL],
+    )
+
+
+def _prepared(
+    state: CommState, sent: Blocks, received: Blocks, regions: tuple[Region, ...]
+) -> Collective:
+    steps = plan(NEIGHBOURS, _swap, state.place, state.topology, sent, received)
+    return Collective(state, steps, regions)
+
+
+def allgather(comm: Handle, sendbuf: Any, recvbuf: Any, read: Reader) -> Collective:
+    state, topology = state_and_topology(comm)
+    source = parse(sendbuf)
+    target, received = read(recvbuf, True, len(topology.sources), OUTPUT)
+    sent = (Piece(INPUT, 0, source.size),) * len(topology.destinations)
+    return _prepared(state, sent, received, (source, target))
+
+
+def alltoall(comm: Handle, sendbuf: Any, recvbuf: Any, read: Reader) -> Collective:
+    state, topology = state_and_topology(comm)
+    source, sent = read(sendbuf, False, len(topology.destinations), INPUT)
+    target, received = read(recvbuf, True, len(topology.sources), OUTPUT)
+    return _prepared(state, sent, received, (source, target))
+
+
+def alltoallw(comm: Handle, sendbuf: Any, recvbuf: Any) -> Collective:
+    state, topology = state_and_topology(comm)
+    sources, sent = typed_blocks(sendbuf, False, len(topology.destinations), 1)
+    targets, received = typed_blocks(recvbuf, True, len(topology.sources), 1 + len(sources))
+    return _prepared(state, sent, received, sources + targets)
+
+
+def allgather_objects(comm: Handle, obj: Any) -> list[Any]:
+    state, topology = state_and_topology(comm)
+    return _swap_objects(state, topology, [dump(obj)] * len(topology.destinations))
+
+
+def alltoall_objects(comm: Handle, items: Iterable[Any] | None) -> list[Any]:
+    state, topology = state_and_topology(comm)
+    return _swap_objects(state, topology, objects.one_for_each(items, len(topology.destinations)))
+
+
+def _swap_objects(state: CommState, topology: Topology, payloads: Sequence[Payload]) -> list[Any]:
+    sends = zip(topology.destinations, payloads, strict=True)
+    filled = [position for position in topology.arrivals if topology.sources[position] != PROC_NULL]
+    arrived = objects.Conversation(state, NEIGHBOURS).across(
+        [(peer, payload) for peer, payload in sends if peer != PROC_NULL],
+        [topology.sources[position] for position in filled],
+    )
+    received = [None] * len(topology.sources)
+    for position, payload in zip(filled, arrived, strict=True):
+        received[position] = payload.load()
+    return received

@@ -1,0 +1,75 @@
+"""Two groups make an intercommunicator. Their leaders talk, and each tells its own group."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from rte.mpi import process
+from rte.mpi.coll import objects
+from rte.mpi.commstate import CommState
+from rte.mpi.engine.pickling import dump
+from rte.mpi.engine.transmission import receive_payload, send_payload
+from rte.mpi.errorclasses import ERR_COMM, ERR_RANK
+from rte.mpi.errors import Error
+
+Line = Callable[[Any], Any]  # gives the other leader a JSON value, and returns that leader's
+
+_KINDS, _OUR_KIND = 32, 31  # as in Channel.next_tag, where no collective has this kind
+
+
+def meet(state: CommState, leader: int, open_line: Callable[[], Line]) -> CommState:
+    """Only the leader calls `open_line`. If that fails, the whole group raises its error."""
+    line: Line
+
+    def begin() -> tuple[int, list[Any]]:
+        nonlocal line
+        line = open_line()
+        our_share = int.from_bytes(os.urandom(8))
+        their_share, names = line([our_share, [[one.job.hex(), one.rank] for one in state.local]])
+        return our_share ^ their_share, names
+
+    context, names = at_leader(state, leader, begin)
+    remote = tuple(process.find(bytes.fromhex(job), rank) for job, rank in names)
+    if not set(remote).isdisjoint(state.local):
+        raise state.fail(ERR_COMM, "the two groups must have no process in common")
+    if any(member.world_rank is None for member in state.local + remote):
+        from rte.mpi.dynamic import contacts
+
+        ours = objects.gather(state, contacts.own(), leader)
+        for member, contact in zip(
+            remote, at_leader(state, leader, lambda: line(ours)), strict=True
+        ):
+            contacts.learn(member, *contact)
+    return state.child(context, state.local, remote)
+
+
+def at_leader(state: CommState, leader: int, task: Callable[[], Any]) -> Any:
+    """Give the whole group the result of the leader's task, or its failure."""
+    outcome = None
+    if state.is_root(leader):
+        try:
+            outcome = task()
+        except Error as failure:
+            objects.bcast(state, failure, leader)
+            state.reaction.react(state, failure)
+            raise
+    outcome = objects.bcast(state, outcome, leader)
+    if isinstance(outcome, Error):
+        raise state.fail(int(outcome), outcome._detail)
+    return outcome
+
+
+def line_through(bridge: CommState, other: int, tag: int) -> Line:
+    """The line between two leaders that share a communicator."""
+    if not 0 <= other < bridge.remote_size:
+        detail = f"remote_leader is {other}, and peer_comm has ranks 0 to {bridge.remote_size - 1}"
+        raise bridge.fail(ERR_RANK, detail)
+    own_tag = (tag * _KINDS + _OUR_KIND) & 0x7FFF_FFFF
+
+    def line(value: Any) -> Any:
+        outgoing = send_payload(bridge, dump(value), other, own_tag)
+        incoming = receive_payload(bridge, other, own_tag)
+        outgoing.wait()
+        return incoming.wait().load()
+
+    return line

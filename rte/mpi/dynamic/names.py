@@ -1,0 +1,55 @@
+"""Service names. The launcher keeps them, so they are known to all worlds of its job."""
+
+from rte.mpi import launcher
+from rte.mpi.engine.channel import require_running
+from rte.mpi.errorclasses import ERR_NAME, ERR_SERVICE
+from rte.mpi.errors import error
+from rte.mpi.info import INFO_NULL, Info
+from rte.registry import wire
+
+__all__ = ["Lookup_name", "Publish_name", "Unpublish_name"]
+
+_own: dict[str, str] = {}  # all there is in a process that no launcher started
+
+
+def Publish_name(service_name: str, port_name: str, info: Info = INFO_NULL) -> None:
+    """Let the processes of this mpirun find a port by a name."""
+    if launcher.registry:
+        refused = _ask("publish_name", service_name, port=wire.escape(port_name)) is None
+    else:
+        refused = service_name in _own
+    if refused:
+        raise error(ERR_SERVICE, f"{service_name!r} is published already, or the launcher refuses")
+    _own[service_name] = port_name
+
+
+def Unpublish_name(service_name: str, port_name: str, info: Info = INFO_NULL) -> None:
+    """Withdraw a name."""
+    known = _own.pop(service_name, None) is not None
+    if launcher.registry:
+        known = _ask("unpublish_name", service_name) is not None
+    if not known:
+        raise error(ERR_SERVICE, f"{service_name!r} is not published")
+
+
+def Lookup_name(service_name: str, info: Info = INFO_NULL) -> str:
+    """Return the port that is published under a name."""
+    port_name = _own.get(service_name)
+    if launcher.registry:
+        reply = _ask("lookup_name", service_name)
+        port_name = wire.unescape(reply["port"]) if reply and "port" in reply else None
+    if port_name is None:
+        raise error(
+            ERR_NAME,
+            f"no process of this job has published {service_name!r}. Separate jobs share no "
+            "names: pass the port's own name, for instance in a file",
+        )
+    return port_name
+
+
+def _ask(request: str, service_name: str, **fields: str) -> dict[str, str] | None:
+    """None means that the launcher refused."""
+    require_running()
+    assert launcher.registry
+    reply = launcher.registry.ask(request, service=wire.escape(service_name), **fields)
+    return reply if reply.get("rc", "0") == "0" else None

@@ -1,0 +1,235 @@
+"""Accept, Connect and Join: meetings whose leaders talk over a socket.
+
+A port is a second name under which its process answers, with a key of its own. Its name is
+``rte1:NAME:KEY:CARD``, where the card is as in rte.mpi.network.
+"""
+
+import json
+import os
+import re
+import select
+import socket
+import struct
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from rte.mpi import diagnosis, environment, handshake, network, process
+from rte.mpi.commstate import CommState
+from rte.mpi.dynamic import contacts
+from rte.mpi.dynamic.meeting import Line, meet
+from rte.mpi.engine import progress
+from rte.mpi.engine.channel import require_running
+from rte.mpi.errorclasses import ERR_PORT
+from rte.mpi.errors import Error, error
+from rte.mpi.threads import start_service
+
+_NAME = re.compile(r"rte1:([0-9a-f]{16}):([0-9a-f]{32}):([^/]+/\d{1,5}/[0-9a-f.:,]+)")
+_HEADER = struct.Struct("!4sI")
+_VERSION = b"rtm1"
+
+_T = TypeVar("_T")
+
+_open: dict[str, "Port"] = {}
+
+
+class Port:
+    rank = 0
+
+    def __init__(self) -> None:
+        require_running()
+        contacts.start_listening()
+        self.job, self.secret, self.card = os.urandom(8), os.urandom(16), process.me.card
+        self.name = f"rte1:{self.job.hex()}:{self.secret.hex()}:{self.card}"
+        self._callers: deque[socket.socket] = deque()
+        self._why_closed: Error | None = None
+        _open[self.name] = network.ports[self.job] = self
+        if _close_all not in environment.last_duties:
+            environment.last_duties.append(_close_all)
+
+    def admit(self, caller: socket.socket) -> None:
+        """Queue a caller that has proved the key."""
+        self._callers.append(caller)
+        if self._why_closed:
+            self.close()
+        progress.wake()
+
+    def next_caller(self) -> socket.socket:
+        """Wait for one, passing over those that have left."""
+        while True:
+            with _hoping_for("a caller at its port"):
+                progress.wait_until(lambda: self._callers or self._why_closed)
+            if self._why_closed:
+                raise self._why_closed
+            with suppress(IndexError, Error):
+                return _once_both_are_ready(self._callers.popleft(), speak_first=True)
+
+    def close(self, why: Error | None = None) -> None:
+        """An Accept that is waiting raises `why`."""
+        self._why_closed = self._why_closed or why or error(ERR_PORT, "the port has been closed")
+        _open.pop(self.name, None)
+        network.ports.pop(self.job, None)
+        with suppress(IndexError):
+            while True:
+                self._callers.popleft().close()
+        progress.wake()
+
+
+class _Address:
+    """Another process's port."""
+
+    rank = 0
+
+    def __init__(self, name: str) -> None:
+        parts = _NAME.fullmatch(name.strip()) if isinstance(name, str) else None
+        if not parts:
+            raise error(ERR_PORT, "it is not a whole name from rte's Open_port")
+        self.job, self.secret = bytes.fromhex(parts[1]), bytes.fromhex(parts[2])
+        self.card = parts[3]
+
+
+def _close_all() -> None:
+    for port in list(_open.values()):
+        port.close()
+
+
+def own(port_name: str) -> Port:
+    if port_name not in _open:
+        raise error(ERR_PORT, "this process has no such port open; Open_port makes one")
+    return _open[port_name]
+
+
+def accept(state: CommState, root: int, port_name: str) -> CommState:
+    return _meet_over(state, root, lambda: own(port_name).next_caller(), speak_first=True)
+
+
+def connect(state: CommState, root: int, port_name: str) -> CommState:
+    return _meet_over(state, root, lambda: call(port_name), speak_first=False)
+
+
+def join(state: CommState, fd: int) -> CommState:
+    """Both ends speak first. Their few bytes fit any socket's buffer."""
+    return meet(state, 0, lambda: line_over(fd, speak_first=True))
+
+
+def _meet_over(
+    state: CommState, root: int, get_socket: Callable[[], socket.socket], *, speak_first: bool
+) -> CommState:
+    with ExitStack() as cleanup:
+
+        def open_line() -> Line:
+            connection = get_socket()
+            cleanup.callback(_hang_up, connection)
+            return line_over(connection.fileno(), speak_first=speak_first)
+
+        return meet(state, root, open_line)
+
+
+def call(port_name: str) -> socket.socket:
+    """Return a connection to the port, once an Accept has taken it."""
+    address = _Address(port_name)
+    try:
+        connection = _in_background(lambda: network.reach(address))
+    except (OSError, handshake.Ended) as failure:
+        tried = f" ({failure})" if str(failure) else ""
+        detail = f"the port is closed, its process has ended, or a firewall is in the way{tried}"
+        raise error(ERR_PORT, detail) from None
+    return _once_both_are_ready(connection, speak_first=False)
+
+
+def _once_both_are_ready(connection: socket.socket, *, speak_first: bool) -> socket.socket:
+    try:
+        _swap(connection.fileno(), speak_first, None)
+    except BaseException:
+        _hang_up(connection)
+        raise
+    return connection
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """Closing alone would not end a read that an interrupted call has left behind."""
+    with connection, suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def line_over(fd: int, *, speak_first: bool) -> Line:
+    return partial(_swap, fd, speak_first)
+
+
+def _swap(fd: int, speak_first: bool, value: Any) -> Any:
+    def talk() -> Any:
+        if speak_first:
+            _write(fd, value)
+        answer = _read(fd)
+        if not speak_first:
+            _write(fd, value)
+        return answer
+
+    try:
+        return _in_background(talk)
+    except OSError as failure:
+        raise error(ERR_PORT, f"the other side did not finish connecting: {failure}") from None
+
+
+def _write(fd: int, value: Any) -> None:
+    body = json.dumps(value).encode()
+    rest = _HEADER.pack(_VERSION, len(body)) + body
+    while rest:
+        _wait_for(fd, select.POLLOUT)
+        rest = rest[os.write(fd, rest) :]
+
+
+def _read(fd: int) -> Any:
+    version, size = _HEADER.unpack(_read_exactly(fd, _HEADER.size))
+    if version != _VERSION:
+        raise OSError("it does not run this version of rte")
+    return json.loads(_read_exactly(fd, size))
+
+
+def _read_exactly(fd: int, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        _wait_for(fd, select.POLLIN)
+        if not (piece := os.read(fd, size - len(data))):
+            raise OSError("it has closed the port or the connection")
+        data += piece
+    return data
+
+
+def _wait_for(fd: int, event: int) -> None:
+    """The socket that Join is given may be nonblocking."""
+    watched = select.poll()
+    watched.register(fd, event)
+    watched.poll()
+
+
+def _in_background(task: Callable[[], _T]) -> _T:
+    """Run a task that blocks, while this thread moves messages and sees signals."""
+    results: list[_T] = []
+    failures: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(task())
+        except Exception as failure:
+            failures.append(failure)
+        progress.wake()
+
+    with _hoping_for("the other end of a port"):
+        start_service(run)
+        progress.wait_until(lambda: results or failures)
+    if failures:
+        raise failures[0]
+    return results[0]
+
+
+@contextmanager
+def _hoping_for(what: str) -> Iterator[None]:
+    key = object()
+    diagnosis.outside[key] = what
+    try:
+        yield
+    finally:
+        del diagnosis.outside[key]

@@ -1,0 +1,201 @@
+"""Spawn: the root opens a port and has the children started, and their Init connects to it.
+
+Under our mpirun they become another world of the same job. Any other process starts an mpirun.
+"""
+
+import atexit
+import json
+import os
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from operator import index
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from rte.mpi import environment, launcher, ties
+from rte.mpi.commstate import CommState
+from rte.mpi.dynamic import PORT_KEY, PORT_VARIABLE, contacts, ports
+from rte.mpi.dynamic.meeting import Line, at_leader, meet
+from rte.mpi.errorclasses import ERR_ARG, ERR_SPAWN, SUCCESS
+from rte.mpi.errors import error
+from rte.mpi.info import Info, hints_in
+from rte.mpi.threads import start_service
+from rte.registry import wire
+from rte.registry.client import Client
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+_FLAGS = {"host": "--host", "wdir": "--wdir", "path": "--path"}  # by info key
+_TIME_FOR_OWN_CAUSE = 1  # Ctrl-C reaches parents and children alike
+_TIME_FOR_LAST_OUTPUT = 2
+_GOODBYE = b"\0"
+
+
+class App(TypedDict):
+    argv: list[str]
+    count: int
+    info: dict[str, str]
+
+
+def spawn(state: CommState, root: int, *programs: Any) -> tuple[CommState, list[list[int]]]:
+    """`programs` are Spawn_multiple's first four arguments. Also return its error codes."""
+    apps: list[App] = []
+    own_mpirun: _OwnMpirun | None = None
+    with ExitStack() as cleanup:
+
+        def open_line() -> Line:
+            nonlocal own_mpirun
+            apps.extend(_read_apps(*programs))
+            port = ports.Port()
+            cleanup.callback(port.close)
+            if launcher.registry and launcher.registry.ours:
+                _ask_launcher(launcher.registry, apps, port)
+            else:
+                own_mpirun = _OwnMpirun(apps, port)
+            child = cleanup.enter_context(port.next_caller())
+            if own_mpirun:
+                own_mpirun.lifeline = child.dup()
+            return ports.line_over(child.fileno(), speak_first=True)
+
+        made = meet(state, root, open_line)
+    if own_mpirun:
+        own_mpirun.job = made.endpoints[0].job
+    counts = at_leader(state, root, lambda: [app["count"] for app in apps])
+    return made, [[SUCCESS] * count for count in counts]
+
+
+def _read_apps(commands: Any, args: Any, maxprocs: Any, info: Any) -> list[App]:
+    def each(given: Any, what: str, count: int | None = None) -> list[Any]:
+        if isinstance(given, str | bytes):
+            raise error(ERR_ARG, f"{what} must be a list, not {given!r}", ValueError)
+        items = list(given)
+        if count not in (None, len(items)):
+            raise error(ERR_ARG, f"{len(items)} {what} for {count} commands", ValueError)
+        return items
+
+    try:
+        commands = each(commands, "commands")
+        count = len(commands)
+        if not hasattr(maxprocs, "__len__"):
+            maxprocs = [1 if maxprocs is None else maxprocs] * count
+        apps = [
+            App(
+                argv=[os.fsdecode(word) for word in (command, *each(words or (), "args"))],
+                count=index(ranks),
+                info={key: value for key, value in hints_in(hints).items() if key in _FLAGS},
+            )
+            for command, words, ranks, hints in zip(
+                commands,
+                each([()] * count if args is None else args, "lists of args", count),
+                each(maxprocs, "maxprocs", count),
+                each([info] * count if isinstance(info, Info | None) else info, "infos", count),
+                strict=True,
+            )
+        ]
+    except TypeError as refusal:
+        raise error(ERR_ARG, f"cannot read what to spawn: {refusal}", TypeError) from None
+    if min((app["count"] for app in apps), default=0) < 1:
+        raise error(ERR_ARG, "a spawn needs a command, and a maxprocs of 1 or more for each")
+    return apps
+
+
+def _ask_launcher(registry: Client, apps: Sequence[App], port: ports.Port) -> None:
+    values = {PORT_KEY: port.name, contacts.FAMILY_KEY: contacts.family()}
+    placed = [{**app, "info": {**app["info"], **_directory(app)}} for app in apps]
+    request = wire.escape(json.dumps({"apps": placed, "values": values}))
+    reply = registry.ask("rte_spawn", request=request)
+    if reply.get("rc") != "0":
+        raise error(ERR_SPAWN, wire.unescape(reply.get("msg", "")))
+
+
+def _directory(app: App) -> dict[str, str]:
+    """Children start where the root is now, which need not be where it started."""
+    return {"wdir": os.path.abspath(app["info"].get("wdir", ""))}
+
+
+class _OwnMpirun:
+    """The launcher of the children of a process that our mpirun did not start.
+
+    As within one job, the failure of either side ends the other while they are connected.
+    """
+
+    job = b""
+    lifeline: socket.socket | None = None  # see `_watch_parent`
+
+    def __init__(self, apps: Sequence[App], port: ports.Port) -> None:
+        import subprocess
+
+        try:
+            self._process: Popen[bytes] = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rte.cli.mpirun", *_command_line(apps)],
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, PORT_VARIABLE: port.name},  # all users can read a command line
+            )
+        except (OSError, ValueError) as failure:
+            raise error(ERR_SPAWN, f"cannot start mpirun: {failure}") from None
+        self._pid = os.getpid()
+        start_service(self._watch, port)
+        environment.last_duties.append(self._say_goodbye)
+        atexit.register(self._wait_briefly)
+
+    def _watch(self, port: ports.Port) -> None:
+        status = self._process.wait()
+        detail = f"they ended before MPI.Init; their mpirun's exit status was {status}"
+        port.close(error(ERR_SPAWN, detail))
+        if status:
+            time.sleep(_TIME_FOR_OWN_CAUSE)
+            if ties.is_connected_to(self.job) and not environment.is_ending():
+                launcher.abort(max(status, 1), "the processes that this one spawned have failed")
+        if self.lifeline:
+            self.lifeline.close()
+
+    def _say_goodbye(self) -> None:
+        if self.lifeline:
+            with suppress(OSError):
+                self.lifeline.send(_GOODBYE, socket.MSG_NOSIGNAL)
+
+    def _wait_briefly(self) -> None:
+        """Let children that are done finish their output before the shell's prompt returns."""
+        deadline = time.monotonic() + _TIME_FOR_LAST_OUTPUT
+        while self._pid == os.getpid() and self._process.returncode is None:
+            if ties.is_connected_to(self.job) or time.monotonic() > deadline:
+                return
+            time.sleep(0.002)
+
+
+def _command_line(apps: Sequence[App]) -> list[str]:
+    words = ["--oversubscribe", "--quiet", "--stdin", "none"]
+    for app in apps:
+        if ":" in app["argv"]:
+            detail = "outside mpirun, no argument of a spawned program can be a lone ':'"
+            raise error(ERR_SPAWN, f"{detail}; start this program with 'mpirun -n 1'")
+        words += ["-x", PORT_VARIABLE, "-n", str(app["count"])]
+        words += [f"{_FLAGS[key]}={value}" for key, value in app["info"].items()]
+        words += ["--", *app["argv"], ":"]
+    return words[:-1]
+
+
+def report_to_parents(world: CommState, port_name: str) -> CommState:
+    connections: list[socket.socket] = []
+
+    def open_line() -> Line:
+        connections.append(ports.call(port_name))
+        return ports.line_over(connections[0].fileno(), speak_first=False)
+
+    made = meet(world, 0, open_line)
+    for connection in connections:
+        start_service(_watch_parent, connection, made.endpoints[0].job)
+    return made
+
+
+def _watch_parent(lifeline: socket.socket, job: bytes) -> None:
+    """Children that only poll would never notice that a parent outside their mpirun is dead."""
+    with lifeline, suppress(OSError):
+        if job in ties.kin or lifeline.recv(1) == _GOODBYE:
+            return
+    time.sleep(_TIME_FOR_OWN_CAUSE)
+    if ties.is_connected_to(job) and not environment.is_ending():
+        launcher.abort(1, "the process that spawned these ranks has died")

@@ -1,0 +1,25 @@
+"""Which communicators reach beyond what this process's launcher can see."""
+
+from _weakref import ReferenceType, ref
+
+from rte.mpi import diagnosis, process
+from rte.mpi.engine.channel import Channel
+
+kin: set[bytes] = set()  # other worlds of the same mpirun
+
+_ties: dict[ReferenceType[Channel], set[bytes]] = {}
+
+
+def note(channel: Channel) -> None:
+    """A tie lasts while any handle or request refers to the communicator."""
+    if jobs := {member.job for member in channel.endpoints} - kin - {process.me.job}:
+        tie = ref(channel, _drop)
+        _ties[tie], diagnosis.outside[tie] = jobs, "a connected job"
+
+
+def _drop(tie: ReferenceType[Channel]) -> None:
+    del _ties[tie], diagnosis.outside[tie]
+
+
+def is_connected_to(job: bytes) -> bool:
+    return any(job in jobs and (comm := tie()) and comm.alive for tie, jobs in list(_ties.items()))
