@@ -6,7 +6,7 @@ Those that take `Blocks` serve the plain, v and w forms alike. A size of None st
 from collections.abc import Iterable, Sequence
 
 from rte.mpi.coll.plan import INPUT, NOTHING, OUTPUT, Piece, Planner, joined
-from rte.mpi.coll.trees import powers_of_two_below, tree
+from rte.mpi.coll.trees import powers_of_two_below
 
 Blocks = int | tuple[Piece, ...]  # one for each peer: all of this size and in a row, or as listed
 
@@ -62,7 +62,7 @@ def barrier(p: Planner) -> None:
 
 def _report_in(p: Planner) -> None:
     """Rank 0 goes on only when all have got here."""
-    parent, children = tree(p.rank, p.size, 0, p.radix)
+    parent, children = p.tree()
     for child in children:
         p.receive(NOTHING, child)
     p.wait()
@@ -99,7 +99,7 @@ def spread(p: Planner, data: Piece, root: int) -> None:
         p.wait()
         _pass_round_ring(p, shares, complete=root)
     else:
-        parent, children = tree(p.rank, p.size, root, p.radix)
+        parent, children = p.tree(root)
         if parent is not None:
             p.receive(data, parent)
             p.wait()
@@ -133,7 +133,7 @@ def gather_at_root(p: Planner, size: int | None, blocks: Blocks) -> None:
 
 
 def _gather_by_tree(p: Planner, own: Piece, block: int, root: int) -> Piece:
-    branch = tree(p.rank, p.size, root, p.radix)
+    branch = p.tree(root)
     held = p.scratch(branch.size * block)
     first, *rest = held.split([block * count for count in (1, *branch.children.values())])
     p.copy(own, first)
@@ -152,7 +152,7 @@ def _unrotate(held: Piece, blocks: Sequence[Piece], root: int) -> Iterable[tuple
 
 def receive_from_root(p: Planner, size: int, root: int, equal: bool) -> None:
     if _is_for_a_tree(p, size if equal else None):
-        held = p.scratch(tree(p.rank, p.size, root, p.radix).size * size)
+        held = p.scratch(p.tree(root).size * size)
         _scatter_by_tree(p, held, size, root)
         p.copy(held.cut(0, size), Piece(OUTPUT, 0, size))
     else:
@@ -173,7 +173,7 @@ def scatter_from_root(p: Planner, blocks: Blocks, size: int | None) -> None:
 
 
 def _scatter_by_tree(p: Planner, held: Piece, block: int, root: int) -> None:
-    parent, children = tree(p.rank, p.size, root, p.radix)
+    parent, children = p.tree(root)
     if parent is not None:
         exchange(p, [], [(parent, held)])
         p.wait()
@@ -213,7 +213,7 @@ def _share_through_leaders(p: Planner, blocks: Sequence[Piece]) -> None:
     p.copy(blocks[p.rank], place[p.rank])
 
     ours = [place[rank] for rank in next(group for group in groups if p.rank in group)]
-    branch = tree(host.rank, host.size, 0, host.radix)
+    branch = host.tree()
     below = [(child, joined(ours[child:][:count])) for child, count in branch.children.items()]
     exchange(host, [], below)
     host.wait()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from rte.mpi.coll.trees import Tree, tree
 from rte.mpi.engine.collective import Plan
 from rte.mpi.errorclasses import ERR_TRUNCATE
 from rte.mpi.errors import error
@@ -60,6 +61,9 @@ class Place:
         self.is_layered = 1 < host_count < self.size  # several hosts, and some have several ranks
         # Within a host a message costs little beside waiting for a rank, so trees are flat.
         self.radix = 8 if self.one_host else 2
+
+    def tree(self, root: int = 0) -> Tree:
+        return tree(self.rank, self.size, root, self.radix)
 
 
 place_of = lru_cache(maxsize=256)(Place)  # equal places share their plans

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rte.mpi.coll.movement import exchange, share_blocks, spread
 from rte.mpi.coll.plan import INPUT, OUTPUT, Piece, Planner
-from rte.mpi.coll.trees import powers_of_two_below, tree
+from rte.mpi.coll.trees import powers_of_two_below
 
 _LARGE = 64 * 1024  # from here on, each rank reduces only its own share
 
@@ -78,7 +78,7 @@ def _reduce_in_shares(p: Planner, data: Operands, root: int) -> None:
 
 def _reduce_by_tree(p: Planner, data: Operands, root: int) -> None:
     top = root if data.commutes else 0  # from 0, the tree keeps the ranks in order
-    parent, children = tree(p.rank, p.size, top, p.radix)
+    parent, children = p.tree(top)
     partial, size = data.source, data.source.size
     total = data.target if p.rank == root else p.scratch(size if children else 0)
     at_once = p.radix if size < _LARGE else 1  # each needs room of its own

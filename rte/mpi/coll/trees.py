@@ -1,6 +1,7 @@
 """Patterns of ranks that several algorithms share."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -22,7 +23,8 @@ class Tree(NamedTuple):
         return 1 + sum(self.children.values())
 
 
-def tree(rank: int, size: int, root: int, radix: int = 2) -> Tree:
+@lru_cache(maxsize=1024)
+def tree(rank: int, size: int, root: int, radix: int) -> Tree:
     index = (rank - root) % size
     children: dict[int, int] = {}
     step = 1

@@ -152,7 +152,8 @@ cdef void append(Table* table, Transfer* transfer, int way) noexcept nogil:
             queue, spare = spare, spare.next
         else:
             queue = <Queue*>allocate(sizeof(Queue))
-        queue[0] = Queue(key, NULL, transfer, NULL)
+        queue.key = key
+        queue.next, queue.first, queue.last = NULL, transfer, NULL
         link[0] = queue
         table.queues += 1
     transfer.places[way] = Place(queue, queue.last, NULL)

@@ -14,5 +14,6 @@ cdef class Payload:
 
 
 cpdef Payload dump(object obj, bint snapshot=*)
+cdef bint is_own_copy(object obj) noexcept
 cdef Payload copy_of(const Span* span)
 cdef Payload adopt(Span span, bint in_parts)

@@ -12,6 +12,7 @@ from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdlib cimport free, malloc
 
 from .layout cimport Layout, pack, plain
+from .smallpickle cimport dump_small, is_scalar
 
 import os
 import struct
@@ -144,7 +145,9 @@ cpdef Payload dump(object obj, bint snapshot=False):
     """Serialize an object. Without ``snapshot``, it must not change until the send is done."""
     cdef Payload payload
     cdef LargeBuffers large
-    if settings._dumps is standard_dumps and settings._protocol == HIGHEST_PROTOCOL:
+    if not is_standard():
+        data = bytes(settings.dumps(obj))
+    elif (data := dump_small(obj)) is None:
         large = LargeBuffers.__new__(LargeBuffers)
         large.threshold = settings._threshold
         data = standard_dumps(obj, settings._protocol, buffer_callback=large)
@@ -154,12 +157,19 @@ cpdef Payload dump(object obj, bint snapshot=False):
                 payload = copy_of(&payload.span)
             payload.in_parts = True
             return payload
-    else:
-        data = bytes(settings.dumps(obj))
     payload = Payload.__new__(Payload)
     payload.source = data
     payload.span = plain(<char*><bytes>data, len(<bytes>data))
     return payload
+
+
+cdef inline bint is_standard() noexcept:
+    return settings._dumps is standard_dumps and settings._protocol == HIGHEST_PROTOCOL
+
+
+cdef bint is_own_copy(object obj) noexcept:
+    """Whether nobody could tell the object from one that has been through a message."""
+    return is_scalar(obj) and is_standard() and settings._loads is standard_loads
 
 
 cdef Payload gather(list parts):

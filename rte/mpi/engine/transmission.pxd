@@ -4,6 +4,7 @@ from .channel cimport Channel
 from .core cimport Frame, Peer, Transfer
 from .layout cimport Span
 from .operation cimport Operation
+from .pickling cimport Payload
 from .status cimport Status
 
 
@@ -29,4 +30,6 @@ cdef class Transmission(Operation):
 cdef Transmission new_send(Channel channel, object data, int dest, int tag, Mode mode)
 cdef Transmission new_receive(Channel channel, object buf, int source, int tag, Mode mode)
 cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mode mode)
+cpdef Transmission send_payload(Channel channel, Payload payload, int peer, int tag)
+cpdef Transmission receive_payload(Channel channel, int peer, int tag)
 cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) except? NULL

@@ -234,7 +234,7 @@ cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) e
 
 # For collectives on objects, which have a lane of their own. `peer` indexes `channel.endpoints`.
 
-def send_payload(Channel channel not None, Payload payload not None, int peer, int tag):
+cpdef Transmission send_payload(Channel channel, Payload payload, int peer, int tag):
     """Start sending; return the Operation."""
     cdef int source = channel.rank + channel.remote_size * (peer >= channel.remote_size)
     cdef Transmission made = carrying(
@@ -244,7 +244,7 @@ def send_payload(Channel channel not None, Payload payload not None, int peer, i
     return made
 
 
-def receive_payload(Channel channel not None, int peer, int tag):
+cpdef Transmission receive_payload(Channel channel, int peer, int tag):
     """Start receiving; return the Operation, whose result is a Payload."""
     cdef Transmission made = make(channel, RECEIVE_PAYLOAD, peer, peer, tag, OBJECT_LANE)
     made.start()

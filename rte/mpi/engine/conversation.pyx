@@ -1,0 +1,69 @@
+"""The messages of one collective on objects. rte.mpi.coll.objects decides what is said."""
+
+cimport cython
+
+from .channel cimport Channel
+from .pickling cimport Payload, dump, is_own_copy
+from .transmission cimport Transmission, receive_payload, send_payload
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(2)
+cdef class Conversation:
+    """Conversation(channel, kind)
+
+    `across` addresses the ranks that the communicator's own numbers do. The other methods address
+    the local group, which differs only in an intercommunicator.
+    """
+
+    cdef Channel channel
+    cdef int tag, first_local
+    cdef readonly int rank, size
+
+    def __cinit__(self, Channel channel not None, int kind):
+        self.channel, self.tag = channel, channel.next_tag(kind)
+        self.first_local = channel.remote_size if channel.is_inter else 0
+        self.rank, self.size = channel.rank, channel.size
+
+    def across(self, sends=(), sources=()):
+        """Send each ``(rank, payload)``, and return a payload from each source."""
+        return self.exchange(sends, sources, 0)
+
+    def within(self, sends=(), sources=()):
+        return self.exchange(sends, sources, self.first_local)
+
+    def spread(self, obj, tree, Payload packed=None):
+        """Return the object of the tree's root, which may give it already `packed`."""
+        parent, children = tree
+        cdef bint is_at_hand = parent is None and packed is None
+        if is_at_hand:
+            packed = dump(obj, False)
+        elif packed is None:
+            packed = self.receive(parent)
+        if children:
+            self.exchange([(child, packed) for child in reversed(children)], (), self.first_local)
+        return obj if is_at_hand and is_own_copy(obj) else packed.load()
+
+    def fold(self, obj, combine, tree):
+        """Combine the group's objects in rank order, at the tree's root."""
+        parent, children = tree
+        if (children or parent is None) and not is_own_copy(obj):
+            obj = dump(obj, False).load()  # the operation may change its operands
+        for child in children:
+            obj = combine(obj, self.receive(child).load())
+        if parent is not None:
+            self.exchange(((parent, dump(obj, False)),), (), self.first_local)
+        return obj
+
+    cdef Payload receive(self, int rank):
+        return receive_payload(self.channel, self.first_local + rank, self.tag).wait(None, "")
+
+    cdef list exchange(self, sends, sources, int first):
+        cdef Transmission each
+        cdef int rank
+        outgoing = [send_payload(self.channel, data, first + rank, self.tag) for rank, data in sends]
+        incoming = [receive_payload(self.channel, first + rank, self.tag) for rank in sources]
+        for each in outgoing:
+            each.wait(None, "")
+        return [each.wait(None, "") for each in incoming]
