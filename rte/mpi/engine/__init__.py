@@ -13,6 +13,6 @@ Without the GIL, under one lock that Python code never runs under:
     progress    polling, and waiting without wasting a core
 
 Facing Python:
-    handle, status, dlpack, memory, region, disk, smallpickle, pickling, channel, operation, transmission,
-    request, message, p2p, collective, repeats, conversation, farewell
+    handle, status, dlpack, memory, region, disk, smallpickle, pickling, channel, operation,
+    transmission, request, message, p2p, collective, repeats, conversation, farewell
 """
