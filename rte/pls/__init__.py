@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Launcher", "Link", "select"]
 
-COMPONENTS = {"local": "local", "ssh": "ssh", "rsh": "ssh", "slurm": "slurm"}
+COMPONENTS = {"local": "local", "ssh": "ssh", "slurm": "slurm"}
+# What scripts for Open MPI and Hydra name. Under these schedulers our daemons start by SSH.
+COMPONENTS |= dict.fromkeys(("rsh", "tm", "pbs", "lsf", "sge"), "ssh") | {"isolated": "local"}
 
 
 class Launcher:
@@ -91,6 +93,7 @@ def select(spec: JobSpec, entry: str = "rte.daemon.main") -> Launcher:
     name = spec.params.text("plm").strip().lower()
     if not name or name.startswith("^"):
         name = "slurm" if "slurm" not in name and _can_use_srun() else "ssh"
+    name = name.partition(",")[0]
     if name not in COMPONENTS:
         raise UsageError(f"There is no plm {quoted(name)}.", remedy="Use ssh, slurm or local.")
     return Launcher(spec, COMPONENTS[name], entry)

@@ -33,8 +33,9 @@ class Outcome(Generic[Result]):
             self._error = error
         self._done.set()
 
-    def get(self) -> Result:
-        self._done.wait()
+    def get(self, timeout: float | None = None) -> Result:
+        if not self._done.wait(timeout):
+            raise TimeoutError
         if self._error:
             raise self._error
         return self._value

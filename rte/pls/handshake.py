@@ -39,11 +39,31 @@ FIRST_LINE = (
 SCRIPT = (
     "trap : HUP INT TERM USR1 USR2; "  # or Slurm would end the step before the ranks' grace is up
     f"code=$1; found=; shift; echo {MARKER} hello $SLURMD_NODENAME; "
-    'for p; do command -v "$p" >/dev/null || continue; "$p" -c "$code"; s=$?; '
+    'for p; do case $p in "~/"*) p=$HOME${p#?};; esac; '
+    'command -v "$p" >/dev/null || continue; "$p" -c "$code"; s=$?; '
     f"case $s in {WRONG_PYTHON}|126|127) ;; *) exit $s;; esac; "
     'found="$found; $p: $("$p" -V 2>&1)"; done; '
     f"echo {MARKER} no-python $found"
 )
+
+# By the last word that was heard: what silence means, what the end of the stream means, what to do.
+STAGES = {
+    "": (
+        "the login did not get as far as running a command",
+        "the connection ended before rte had started",
+        "See that `ssh HOST true` works, and that no login script exits or waits for input.",
+    ),
+    "hello": (
+        "Python did not answer",
+        "Python exited before rte had started",
+        "Mend that Python, or name another with --remote-python.",
+    ),
+    "send": (
+        "the copy made no progress",
+        "the connection ended during the copy",
+        "Check the network, and the host's disks.",
+    ),
+}
 
 
 class Handshake:
@@ -70,26 +90,20 @@ class Handshake:
 
     def complete(self, link: Link, stream: socket.socket, timeout: float) -> None:
         """Answer the far side until it is ready, and fill in `link` with what it made."""
-        step = "the login did not get as far as running a command"
+        word = ""
         stream.settimeout(timeout)
         try:
-            while True:
-                word, value = _next_word(link, stream, timeout)
-                step = "the copy made no progress" if word == "send" else "Python did not answer"
-                if word == "ready":
-                    break
-                self._answer(word, value, link, stream)
+            while (heard := _next_word(link, stream, timeout))[0] != "ready":
+                word = heard[0]
+                self._answer(*heard, link, stream)
         except TimeoutError:
-            remedy = "See that `ssh HOST true` returns, and that no login script waits for input."
-            raise timed_out(step, timeout, remedy, link.printed()) from None
+            stalled, _, remedy = STAGES.get(word, STAGES["hello"])
+            raise timed_out(stalled, timeout, remedy, link.printed()) from None
         except (EOFError, OSError):
-            raise HostFailure(
-                "the connection ended before rte had started",
-                "See that `ssh HOST true` works, and that no login script exits.",
-                link.printed(),
-            ) from None
+            _, ended, remedy = STAGES.get(word, STAGES["hello"])
+            raise HostFailure(ended, remedy, link.printed()) from None
         stream.settimeout(None)
-        link.python, link.package_path, link.workdir = value
+        link.python, link.package_path, link.workdir = heard[1]
 
     def _answer(self, word: str, value: Any, link: Link, stream: socket.socket) -> None:
         if word == "hello":  # from here on, no login script can swallow what we send

@@ -34,6 +34,8 @@ class Cargo:
         self._tree = worktree.files() if spec.ship else {}
         self._preloaded = _preloaded_files(spec)
         self._programs = _programs(spec) if spec.preload_binary else {}
+        if spec.ship:
+            self._tree = _ignored_programs(spec) | self._tree
         self._keys: Once[str, tuple[str, tuple[int, ...]]] = Once()
         self._stamp = bootstrap.stamp(self._site_packages()) if self._environment else 0
 
@@ -217,3 +219,9 @@ def _programs(spec: JobSpec) -> Files:
             )
         files[programs.shipped_name(found[1])] = found[1]
     return files
+
+
+def _ignored_programs(spec: JobSpec) -> Files:
+    """A compiled program is usually one of the files that git ignores, but the job needs it."""
+    paths = [programs.physical(found[1]) for app in spec.apps if (found := programs.find(app))]
+    return {os.path.relpath(path): path for path in paths if path.startswith(f"{os.getcwd()}/")}

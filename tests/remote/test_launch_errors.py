@@ -68,6 +68,13 @@ def test_no_python(hosts):
     assert "--remote-python" in message
 
 
+def test_a_python_in_the_remote_home_that_is_broken(cluster, hosts):
+    (cluster.home / "python").write_text("#!/bin/sh\necho 'No module named encodings' >&2; exit 1")
+    (cluster.home / "python").chmod(0o755)
+    message = hosts.fail("node1", "--remote-python", "~/python")
+    assert "Python exited before rte had started" in message and "encodings" in message
+
+
 def test_wrong_python(cluster, hosts):
     # It runs what it is given, but takes itself for an older version.
     old = cluster.write(

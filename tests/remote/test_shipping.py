@@ -132,7 +132,7 @@ def test_ship_with_both_the_install_and_the_directory_hidden(bare):
 def test_ship_from_inside_a_repository(cluster, hosts):
     require("git")
     subprocess.run(["git", "init", "-q", cluster.directory], check=True)
-    cluster.write(".gitignore", "*.log\n")
+    cluster.write(".gitignore", "*.log\n*.sh\n")
     for name in ("app/new.txt", "app/old.log", "app/tracked.log"):
         cluster.write(name, "")
     cluster.write("app/run.sh", f"#!/bin/sh\nexec {sys.executable} list.py\n")

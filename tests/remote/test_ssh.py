@@ -1,5 +1,6 @@
 """SSH as users have it, against real servers."""
 
+import socket
 import subprocess
 import sys
 
@@ -77,6 +78,14 @@ def test_the_agent(cluster, hosts):
     hosts.reach("node1,node2,node3", env={"SSH_AUTH_SOCK": address})
     hosts.configure("IdentitiesOnly yes")
     assert "no key" in hosts.fail("node1", env={"SSH_AUTH_SOCK": address})
+
+
+def test_an_agent_that_hangs(cluster, hosts):
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(address := str(cluster.home / "agent"))
+        agent.listen()
+        message = hosts.fail("node1", "--mca", "plm_timeout", 3, env={"SSH_AUTH_SOCK": address})
+    assert "the SSH agent here does not answer" in message
 
 
 def test_hashed_and_wildcard_known_hosts(cluster, hosts):

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import paramiko
@@ -89,20 +89,21 @@ class Ssh:
         for attempt in itertools.count():
             try:
                 with ExitStack() as trial:
-                    transport = self._negotiate(target, entries, timeout, trial, depth)
+                    transport, key = self._negotiate(target, entries, timeout, trial, depth)
                     held.push(trial.pop_all())
                 break
             except Dropped:
                 if attempt == len(RETRY_PAUSES) or time.monotonic() > deadline:
                     raise
                 time.sleep(RETRY_PAUSES[attempt] * random.uniform(0.5, 1.5))
-        trusted = self._known_hosts.verify(target, entries, transport.get_remote_server_key())
+        trusted = self._known_hosts.verify(target, entries, key)
         Login(transport, target, self._keyring).run(trusted)
         return transport
 
     def _negotiate(
         self, target: Target, entries: list[Entry], timeout: float, held: ExitStack, depth: int
-    ) -> paramiko.Transport:
+    ) -> tuple[paramiko.Transport, paramiko.PKey]:
+        """Exchange keys, and return the transport with the key that the host has proved."""
         proxy = None
         stream: socket.socket | paramiko.Channel
         if target.proxy_jump:
@@ -123,8 +124,8 @@ class Ssh:
         if not done.wait(timeout):
             remedy = "Check that sshd is what listens there, and that the host is not overloaded."
             raise timed_out(f"port {target.port} did not answer as sshd does", timeout, remedy)
-        if transport.is_active():
-            return transport
+        with suppress(paramiko.SSHException):
+            return transport, transport.get_remote_server_key()
         error = transport.get_exception()
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
             cause = "it has no algorithm in common with the built-in client"

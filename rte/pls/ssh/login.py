@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from rte.pls.failure import HostFailure, timed_out
-from rte.pls.fanout import Fanout, Once
+from rte.pls.fanout import Fanout, Once, Outcome, background
 from rte.pls.ssh.config import Target
 
 TRIES = 3
@@ -76,7 +76,7 @@ class Login:
     def run(self, trusted: bool) -> None:
         """`trusted` is false for a host whose key has changed: it is told no password."""
         may_ask = not self._target.batch and self._user.can_ask()
-        with closing(paramiko.Agent()) as agent:
+        with closing(_agent(self._transport.auth_timeout)) as agent:
             for source, key in self._keys(agent, may_ask):
                 self._offered.append(source)
                 if self._try(self._transport.auth_publickey, key):
@@ -165,6 +165,19 @@ class Login:
             f"Check the user name, and install a key with `ssh-copy-id {user}@HOST`. "
             "If `ssh HOST true` works as it is, pass --mca plm_rsh_agent ssh.",
         )
+
+
+def _agent(timeout: float) -> paramiko.Agent:
+    """paramiko would wait for ever on an agent that was forwarded by a login now dead."""
+    agent: Outcome[paramiko.Agent] = Outcome()
+    background(agent.settle, paramiko.Agent)
+    try:
+        return agent.get(timeout)
+    except (OSError, paramiko.SSHException):
+        raise HostFailure(
+            "the SSH agent here does not answer",
+            "See whether `ssh-add -l` works; if not, unset SSH_AUTH_SOCK or start a new agent.",
+        ) from None
 
 
 def _read_key(path: str, passphrase: bytes | None) -> paramiko.PKey:
