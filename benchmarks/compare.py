@@ -43,10 +43,14 @@ def command_for(job, contender, cluster):
     ]
 
 
+def environment_for(cluster):
+    inherited = cluster.environment() if cluster else os.environ
+    return {name: value for name, value in inherited.items() if name not in SKEWING}
+
+
 def run(job, contender, cluster):
     """Return each row's seconds, and the result, which must be the same on every MPI."""
-    inherited = cluster.environment() if job.hosts else os.environ
-    environment = {name: value for name, value in inherited.items() if name not in SKEWING}
+    environment = environment_for(cluster if job.hosts else None)
     command = list(map(str, command_for(job, contender, cluster)))
     with tempfile.TemporaryFile() as errors:
         began = time.perf_counter()
@@ -99,10 +103,7 @@ def table_row(row, times):
     return f"| {row} | {' | '.join(map(duration, medians.values()))} | {ratio} |"
 
 
-def make_cluster(chosen, cleanup):
-    hosts = max((job.ranks for job in chosen if job.hosts), default=0)
-    if not hosts:
-        return None
+def make_cluster(hosts, cleanup):
     sys.path.append(str(ROOT / "tests"))
     from testbed import Cluster
 
@@ -131,7 +132,8 @@ def main():
     print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     measured = {}
     with ExitStack() as cleanup:
-        cluster = make_cluster(chosen, cleanup)
+        hosts = max((job.ranks for job in chosen if job.hosts), default=0)
+        cluster = make_cluster(hosts, cleanup) if hosts else None
         for job in chosen:
             for row, times in measure(job, everyone, options.rounds, cluster).items():
                 print(table_row(row, times), flush=True)
