@@ -2,19 +2,24 @@
 
 Four patterns match a message: with or without each wildcard. A posted receive stands in the queue
 of its own pattern, and a message looks at the heads of its four. A message that has to wait stands
-in all four, and a receive looks at the head of one.
+in all four, and a receive looks at the head of one. The queues with one wildcard are kept up only
+once the program has used that pattern.
 """
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
 from .core cimport ANY_SOURCE, ANY_TAG, LANES, USER_LANE, Place, allocate
 
 cdef enum:  # the bits of a way to match
+    EXACT = 0
     WILD_SOURCE = 1
     WILD_TAG = 2
     WAYS = 4
+
+cdef enum:
+    NEARBY = 64  # so many consecutive tags get consecutive buckets, which the cache rewards
 
 cdef struct Key:
     uint64_t context
@@ -32,13 +37,14 @@ cdef struct Table:
     uint64_t mask
     uint64_t queues
 
-cdef Table posted, kept
+cdef Table[WAYS] posted, kept
+cdef bint[WAYS] is_kept_up = [True, False, False, True]
 cdef Queue* spare = NULL
 cdef uint64_t posts = 0
-cdef uint64_t[WAYS] posted_by_way
 
-resize(&posted, 64)
-resize(&kept, 64)
+for each in range(WAYS):
+    resize(&posted[each], NEARBY)
+    resize(&kept[each], NEARBY)
 
 
 cdef void post(Transfer* receive) noexcept nogil:
@@ -46,8 +52,7 @@ cdef void post(Transfer* receive) noexcept nogil:
     cdef int way = way_of(&receive.frame)
     posts += 1
     receive.order = posts
-    posted_by_way[way] += 1
-    append(&posted, receive, way)
+    append(&posted[way], receive, way)
 
 
 cdef bint withdraw(Transfer* receive) noexcept nogil:
@@ -55,8 +60,7 @@ cdef bint withdraw(Transfer* receive) noexcept nogil:
     cdef int way = way_of(&receive.frame)
     if receive.places[way].queue == NULL:
         return False
-    posted_by_way[way] -= 1
-    detach(&posted, receive, way)
+    detach(&posted[way], receive, way)
     return True
 
 
@@ -65,8 +69,8 @@ cdef Transfer* take_posted(const Frame* message) noexcept nogil:
     cdef Queue* queue
     cdef int way
     for way in range(WAYS):
-        if posted_by_way[way]:
-            queue = locate(&posted, key_of(message, way))[0]
+        if posted[way].queues:
+            queue = locate(&posted[way], key_of(message, way))[0]
             if queue != NULL and (oldest == NULL or queue.first.order < oldest.order):
                 oldest = queue.first
     if oldest != NULL:
@@ -77,20 +81,41 @@ cdef Transfer* take_posted(const Frame* message) noexcept nogil:
 cdef void keep(Transfer* message) noexcept nogil:
     cdef int way
     for way in range(ways_in_lane(&message.frame)):
-        append(&kept, message, way)
+        if is_kept_up[way]:
+            append(&kept[way], message, way)
 
 
 cdef Transfer* find_kept(const Frame* pattern) noexcept nogil:
-    if kept.queues == 0:
+    cdef int way = way_of(pattern)
+    if kept[EXACT].queues == 0:
         return NULL
-    cdef Queue* queue = locate(&kept, key_of(pattern, 0))[0]
+    if not is_kept_up[way]:
+        begin_keeping_up(way)
+    cdef Queue* queue = locate(&kept[way], key_of(pattern, way))[0]
     return queue.first if queue != NULL else NULL
+
+
+cdef void begin_keeping_up(int way) noexcept nogil:
+    cdef Table* in_order = &kept[WILD_SOURCE | WILD_TAG]
+    cdef Queue* queue
+    cdef Transfer* message
+    cdef uint64_t i
+    is_kept_up[way] = True
+    for i in range(in_order.mask + 1):
+        queue = in_order.buckets[i]
+        while queue != NULL:
+            message = queue.first
+            while message != NULL:
+                append(&kept[way], message, way)
+                message = message.places[WILD_SOURCE | WILD_TAG].after
+            queue = queue.next
 
 
 cdef void remove_kept(Transfer* message) noexcept nogil:
     cdef int way
-    for way in range(ways_in_lane(&message.frame)):
-        detach(&kept, message, way)
+    for way in range(WAYS):
+        if message.places[way].queue != NULL:
+            detach(&kept[way], message, way)
 
 
 cdef int list_kept(Frame* frames, void** owners, int limit) noexcept nogil:
@@ -98,11 +123,10 @@ cdef int list_kept(Frame* frames, void** owners, int limit) noexcept nogil:
     cdef int count = 0
     cdef uint64_t i
     cdef Queue* queue
-    for i in range(kept.mask + 1):
-        queue = kept.buckets[i]
+    for i in range(kept[EXACT].mask + 1):
+        queue = kept[EXACT].buckets[i]
         while queue != NULL and count < limit:
-            if (queue.key.context % LANES == USER_LANE
-                    and queue.key.source != ANY_SOURCE and queue.key.tag != ANY_TAG):
+            if queue.key.context % LANES == USER_LANE:
                 frames[count] = queue.first.frame
                 owners[count] = queue.first.peer.owner
                 count += 1
@@ -129,8 +153,9 @@ cdef inline Key key_of(const Frame* frame, int way) noexcept nogil:
 
 cdef inline Queue** locate(Table* table, Key key) noexcept nogil:
     """The link that leads to the key's queue, or the NULL one where it would hang."""
-    cdef uint64_t mixed = key.context + <uint64_t>key.source * 0x100000001B3ULL + <uint64_t>key.tag
-    cdef Queue** link = &table.buckets[(mixed * 0x9E3779B97F4A7C15ULL >> 32) & table.mask]
+    cdef uint64_t tag = <uint32_t>key.tag
+    cdef uint64_t mixed = key.context + <uint64_t>key.source * 0x100000001B3ULL + tag // NEARBY
+    cdef Queue** link = &table.buckets[((mixed * 0x9E3779B97F4A7C15ULL >> 32) + tag) & table.mask]
     while link[0] != NULL and not (
         link[0].key.context == key.context
         and link[0].key.source == key.source
