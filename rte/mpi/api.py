@@ -41,5 +41,7 @@ from rte.mpi.predefined import *
 from rte.mpi.session import *
 from rte.mpi.topocomm import *
 from rte.mpi.topology import *
+from rte.mpi.window.epochs import *
+from rte.mpi.window.win import *
 
 Exception = _Error

@@ -1,12 +1,10 @@
 """Init's exchange: learns who shares a host, and sets up the transports."""
 
-import _socket
 import os
 import re
-import struct
 from itertools import cycle, islice
 
-from rte.mpi import diagnosis, launcher, process
+from rte.mpi import diagnosis, launcher, process, segment
 from rte.mpi.engine import farewell, progress, ring
 from rte.mpi.errorclasses import ERR_OTHER
 from rte.mpi.errors import error
@@ -19,7 +17,7 @@ _MAPPING_BLOCK = re.compile(r"\((\d+),(\d+),(\d+)\)")
 
 def join_job() -> None:
     """Fill in rte.mpi.process and start the engine."""
-    page_fd = _new_memory("rte-status", page.SIZE)
+    page_fd = segment.create("rte-status", page.SIZE)
     try:
         progress.start(page_fd, page.SIZE, _dial, diagnosis.describe_wait)
         launcher.registry = client.connect(page_fd)
@@ -27,7 +25,7 @@ def join_job() -> None:
             _meet_other_ranks(launcher.registry)
         else:
             process.make_world(os.urandom(8), os.urandom(32), [0], 0)
-            _attach([process.me], _new_segment(1))
+            _attach([process.me], _new_inboxes(1))
     except (client.RegistryError, OSError) as failure:
         if launcher.registry:  # the other ranks cannot go on without this one
             launcher.abort(1, str(failure))
@@ -54,7 +52,7 @@ def _meet_other_ranks(registry: client.Client) -> None:
     if rank == 0:
         registry.put("rte-secret", os.urandom(40).hex())
     if rank == neighbours[0] and len(neighbours) > 1:
-        door = _open_door(len(neighbours))
+        door = segment.open_door(len(neighbours))
         registry.put(f"rte-door-{rank}", door.getsockname().hex())
     registry.fence()
 
@@ -62,12 +60,12 @@ def _meet_other_ranks(registry: client.Client) -> None:
     process.make_world(identity[:8], identity[8:], hosts, rank)
     process.me.card = card
     if rank == neighbours[0]:
-        segment = _new_segment(len(neighbours))
+        inboxes = _new_inboxes(len(neighbours))
         if door:
-            _hand_out(segment, door, len(neighbours) - 1)
+            segment.hand_out(inboxes, door, len(neighbours) - 1)
     else:
-        segment = _fetch_segment(bytes.fromhex(_require(registry, f"rte-door-{neighbours[0]}")))
-    _attach([process.world[other] for other in neighbours], segment)
+        inboxes = segment.fetch(bytes.fromhex(_require(registry, f"rte-door-{neighbours[0]}")))
+    _attach([process.world[other] for other in neighbours], inboxes)
     if card:
         network.start_answering()
     farewell.prepare(os.dup(registry.connection.fileno()), listener)  # must outlive the interpreter
@@ -115,62 +113,12 @@ def _dial(peer: Process) -> None:
     network.dial(peer)
 
 
-# The host's lowest rank makes its shared memory, and passes it to the others at a Unix socket.
+def _new_inboxes(ranks: int) -> int:
+    return segment.create("rte-inboxes", ranks * ring.INBOX_SIZE)
 
 
-def _new_memory(name: str, size: int) -> int:
-    memory = os.memfd_create(name)
-    os.ftruncate(memory, size)
-    return memory
-
-
-def _new_segment(ranks: int) -> int:
-    return _new_memory("rte-inboxes", ranks * ring.INBOX_SIZE)
-
-
-def _new_socket() -> _socket.socket:
-    made = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    made.settimeout(None)
-    return made
-
-
-def _open_door(callers: int) -> _socket.socket:
-    door = _new_socket()
-    door.bind(b"\0rte-" + os.urandom(8).hex().encode())
-    door.listen(callers)
-    return door
-
-
-def _hand_out(segment: int, door: _socket.socket, callers: int) -> None:
-    attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", segment))]
-    while callers:
-        caller = _socket.socket(fileno=door._accept()[0])  # type: ignore[attr-defined]
-        if client.peer_is_this_user(caller):
-            caller.sendmsg([b"\0"], attached)
-            callers -= 1
-        caller.close()
-    door.close()
-
-
-def _fetch_segment(address: bytes) -> int:
-    door = _new_socket()
-    try:
-        door.connect(address)
-        attached = door.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
-        if not attached or not client.peer_is_this_user(door):
-            raise OSError("the host's first rank did not share its memory")
-    except ConnectionRefusedError:
-        raise OSError(
-            "ranks of one host cannot reach each other's sockets. If each has a network "
-            "namespace of its own, use '--mca btl tcp,self'"
-        ) from None
-    finally:
-        door.close()
-    return int(struct.unpack("i", attached[0][2])[0])
-
-
-def _attach(neighbours: list[Process], segment: int) -> None:
+def _attach(neighbours: list[Process], inboxes: int) -> None:
     single_copy = launcher.parameter("btl_sm_single_copy_mechanism").lower() != "none"
     salt = int.from_bytes(process.me.job)
-    ring.attach(segment, neighbours, neighbours.index(process.me), salt, single_copy)
-    os.close(segment)
+    ring.attach(inboxes, neighbours, neighbours.index(process.me), salt, single_copy)
+    os.close(inboxes)

@@ -30,3 +30,6 @@ cdef class Collective(Operation):
 
     cdef int bind(self, Channel channel, tuple regions) except -1
     cpdef run(self)
+
+
+cdef Kernel kernel_for(const char* operation, const char* element) noexcept nogil

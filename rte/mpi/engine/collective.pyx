@@ -16,7 +16,7 @@ from .schedule cimport RECEIVE, SEND, WAIT, Kernel, Operand, Schedule, Step, ope
 
 from rte.mpi.errorclasses import ERR_TRUNCATE
 
-cdef extern from "kernels.h":
+cdef extern from "kernels.h" nogil:
     Kernel find_kernel(const char* operation, const char* element)
 
 cdef enum:
@@ -171,3 +171,7 @@ cdef void go_on(Schedule* schedule) noexcept nogil:
 cdef object view(Schedule* schedule, Operand* place):
     cdef Span span = operand(schedule, place)
     return PyMemoryView_FromMemory(span.base, span.size, PyBUF_WRITE)
+
+
+cdef Kernel kernel_for(const char* operation, const char* element) noexcept nogil:
+    return find_kernel(operation, element)

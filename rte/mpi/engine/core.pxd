@@ -33,10 +33,13 @@ cdef struct Control:        # the payload of each frame but EAGER and DATA
     uint64_t address        # of the data, where the peer may copy it directly
     int64_t size
 
+ctypedef void (*Continuation)(Task*) noexcept nogil
+
 cdef struct Task:           # something that goes on once all of its transfers are done
     int64_t pending
     Fault fault
     Task* next
+    Continuation then       # NULL for a collective's schedule
 
 cdef struct Place:          # in a matching queue
     void* queue

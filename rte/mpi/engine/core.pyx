@@ -32,6 +32,11 @@ cdef class Endpoint:
         """That of the connection that we write to, or -1 if there has been none."""
         return self.peer.fd
 
+    @property
+    def is_neighbour(self):
+        """Whether we reach it through shared memory."""
+        return self.peer.inbox != NULL
+
 
 cdef void* allocate(size_t size) noexcept nogil:
     """Memory for the engine's own records. A message cannot be dropped, so failure is fatal."""

@@ -19,6 +19,8 @@ static inline int swap_if_equal(uint64_t *word, uint64_t expected, uint64_t desi
                                        __ATOMIC_ACQUIRE);
 }
 
+static inline void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
 static inline void cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

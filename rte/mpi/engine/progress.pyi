@@ -3,6 +3,10 @@ from typing import Any
 
 from rte.mpi.process import Process
 
+class StandIn:
+    def run(self) -> None: ...
+    def stop(self) -> None: ...
+
 def start(
     page_fd: int,
     size: int,

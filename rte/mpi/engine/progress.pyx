@@ -10,7 +10,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.errno cimport errno
 from libc.string cimport memcpy
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, nanosleep, timespec
 from posix.unistd cimport close
 
 from . cimport matching, protocol, ring, schedule, stream
@@ -310,6 +310,41 @@ cdef bint sleep(uint64_t* word, uint64_t seen, double limit, double idle) noexce
         return True
     leave()
     return undisturbed
+
+
+cdef class StandIn:
+    """Moves messages in a thread of its own while no other does. It never spins.
+
+    As long as others move them it only looks in now and then, since to watch the descriptors would
+    cost every sender a system call.
+    """
+
+    cdef uint64_t stopped
+
+    def run(self):
+        while not load_acquire(&self.stopped):
+            with nogil:
+                stand_in(&self.stopped)
+            serve()
+
+    def stop(self):
+        store_release(&self.stopped, 1)
+        wake()
+
+
+cdef void stand_in(uint64_t* stopped) noexcept nogil:
+    cdef timespec nap = timespec(0, <long>(YIELD * 1e9))
+    cdef uint64_t received
+    cdef bint relieved = False
+    while not load_acquire(stopped) and not load_relaxed(&engine.needs_python):
+        if move(stopped, 0) and not relieved:
+            continue
+        received = engine.received
+        if relieved:
+            nanosleep(&nap, NULL)
+        else:
+            sleep(stopped, 0, 10 * TICK, YIELD)
+        relieved = engine.received != received
 
 
 cdef bint wait_for_descriptor(int fd, int listener) noexcept nogil:

@@ -50,7 +50,10 @@ cdef bint resume_runnable() noexcept nogil:
     while engine.runnable != NULL:
         task = engine.runnable
         engine.runnable = task.next
-        resume(<Schedule*>task)
+        if task.then != NULL:
+            task.then(task)
+        else:
+            resume(<Schedule*>task)
     return any_ran
 
 

@@ -33,3 +33,6 @@ cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mo
 cpdef Transmission send_payload(Channel channel, Payload payload, int peer, int tag)
 cpdef Transmission receive_payload(Channel channel, int peer, int tag)
 cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) except? NULL
+cdef Transmission begin_private(
+    Channel channel, Mode mode, int peer, int source, int tag, Span span, object owner
+)

@@ -251,7 +251,16 @@ cpdef Transmission receive_payload(Channel channel, int peer, int tag):
     return made
 
 
-# For partitioned communication.
+# For partitioned and one-sided communication, which share a lane: a window has its own channel.
+
+cdef Transmission begin_private(
+    Channel channel, Mode mode, int peer, int source, int tag, Span span, object owner
+):
+    cdef Transmission made = make(channel, mode, peer, source, tag, PARTITION_LANE)
+    made.span, made.data = span, owner
+    made.start()
+    return made
+
 
 def cut_up(Transmission whole not None, uint64_t stream, int pieces):
     """Equal persistent parts of a send or receive. They match only those of the same `stream`."""
