@@ -59,12 +59,16 @@ def start_answering() -> None:
         progress.wait_until(lambda: not _dialling, call="Finalize")
         os.eventfd_write(stop, 1)
         os.eventfd_read(stopped)
-        deadline = time.monotonic() + _TIME_FOR_GREETINGS
-        while _greeting and time.monotonic() < deadline:
-            time.sleep(0.001)
+        _let_greetings_end()
 
     start_service(_accept_until, stop, stopped)
     environment.last_duties.append(finish)
+
+
+def _let_greetings_end() -> None:
+    deadline = time.monotonic() + _TIME_FOR_GREETINGS
+    while _greeting and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _accept_until(stop: int, stopped: int) -> None:
@@ -109,7 +113,9 @@ def _dial(peer: Process) -> None:
     try:
         _hand_over(reach(peer), peer)
     except handshake.Ended:
-        progress.give_up(peer)
+        _let_greetings_end()  # if it called us first, its engine still listens on that connection
+        if peer.descriptor < 0:
+            progress.give_up(peer)
     except OSError as failure:
         if peer.world_rank is not None:
             time.sleep(max(0, began + _TIME_FOR_LAUNCHER - time.monotonic()))

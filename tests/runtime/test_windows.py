@@ -217,7 +217,11 @@ def test_mistakes_are_named(MPI, comm):
     win.Attach(item)
     address = comm.allgather(MPI.Get_address(item))[other]
     win.Lock_all()
-    for access, data in [(win.Put, np.zeros(LARGE)), (win.Get, item.repeat(2)), (win.Accumulate, item.repeat(2))]:
+    for access, data in [
+        (win.Put, np.zeros(LARGE)),
+        (win.Get, item.repeat(2)),
+        (win.Accumulate, item.repeat(2)),
+    ]:
         with fails_with(MPI.ERR_RMA_RANGE, f"rank {other} has not attached"):
             access(data, other, address)
             win.Flush(other)
@@ -233,7 +237,7 @@ comm = MPI.COMM_WORLD
 win = MPI.Win.Create(np.full(100_000, 7), comm=comm)
 if comm.rank == 0:
     {ending}
-else:
+elif comm.rank == comm.size - 1:
     time.sleep({pause})
     data = np.zeros(100_000, int)
     win.Lock(0)
@@ -245,8 +249,9 @@ else:
 
 def test_a_window_outlives_the_program(mpirun):
     for flags in TRANSPORTS.values():
-        job = mpirun.check("-np", 2, *flags, program=UNFREED.format(ending="del win", pause=0.5))
-        assert job.stdout == "read 700000 of 2\n"
+        # With so many, making the window does not connect the last rank to the first.
+        job = mpirun.check("-np", 12, *flags, program=UNFREED.format(ending="del win", pause=0.5))
+        assert job.stdout == "read 700000 of 12\n"
 
 
 def test_a_failing_rank_does_not_wait_for_its_window(mpirun):

@@ -7,7 +7,7 @@ from .layout cimport Shape
 
 
 cdef enum Tag:              # on a window's own channel
-    ORDER, GRANTED, POSTED, COMPLETED, FIRST_FREE_TAG
+    ORDER, GRANTED, POSTED, COMPLETED, STILL_HERE, FIRST_FREE_TAG
 
 cdef enum:
     ANYONE = 0              # the source of every ORDER, as the runtime's lanes have no wildcards

@@ -37,7 +37,7 @@ cdef enum:
 
 cdef Span NOTHING = plain(NULL, 0)
 
-POSTED, COMPLETED = orders.POSTED, orders.COMPLETED
+POSTED, COMPLETED, STILL_HERE = orders.POSTED, orders.COMPLETED, orders.STILL_HERE
 
 
 cdef class Mapping:

@@ -6,8 +6,8 @@ from typing import Final, Literal
 from rte.mpi.constants import PROC_NULL
 from rte.mpi.engine.access import Access, site_of
 from rte.mpi.engine.operation import Batch
-from rte.mpi.engine.site import COMPLETED, POSTED
 from rte.mpi.engine.request import request_for
+from rte.mpi.engine.site import COMPLETED, POSTED
 from rte.mpi.errorclasses import ERR_GROUP, ERR_LOCKTYPE, ERR_RANK, ERR_RMA_SYNC
 from rte.mpi.group import Group, members_of
 from rte.mpi.window.state import WinState, wait_for
