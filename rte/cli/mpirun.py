@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
@@ -51,11 +50,8 @@ def _run(words: Sequence[str], command: str) -> int:
         return 0
     spec = jobspec.build(segments)
 
-    gc.disable()  # collecting among modules, now and at exit, would add a tenth to a short job
     from rte import head
 
-    gc.freeze()
-    gc.enable()
     return head.run(spec)
 
 

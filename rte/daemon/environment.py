@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from rte.hostinfo import usable_cores
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
 STARTUP_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
@@ -35,6 +33,11 @@ def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]
     env["PWD"] = directory
     env["RTE_MPI"] = plan["mpi"]
     env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
+    return env
+
+
+def for_world(plan: Mapping[str, Any], app: int) -> dict[str, str]:
+    env = {}
     env["OMPI_COMM_WORLD_SIZE"] = env["PMI_SIZE"] = str(plan["size"])
     env["OMPI_COMM_WORLD_LOCAL_SIZE"] = env["MPI_LOCALNRANKS"] = str(len(plan["ranks"]))
     env["OMPI_UNIVERSE_SIZE"] = str(plan["universe_size"])
@@ -44,7 +47,8 @@ def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]
     return env
 
 
-def for_rank(placed: Mapping[str, Any], node_rank: int, address: str) -> dict[str, str]:
+def for_rank(placed: Mapping[str, Any], ranks_before: int, address: str) -> dict[str, str]:
+    node_rank = ranks_before + placed["local_rank"]
     env = {"RTE_REGISTRY": address, "OMPI_COMM_WORLD_NODE_RANK": str(node_rank)}
     env["OMPI_COMM_WORLD_RANK"] = env["PMI_RANK"] = env["PMIX_RANK"] = str(placed["rank"])
     env["OMPI_COMM_WORLD_LOCAL_RANK"] = env["MPI_LOCALRANKID"] = str(placed["local_rank"])
@@ -53,14 +57,21 @@ def for_rank(placed: Mapping[str, Any], node_rank: int, address: str) -> dict[st
     return env
 
 
-def core_share(ranks_here: int) -> int:
-    """Return how many threads an unbound rank may keep busy."""
-    if ranks_here >= len(os.sched_getaffinity(0)):
-        return 1
-    return max(1, usable_cores() // ranks_here)
+def thread_pools(
+    env: Mapping[str, str], cpu_sets: Sequence[Sequence[int] | None], ranks_here: int
+) -> dict[str, str]:
+    """Give an app's ranks their share of the cores, unless the user has chosen.
 
-
-def thread_pools(env: Mapping[str, str], threads: int) -> dict[str, str]:
+    One figure serves them all, because a preloaded library sizes its pool before the fork.
+    """
     if THREAD_POOLS[0] in env:
         return {}
-    return {name: str(threads) for name in THREAD_POOLS if name not in env}
+    if bound := [tuple(cpus) for cpus in cpu_sets if cpus]:
+        threads = min(len(cpus) // bound.count(cpus) for cpus in set(bound))
+    elif ranks_here >= len(os.sched_getaffinity(0)):
+        threads = 1
+    else:
+        from rte.hostinfo import usable_cores
+
+        threads = usable_cores() // ranks_here
+    return {name: str(max(1, threads)) for name in THREAD_POOLS if name not in env}

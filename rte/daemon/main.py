@@ -9,10 +9,8 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from contextlib import suppress
 
-from rte.daemon import processes
-from rte.daemon.service import Daemon
+from rte.daemon import starting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,28 +18,29 @@ if TYPE_CHECKING:
 
 
 def main(read_fd: int, write_fd: int) -> NoReturn:
+    """Imports come late, so that an expected fork server can start before them."""
     try:
-        with suppress(PermissionError):  # it leads a group already, as under sshd and srun
+        if os.getpgrp() != os.getpid():  # under sshd and srun it leads a group already
             os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be lost
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        processes.adopt_orphans()
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
         guardian_ended, guardian_lives = os.pipe()
-        if daemon := os.fork():
-            _guard(daemon)
-        else:
+        daemon = os.fork()
+        early = None if daemon else starting.start_expected()
+        from rte.daemon import processes
+
+        processes.adopt_orphans()
+        if not daemon:
+            from rte.daemon.service import Daemon
+
             os.close(guardian_lives)
-            processes.adopt_orphans()
-            Daemon(read_fd, write_fd, guardian_ended).serve()
+            Daemon(read_fd, write_fd, guardian_ended, early).serve()
+        elif code := os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1]):
+            os.write(2, f"The daemon {processes.ending(code)}.\n".encode())
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
-        processes.kill_descendants()
+        from rte.daemon.processes import kill_descendants
+
+        kill_descendants()
         os._exit(0)
-
-
-def _guard(daemon: int) -> None:
-    code = os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1])
-    if code < 0:
-        with suppress(OSError):
-            os.write(2, f"The daemon was killed by {processes.signal_name(-code)}.\n".encode())

@@ -109,6 +109,13 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def ending(code: int) -> str:
+    """Say how a process ended, from its exit code."""
+    if code < 0:
+        return f"was killed by {signal_name(-code)} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
 def _field(path: str, label: str) -> str | None:
     with suppress(OSError), open(path, encoding="latin-1") as lines:
         return next((line[len(label) :] for line in lines if line.startswith(label)), None)

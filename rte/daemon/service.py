@@ -5,6 +5,7 @@ except that its ranks die with it when the head or the guardian is gone.
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import time
 from functools import partial
@@ -14,7 +15,7 @@ from rte.daemon import inspection, processes
 from rte.daemon.agent import file_identity
 from rte.daemon.channel import NO_RANK, STDERR, STDOUT, Channel
 from rte.daemon.desk import Desk
-from rte.daemon.launch import Launch, raise_file_limit
+from rte.daemon.launch import Launch
 from rte.daemon.loop import Loop
 from rte.daemon.stdio import Feeder, Forwarder
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
     from rte.daemon.channel import Answer
     from rte.daemon.rank import Rank
+    from rte.daemon.starting import Starter
 
 _RAISER_SECONDS = 1.0  # for a rank that has raised to run its exit handlers unsignalled
 _GROUP_POLL_SECONDS = 0.05  # a group's last member need not be our child, so SIGCHLD may not come
@@ -34,8 +36,12 @@ class Daemon:
     _output: dict[int, Forwarder]
     _input: Feeder
 
-    def __init__(self, read_fd: int, write_fd: int, guardian_ended: int) -> None:
-        self._file_limit = raise_file_limit()
+    def __init__(
+        self, read_fd: int, write_fd: int, guardian_ended: int, early: Starter | None
+    ) -> None:
+        self._file_limit = _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        self._early = early
         self._loop = loop = Loop()
         handlers: dict[str, Callable[..., object]] = {
             "probe": lambda answer: answer(hostinfo.gather()),
@@ -107,15 +113,18 @@ class Daemon:
     def _prepare(self, plan: Mapping[str, Any], answer: Answer) -> None:
         desk = self._desks[plan["world"]] = Desk(self._loop, self._channel, plan)
         launch = self._launches[plan["world"]] = Launch(
-            self._loop, plan, partial(self._forked, desk)
+            self._loop,
+            plan,
+            desk.address,
+            len(self._running),
+            self._file_limit,
+            partial(self._forked, desk),
         )
-        (stdout, to_stdout), (stderr, to_stderr) = os.pipe(), os.pipe()
-        self._output[STDOUT].add(stdout, NO_RANK)
-        self._output[STDERR].add(stderr, NO_RANK)
-        stdio = (to_stdout, to_stderr)
-        launch.prepare(desk.address, len(self._running), self._file_limit, stdio, answer)
-        for fd in stdio:
-            os.close(fd)
+        early, self._early = self._early, None
+        launch.prepare(early, answer)
+        for starter in launch.starters:
+            self._output[STDOUT].add(starter.stdout, NO_RANK)
+            self._output[STDERR].add(starter.stderr, NO_RANK)
         for text in launch.notices:
             self._channel.send("notice", text=text)
 
@@ -141,7 +150,7 @@ class Daemon:
         self._launches[world].release(answer)
 
     def _cancel(self, world: int) -> None:
-        for pid in self._launches[world].starters:
+        for pid in self._launches[world].unreaped:
             processes.signal_process(pid, signal.SIGKILL)
         pids = {rank.pid for rank in self._desks.pop(world).ranks.values()}
         self._signal_groups(pids & self._groups.keys(), signal.SIGKILL)
@@ -174,12 +183,14 @@ class Daemon:
         self._oom_kills = [processes.oom_kills(), self._oom_kills[0]]
 
     def _exited(self, pid: int, code: int) -> None:
-        if pid not in self._running:
-            for launch in self._launches.values():
-                launch.read()  # it may have sent its pid, or why it failed, just before
-                if pid in launch.starters:
-                    launch.starter_ended(pid, code)
-                    return
+        if self._early and self._early.pid == pid:
+            self._early.dismiss()
+            self._early = None
+        for launch in self._launches.values():
+            launch.read()  # it may have sent its pid, or why it failed, just before
+            if pid in launch.unreaped:
+                launch.starter_ended(pid, code)
+                return
         if rank := self._running.pop(pid, None):
             self._report_exit(rank, code)
         elif code < 0:

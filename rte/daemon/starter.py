@@ -26,28 +26,38 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    Orders = dict[str, Any]  # see `rte.daemon.launch.orders`
-
-SERVER_VARIABLE = "RTE_FORK_SERVER"  # the descriptors of the socket and of the orders
+    Orders = dict[str, Any]  # as `rte.daemon.launch` writes them
 
 
-def serve() -> None:
+def serve(socket_fd: int, orders_fd: int) -> None:
     """Be the fork server. This returns only in the ranks."""
-    socket_fd, orders_fd = map(int, os.environ.pop(SERVER_VARIABLE).split())
     daemon = _socket.socket(fileno=socket_fd)
     try:
-        with open(orders_fd, "rb") as file:
-            orders = marshal.load(file)
         gc.disable()
-        _preload(orders)
+        if os.environ["RTE_MPI"] == "rte":
+            _load_runtime()
+        orders = await_orders(daemon, orders_fd)
+        gc.enable()
+        if orders["preload"]:
+            _preload(orders["preload"], orders["program_directory"])
         sys.stdout.flush()
         gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
-        gc.enable()
         become_rank(daemon, orders)
         _reseed()
     except BaseException as error:  # `site` would swallow it, and run the program regardless
         refuse(daemon, error)
     daemon.close()
+
+
+def await_orders(daemon: _socket.socket, orders_fd: int) -> Orders:
+    if not daemon.recv(2):
+        os._exit(0)
+    orders: Orders = marshal.loads(os.pread(orders_fd, os.fstat(orders_fd).st_size, 0))
+    os.close(orders_fd)
+    os.environ.update(orders["env"])
+    hard = orders["file_limit"][1]  # descriptors on their way to the daemon count against it
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return orders
 
 
 def become_rank(daemon: _socket.socket, orders: Orders) -> None:
@@ -131,24 +141,24 @@ def _move(fd: int, target: int) -> None:
     os.close(fd)
 
 
-def _preload(orders: Orders) -> None:
-    if orders["runtime"]:
-        try:
-            __import__("importlib.machinery")  # for rte.compat
-            __import__("rte.mpi")
-        except ImportError:  # a rank that needs it will say so, and the others can run
-            pass
-    if not orders["preload"]:
+def _load_runtime() -> None:
+    __import__("importlib.machinery")  # for rte.compat
+    try:
+        __import__("rte.mpi")
+    except ImportError:  # a rank that needs it will say so, and the others can run
         return
-    sys.path.insert(0, orders["program_directory"])
-    for module in orders["preload"]:
+
+
+def _preload(modules: list[str], program_directory: str) -> None:
+    sys.path.insert(0, program_directory)
+    for module in modules:
         try:
             __import__(module)
         except Exception as error:
             raise ImportError(f"--preload {module} raised {error!r}") from None
         if "rte.MPI" in sys.modules or "mpi4py.MPI" in sys.modules:
             raise ImportError(f"--preload {module} imports MPI, which each rank must do for itself")
-    sys.path.remove(orders["program_directory"])
+    sys.path.remove(program_directory)
 
 
 def _reseed() -> None:

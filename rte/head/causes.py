@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from rte.daemon.processes import signal_name
+from rte.daemon.processes import ending, signal_name
 from rte.head import wording
 from rte.record import Record
 from rte.registry import wire
@@ -12,7 +12,6 @@ from rte.registry import wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-    from typing import Any
 
     from rte.head.hosts import Host
     from rte.head.world import Rank
@@ -53,11 +52,8 @@ def exited(rank: Rank, code: int, out_of_memory: bool, crash: str) -> Cause:
             f"{who} was killed by the out-of-memory killer (SIGKILL).",
             remedy="Put fewer ranks on each host, or ask for more memory.",
         )
-    if code < 0:
-        how = f"was killed by {signal_name(-code)} ({signal.strsignal(-code)})"
-        return Cause(status, f"{who} {how}.", crash)
     if code:
-        return Cause(status, f"{who} exited with status {code}.", crash)
+        return Cause(status, f"{who} {ending(code)}.", crash)
     return left_unfinalized(rank, crash)
 
 
@@ -84,15 +80,15 @@ def aborted(rank: Rank, request: Mapping[str, str]) -> Cause:
     return Cause(code % 256 or int(code != 0), f"{wording.placed(rank)} {what}")
 
 
-def refused(refusals: Mapping[Host, Mapping[str, Any]]) -> Cause:
+def refused(refusals: Mapping[Host, tuple[str, str, int]]) -> Cause:
     """List every host that could not start its ranks, those with one reason together."""
     hosts: dict[str, list[str]] = {}
-    for host, refusal in refusals.items():
-        hosts.setdefault(refusal["message"], []).append(host.name)
+    for host, (reason, _, _) in refusals.items():
+        hosts.setdefault(reason, []).append(host.name)
     lines = [f"on {wording.hosts(names)}, {reason}." for reason, names in hosts.items()]
-    remedies = dict.fromkeys(refusal["remedy"] for refusal in refusals.values())
-    status = next(iter(refusals.values()))["status"]
-    return Cause(status, "\n  ".join(lines), remedy=" ".join(filter(None, remedies)))
+    _, remedies, statuses = zip(*refusals.values(), strict=True)
+    remedy = " ".join(filter(None, dict.fromkeys(remedies)))
+    return Cause(statuses[0], "\n  ".join(lines), remedy=remedy)
 
 
 def host_lost(host: Host, ranks: Sequence[Rank]) -> Cause:
@@ -110,8 +106,7 @@ def signalled(number: int, host: Host | None = None) -> Cause:
 
 
 def parent_failed(pid: int, code: int) -> Cause:
-    how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with status {code}"
-    return Cause(1, f"process {pid}, which spawned these ranks, {how}.")
+    return Cause(1, f"process {pid}, which spawned these ranks, {ending(code)}.")
 
 
 def timed_out(seconds: float, stacks: str) -> Cause:

@@ -35,11 +35,12 @@ class Host:
 class Hosts:
     """Until there is a job to `report_to`, daemons are only started and probed."""
 
-    def __init__(self, launcher: Launcher, timeout: float) -> None:
+    def __init__(self, launcher: Launcher, early: Link | None, timeout: float) -> None:
         self.loop = loop = Loop()
         self.by_name: dict[str, Host] = {}
         self.connected: set[Host] = set()
         self._launcher = launcher
+        self._early = early
         self._job: Job | None = None
         # Silence may begin just after a tick, and ticks run a little late: hence the two spare.
         self._tick = min(1.0, timeout / 5)
@@ -49,6 +50,10 @@ class Hosts:
 
     def start(self, nodes: Sequence[Node]) -> list[Host]:
         """Return the nodes' hosts, after starting each daemon that is not running yet."""
+        if self._early and (here := next((node for node in nodes if node.local), None)):
+            self._early.node = here
+            self._add(self._early)
+            self._early = None
         new = [node for node in nodes if not self._has_daemon(node)]
         if new:
             self._expect_heartbeats(False)  # none leaves while PLS blocks

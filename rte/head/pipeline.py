@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
-from rte import pls, ras, rds, rmaps
+from rte import ras, rds, rmaps
 from rte.head.hosts import Hosts
+from rte.head.job import Job
 from rte.head.timing import Timing
 
 TYPE_CHECKING = False
@@ -14,45 +14,33 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from rte.model import Allocation, JobMap, JobSpec
+    from rte.pls import Launcher, Link
 
 
-def run(spec: JobSpec) -> int:
-    """Run a job and return mpirun's status. What stops it before any rank starts is raised."""
-    _occupy_stdio()
+def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
+    """`early` leads to a daemon that already runs on this host."""
     timing = Timing()
-    launcher = pls.select(spec)
-    hosts = Hosts(launcher, spec.params.number("heartbeat_timeout"))
-    job, status = None, 0
-    try:
-        _print_notices(spec, spec.notices)
-        with timing.stage("RDS"):
-            inventory = rds.discover(spec, hosts.probe)
-        with timing.stage("RAS"):
-            allocation = ras.allocate(inventory, spec)
-        with timing.stage("RMAPS"):
-            job_map = rmaps.map_job(allocation, spec)
-        _print_notices(spec, (*inventory.notices, *allocation.notices, *job_map.notices))
-        _display(spec, allocation, job_map)
-        if not spec.dry_run:
-            with timing.stage("PLS"):
-                hosts.start(job_map.nodes)
-            from rte.head.job import Job  # only now, while the daemons are busy with their imports
+    hosts = Hosts(launcher, early, spec.params.number("heartbeat_timeout"))
+    _print_notices(spec, spec.notices)
+    with timing.stage("RDS"):
+        inventory = rds.discover(spec, hosts.probe)
+    with timing.stage("RAS"):
+        allocation = ras.allocate(inventory, spec)
+    with timing.stage("RMAPS"):
+        job_map = rmaps.map_job(allocation, spec)
+    _print_notices(spec, (*inventory.notices, *allocation.notices, *job_map.notices))
+    _display(spec, allocation, job_map)
 
-            job = Job(spec, allocation, hosts)
-            status = job.run(job_map)
-    finally:
-        launcher.close()
+    job, status = Job(spec, allocation, hosts), 0
+    if not spec.dry_run:
+        with timing.stage("PLS"):
+            hosts.start(job_map.nodes)
+        status = job.run(job_map)
+    launcher.close()
     _print_notices(spec, launcher.notices())
     if level := spec.params.integer("orte_timing"):
-        print(timing.report(hosts, job, level), file=sys.stderr)
+        print(timing.report(job, level), file=sys.stderr)
     return status
-
-
-def _occupy_stdio() -> None:
-    """If the caller closed one of them, a link must not be given its number."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(fd)
 
 
 def _print_notices(spec: JobSpec, notices: Iterable[str]) -> None:

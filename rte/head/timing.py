@@ -11,7 +11,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from rte.head.hosts import Hosts
     from rte.head.job import Job
 
 _SETUP = ("RDS", "RAS", "RMAPS")
@@ -34,14 +33,14 @@ class Timing:
         yield
         self._stages[name] = time.monotonic() - began
 
-    def report(self, hosts: Hosts, job: Job | None, level: int) -> str:
+    def report(self, job: Job, level: int) -> str:
         now = time.monotonic()
         lines = [_line("time to setup job", _ms(sum(self._stages[name] for name in _SETUP)))]
         lines += [
             _line(f"  {name}" if name in _SETUP else name, _ms(seconds))
             for name, seconds in self._stages.items()
         ]
-        links = [host.link for host in hosts.by_name.values()]
+        links = [host.link for host in job.hosts.by_name.values()]
         connects = [(link.connect_seconds, link.node.name) for link in links]
         starts = [(link.start_seconds, link.node.name) for link in links]
         lines += _spread("  connect", connects, listed=level > 1 or 1 < len(links) <= 16)
@@ -49,11 +48,11 @@ class Timing:
         for label, start, end in _RANK_SPANS:
             samples = [
                 (rank.moments[end] - rank.moments[start], wording.placed(rank))
-                for rank in (job.ranks if job else ())
+                for rank in job.ranks
                 if start in rank.moments and end in rank.moments
             ]
             lines += _spread(label, samples, listed=level > 1)
-        if job and job.stopped_at:
+        if job.stopped_at:
             lines.append(_line("teardown", _ms(now - job.stopped_at)))
         lines.append(_line("total", _ms(now - self._began)))
         return "\n".join(lines)

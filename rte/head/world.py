@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 
-from rte.head import environment
+from rte.head import apps
 from rte.registry.exchange import Fence, process_mapping
 
 TYPE_CHECKING = False
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
     from rte.head.hosts import Host
     from rte.model import App, JobMap, JobSpec
-    from rte.pls import Link
 
 
 class Rank:
@@ -62,9 +60,7 @@ class World:
             "hosts": len(self.hosts),
             "universe_size": self.universe_size,
             "values": {**values, **({"PMI_process_mapping": mapping} if mapping else {})},
-            "mpi": spec.mpi,
             "preload": spec.preload,
-            "fork_server": spec.params.flag("fork_server"),
             "stdin": spec.stdin,
             "merge_stderr": spec.merge_stderr,
             "terminal": _terminal_size(spec),
@@ -72,9 +68,7 @@ class World:
         return {
             host: {
                 **common,
-                "remote": not host.link.node.local,
-                "package_path": host.link.package_path,
-                "apps": [_app_plan(app, spec, host.link) for app in spec.apps],
+                **apps.plan(spec, host.link),
                 "ranks": [placed.as_dict() for placed in placements],
             }
             for host, placements in zip(self.hosts, self._map.by_node(), strict=True)
@@ -87,33 +81,3 @@ def _terminal_size(spec: JobSpec) -> tuple[int, int] | None:
         return None
     columns, lines = os.get_terminal_size(1)
     return lines, columns
-
-
-def _app_plan(app: App, spec: JobSpec, link: Link) -> dict[str, object]:
-    path = environment.for_app(app, spec, link).get("PATH", "")
-    wdir_given = app.wdir is not None
-    own_python = not link.node.local and _is_own_python(app, path)
-    app = link.relocate(app)
-    wdir = app.wdir or ""
-    if not os.path.isabs(wdir):
-        wdir = os.path.join(environment.working_directory(), wdir)
-    return {
-        "argv": app.argv,
-        "wdir": os.path.normpath(wdir) if ".." not in wdir else wdir,
-        "wdir_given": wdir_given,
-        "path": app.path,
-        "env": environment.for_app(app, spec, link),
-        "own_python": own_python,
-    }
-
-
-def _is_own_python(app: App, path: str) -> bool:
-    """Tell whether the program is mpirun's interpreter, for which each host has a stand-in."""
-    import shutil
-
-    found = shutil.which(app.argv[0], path=":".join([*app.path, path]))
-    return (
-        found is not None
-        and os.path.samefile(found, sys.executable)
-        and os.path.samefile(os.path.dirname(found) or ".", os.path.dirname(sys.executable))
-    )

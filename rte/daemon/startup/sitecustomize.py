@@ -61,7 +61,7 @@ def _start() -> None:
     if "RTE_FORK_SERVER" in os.environ:
         from rte.daemon import starter
 
-        starter.serve()
+        starter.serve(*map(int, os.environ.pop("RTE_FORK_SERVER").split()))
     try:
         _run_the_users_own()
     finally:

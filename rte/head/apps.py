@@ -1,0 +1,96 @@
+"""What a host is told about the apps: their commands, directories and variables."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rte.errors import RteError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from rte.model import App, JobSpec
+    from rte.pls import Link
+
+# What describes one host or one login. The far side's own values stay in force.
+_OF_THIS_HOST = r"""
+    HOME | USER | LOGNAME | SHELL | MAIL | HOST | HOSTNAME | OLDPWD | SHLVL | _
+  | TMPDIR | TMP | TEMP | DISPLAY | WAYLAND_DISPLAY | XAUTHORITY | KRB5CCNAME | GPG_TTY
+  | TMUX | TMUX_PANE | STY | SSH_\w+ | DBUS_\w+ | XDG_(RUNTIME_DIR|SESSION_\w+|SEAT|VTNR)
+  | (CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK
+  | SLURMD_NODENAME | PBS_(NODENUM|VNODENUM|TASKNUM)
+  | SLURM_(NODEID|PROCID|LOCALID|GTIDS|TASK_PID|STEP_?ID|STEP_\w+|TOPOLOGY_\w+|CPU_BIND\w*)
+  | SLURM_(CPUS|GPUS)_ON_NODE | SLURM_JOB_GPUS
+"""
+_CREDENTIAL = r"""
+    (^|_) (TOKEN|SECRETS?|PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|KEY|APIKEY|JWT|AUTH) (_|$)
+  | (PASSWORD|TOKEN|SECRET|_PWD)$
+"""
+
+
+def plan(spec: JobSpec, link: Link | None) -> dict[str, object]:
+    """With no link, it is for this host."""
+    remote = link is not None and not link.node.local
+    inherited = _portable() if remote else os.environ
+    return {
+        "apps": [_app_plan(app, inherited, spec, link) for app in spec.apps],
+        "remote": remote,
+        "package_path": link.package_path if link else (),
+        "mpi": spec.mpi,
+        "fork_server": spec.params.flag("fork_server"),
+    }
+
+
+def _app_plan(
+    app: App, inherited: Mapping[str, str], spec: JobSpec, link: Link | None
+) -> dict[str, object]:
+    there = link.relocate(app) if link else app
+    env = {**(inherited if app.inherit_env else {}), **spec.params.environment()}
+    wdir = there.wdir or ""
+    if not os.path.isabs(wdir):
+        wdir = os.path.join(_working_directory(), wdir)
+    return {
+        "argv": there.argv,
+        "wdir": wdir if ".." in wdir else os.path.normpath(wdir),  # ".." may follow a link
+        "wdir_given": app.wdir is not None,
+        "path": app.path,
+        "env": {**env, **there.env},
+        "own_python": bool(
+            link and not link.node.local and _is_own_python(app, {**env, **app.env})
+        ),
+    }
+
+
+def _is_own_python(app: App, env: Mapping[str, str]) -> bool:
+    """Tell whether the program is mpirun's interpreter, for which each host has a stand-in."""
+    import shutil
+
+    found = shutil.which(app.argv[0], path=":".join([*app.path, env.get("PATH", os.defpath)]))
+    return (
+        found is not None
+        and os.path.samefile(found, sys.executable)
+        and os.path.samefile(os.path.dirname(found) or ".", os.path.dirname(sys.executable))
+    )
+
+
+def _working_directory() -> str:
+    """Prefer the shell's name for it, since a link may lead elsewhere on another host."""
+    try:
+        actual = os.getcwd()
+    except FileNotFoundError:
+        raise RteError(
+            "the working directory has been deleted.", remedy="Change to another, or pass --wdir."
+        ) from None
+    named = os.environ.get("PWD", "")
+    return named if os.path.isabs(named) and os.path.realpath(named) == actual else actual
+
+
+def _portable() -> dict[str, str]:
+    """A name that looks like a credential's leaves this host only when -x asks."""
+    import re
+
+    own = re.compile(_OF_THIS_HOST, re.VERBOSE).fullmatch
+    secret = re.compile(_CREDENTIAL, re.VERBOSE | re.IGNORECASE).search
+    return {name: value for name, value in os.environ.items() if not (own(name) or secret(name))}

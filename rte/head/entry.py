@@ -1,0 +1,53 @@
+"""What comes before the pipeline and after it.
+
+A short job's time goes on imports: the head's, the daemon's and the runtime's. For a job that looks
+as if it will run here, the daemon and its fork server start first, so that the three overlap.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+
+from rte import pls
+from rte.daemon import starting
+from rte.head import apps
+from rte.model import Node
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.model import JobSpec
+
+
+def run(spec: JobSpec) -> int:
+    """Run a job and return mpirun's status. What stops it before any rank starts is raised."""
+    gc.set_threshold(50_000)  # collecting among fresh modules finds nothing
+    _occupy_stdio()
+    launcher = pls.select(spec)
+    try:
+        early = _start_early(spec, launcher)
+        from rte.head import pipeline
+
+        return pipeline.run(spec, launcher, early)
+    finally:
+        launcher.close()
+        gc.freeze()  # nor does the collection at exit, which would add a tenth to a short job
+
+
+def _occupy_stdio() -> None:
+    """If the caller closed one of them, a link must not be given its number."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+def _start_early(spec: JobSpec, launcher: pls.Launcher) -> pls.Link | None:
+    """A wrong guess costs an idle daemon. Nothing of the user's runs before the job is mapped."""
+    elsewhere = spec.policy.nolocal or any(app.hosts or app.hostfile for app in spec.apps)
+    if elsewhere or spec.dry_run or spec.preload_files:
+        return None
+    starting.expected = apps.plan(spec, link=None)
+    try:
+        return launcher.start([Node(os.uname().nodename, local=True)])[0]
+    finally:
+        starting.expected = None
