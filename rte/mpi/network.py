@@ -34,6 +34,7 @@ _REMEDY = (
 ports: dict[bytes, "Port"] = {}  # those of Open_port, by the name under which they answer
 _dialling: set[Process] = set()
 _greeting: set[socket.socket] = set()
+_chosen: dict[Process, socket.socket] = {}
 
 
 @cache
@@ -98,8 +99,18 @@ def _greet(connection: socket.socket) -> None:
 
 
 def _hand_over(connection: socket.socket, peer: Process) -> None:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    progress.connect(peer, connection.detach())
+    """Two that dial each other at once keep one connection, and the lower of them chooses it.
+
+    With one each way, no acknowledgement could ride on a reply.
+    """
+    with suppress(ConnectionError), connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if (peer.job, peer.rank) < (process.me.job, process.me.rank):
+            if connection.recv(1):
+                progress.connect(peer, connection.detach())
+        elif _chosen.setdefault(peer, connection) is connection:
+            connection.sendall(b"!")
+            progress.connect(peer, connection.detach())
 
 
 def dial(peer: Process) -> None:

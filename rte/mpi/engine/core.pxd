@@ -70,8 +70,8 @@ cdef struct Peer:
     void* inbox             # its ring; NULL if it is reached by TCP
     uint64_t head_seen      # how far it had read its ring when we last looked
     Access access
-    int fd                  # the connection that we write to, or -1
-    void* link
+    int fd                  # of its connection; -1 until there has been one
+    bint awaits_room        # in that connection
     bint wanted             # a connection has been asked for
     bint gone               # it will never read again
     bint stalled            # it is on the engine's list of those with output left

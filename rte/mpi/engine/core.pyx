@@ -29,7 +29,7 @@ cdef class Endpoint:
 
     @property
     def descriptor(self):
-        """That of the connection that we write to, or -1 if there has been none."""
+        """That of its connection, or -1 if there has been none."""
         return self.peer.fd
 
     @property

@@ -373,7 +373,7 @@ cdef bint read_ring(uint64_t* word, uint64_t seen) noexcept nogil:
 
 
 cdef bint read_streams() noexcept nogil:
-    cdef stream.Link* ready[stream.MOST_READY]
+    cdef Peer* ready[stream.MOST_READY]
     cdef bint moved = False
     cdef int i
     for i in range(stream.list_ready(ready)):
@@ -381,16 +381,15 @@ cdef bint read_streams() noexcept nogil:
     return moved
 
 
-cdef bint read_stream(stream.Link* link) noexcept nogil:
-    cdef Peer* peer = link.peer
+cdef bint read_stream(Peer* peer) noexcept nogil:
     cdef Span* target = &peer.sink.data
     cdef int64_t size, step, used = 0
     if (peer.offset >= 0 and peer.sink != NULL and target.shape == NULL
             and target.size - peer.offset >= PAGE):
-        size = stream.read(link, target.base + peer.offset, target.size - peer.offset)
+        size = stream.read(peer, target.base + peer.offset, target.size - peer.offset)
         count_arrived(peer, size)
         return size > 0
-    size = stream.read(link, stage, STAGE)
+    size = stream.read(peer, stage, STAGE)
     while used < size:
         if peer.offset < 0:
             step = min(size - used, -peer.offset)

@@ -6,68 +6,57 @@ from posix.uio cimport iovec
 from posix.unistd cimport close
 
 from . cimport system as linux
-from .core cimport Frame, allocate, engine
+from .core cimport Frame, engine
 from .layout cimport pack
 from .system cimport store_release
 
 cdef enum:
     STAGE = 256 * 1024
     SMALL = 1024        # up to here a copy and `send` beat `sendmsg`
-    FEW_LINKS = 1       # up to here reading each beats asking epoll
     FLAGS = linux.MSG_DONTWAIT | linux.MSG_NOSIGNAL
 
 cdef int links = 0
-cdef Link* first_link = NULL
+cdef Peer* latest = NULL  # to connect, unless it has closed
 cdef char[STAGE] stage
 
 
 cdef bint connect(Peer* peer, int fd) noexcept nogil:
-    """Take over a connection. We read from all of a peer's, and write to its first."""
-    global links, first_link
-    cdef Link* link = <Link*>allocate(sizeof(Link))
-    link[0] = Link(fd, False, peer, first_link)
-    if not watch(link, linux.EPOLL_CTL_ADD):
+    global links, latest
+    peer.fd = fd
+    if not watch(peer, linux.EPOLL_CTL_ADD):
         return False
-    first_link = link
-    links += 1
-    if peer.link == NULL:
-        peer.fd, peer.link = fd, link
+    links, latest = links + 1, peer
     return True
 
 
-cdef bint watch(Link* link, int action) noexcept nogil:
+cdef bint watch(Peer* peer, int action) noexcept nogil:
     cdef linux.epoll_event event
-    event.events = linux.EPOLLIN | (linux.EPOLLOUT if link.awaits_room else 0)
-    event.data.ptr = link
-    return linux.epoll_ctl(engine.epoll, action, link.fd, &event) == 0
+    event.events = linux.EPOLLIN | (linux.EPOLLOUT if peer.awaits_room else 0)
+    event.data.ptr = peer
+    return linux.epoll_ctl(engine.epoll, action, peer.fd, &event) == 0
 
 
-cdef void drop(Link* link) noexcept nogil:
-    global links, first_link
-    cdef Link** place = &first_link
-    while place[0] != link:
-        place = &place[0].next
-    place[0] = link.next
+cdef void drop(Peer* peer) noexcept nogil:
+    global links, latest
     links -= 1
-    watch(link, linux.EPOLL_CTL_DEL)
-    close(link.fd)
-    link.fd = -1
-    if link.peer.link == link:
-        link.peer.gone = True
+    if latest == peer:
+        latest = NULL
+    watch(peer, linux.EPOLL_CTL_DEL)
+    close(peer.fd)
+    peer.gone = True
 
 
 cdef bint write(Peer* peer, Transfer* transfer) noexcept nogil:
     """Write as much of the transfer as the connection takes, and tell whether that was all."""
-    cdef Link* link = <Link*>peer.link
     cdef int64_t written
     if peer.gone:
         engine.received += 1  # nobody else will count it
         return True
-    if link == NULL:
+    if peer.fd < 0:
         ask_for_connection(peer)
         return False
     while transfer.moved < transfer.frame.length:
-        written = write_once(link.fd, transfer)
+        written = write_once(peer.fd, transfer)
         if written >= 0:
             transfer.moved += written
         elif errno == EAGAIN:
@@ -75,10 +64,10 @@ cdef bint write(Peer* peer, Transfer* transfer) noexcept nogil:
         elif errno != EINTR:
             peer.gone = True  # what it sent before is still there to read
             return write(peer, transfer)
-    if link.awaits_room != (transfer.moved < transfer.frame.length):
-        link.awaits_room = not link.awaits_room
-        watch(link, linux.EPOLL_CTL_MOD)
-    return not link.awaits_room
+    if peer.awaits_room != (transfer.moved < transfer.frame.length):
+        peer.awaits_room = not peer.awaits_room
+        watch(peer, linux.EPOLL_CTL_MOD)
+    return not peer.awaits_room
 
 
 cdef int64_t write_once(int fd, Transfer* transfer) noexcept nogil:
@@ -107,25 +96,23 @@ cdef void ask_for_connection(Peer* peer) noexcept nogil:
         store_release(&engine.needs_python, True)
 
 
-cdef int list_ready(Link** ready) noexcept nogil:
-    """List up to MOST_READY connections that are worth reading."""
+cdef int list_ready(Peer** ready) noexcept nogil:
+    """List up to MOST_READY peers whose connections are worth reading."""
     cdef linux.epoll_event[MOST_READY] events
-    cdef Link* link = first_link
     cdef int i, count = 0
-    if links <= FEW_LINKS:
-        for i in range(links):
-            ready[i], link = link, link.next
-        return links
+    if links == 1 and latest != NULL:  # trying it is quicker than asking
+        ready[0] = latest
+        return 1
     for i in range(linux.epoll_wait(engine.epoll, events, MOST_READY, 0)):
         if events[i].data.ptr != NULL and events[i].events != linux.EPOLLOUT:
-            ready[count] = <Link*>events[i].data.ptr
+            ready[count] = <Peer*>events[i].data.ptr
             count += 1
     return count
 
 
-cdef int64_t read(Link* link, char* target, int64_t size) noexcept nogil:
+cdef int64_t read(Peer* peer, char* target, int64_t size) noexcept nogil:
     """Read what is there, up to `size` bytes."""
-    cdef int64_t got = linux.recv(link.fd, target, size, linux.MSG_DONTWAIT)
+    cdef int64_t got = linux.recv(peer.fd, target, size, linux.MSG_DONTWAIT)
     if got == 0 or (got < 0 and errno != EAGAIN and errno != EINTR):
-        drop(link)
+        drop(peer)
     return max(got, 0)
