@@ -14,9 +14,10 @@ SOCKETS = """
     comm = MPI.COMM_WORLD
     assert comm.alltoall([comm.rank] * comm.size) == list(range(comm.size))
     sockets = psutil.Process().net_connections("tcp")
+    connected = [each for each in sockets if each.status == "ESTABLISHED"]
     found = comm.gather({
         "ports": sorted({each.laddr.port for each in sockets if not each.raddr}),
-        "peers": sorted({each.raddr.ip.split(":")[-1] for each in sockets if each.status == "ESTABLISHED"}),
+        "peers": sorted({each.raddr.ip.split(":")[-1] for each in connected}),
     })
     if found:
         print(json.dumps(found))
