@@ -1,6 +1,7 @@
 """The constructors of derived datatypes. Each keeps strides as strides, and lists no items."""
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from math import prod
 from operator import index
 from typing import Any, Final
@@ -62,7 +63,7 @@ def _read(name: str, given: Any) -> Any:
     except TypeError as refusal:
         expected = "a sequence of whole numbers" if name in _LISTS else "a whole number"
         raise error(ERR_ARG, f"{name} must be {expected}: {refusal}", TypeError) from None
-    if name in _COUNTS and min(numbers, default=0) < 0:
+    if name in _COUNTS and numbers and min(numbers) < 0:
         code = ERR_COUNT if name == "count" else ERR_ARG
         raise error(code, f"{name} must not be negative, as {min(numbers)} is", ValueError)
     return numbers if name in _LISTS else numbers[0]
@@ -108,8 +109,7 @@ def _indexed(base: TypeState, blocklengths: list[int], displacements: list[int])
 
 
 def _hindexed(base: TypeState, blocklengths: list[int], displacements: list[int]) -> TypeState:
-    blocks, extent = zip(displacements, blocklengths, strict=True), base.extent
-    runs = ((offset, count, extent, base) for offset, count in blocks)
+    runs = zip(displacements, blocklengths, repeat(base.extent), repeat(base))
     return _repeating(base, sum(blocklengths), runs)
 
 
@@ -150,12 +150,11 @@ def _part_of_array(
     piece: Layout = base
     unit, items = base.extent, 1
     for size, stretches in reversed(axes) if order == ORDER_C else axes:
-        piece = Layout(
-            (start * unit, count, step * unit, Layout([(0, length, unit, piece)]))
-            for start, count, step, length in stretches
-        )
-        items *= sum(count * length for _, count, _, length in stretches)
-        unit *= size
+        runs, taken = [], 0
+        for start, count, step, length in stretches:
+            runs.append((start * unit, count, step * unit, Layout([(0, length, unit, piece)])))
+            taken += count * length
+        piece, items, unit = Layout(runs), items * taken, unit * size
     return _repeating(base, items, [(0, 1, 0, piece)], (0, unit))
 
 

@@ -31,7 +31,9 @@ class OpState:
             return _UserReducer(self.function, layout)
         found = Reducer.compiled(self.name, layout.element or "")
         if found is None:
-            raise error(ERR_OP, f"{self.name} is not defined on {layout.name or 'this datatype'}")
+            is_opaque = layout.element == "x1"
+            what = "bytes of an unknown type" if is_opaque else layout.name or "this datatype"
+            raise error(ERR_OP, f"{self.name} is not defined on {what}")
         layout.reducers[self] = found
         return found
 

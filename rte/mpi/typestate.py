@@ -30,7 +30,10 @@ class TypeState(Layout, Attributed):
     recipe = Recipe("NAMED", None, {})
     code: str | None = None  # NumPy's, for a basic type and its duplicates
     resized = False  # whether its bounds were set, rather than follow from its data
+    alignment: int
+    elements: int  # basic ones in an item
     external_size: int  # of an item in external32
+    element: str | None
 
     def __init__(
         self,
@@ -45,17 +48,18 @@ class TypeState(Layout, Attributed):
         self.name = name
         self.reducers: dict[object, Reducer] = {}  # by predefined operation
         self.members = [(count, member) for count, member in members if count and member.size]
-        if self.members:
-            kinds = {member.element for _, member in self.members}
-            element = element or (kinds.pop() if len(kinds) == 1 else None)
-            self.alignment: int = max(member.alignment for _, member in self.members)
-            self.elements: int = sum(count * member.elements for count, member in self.members)
-            self.external_size = sum(count * each.external_size for count, each in self.members)
-        else:
-            is_complex = element is not None and element.startswith("c")
-            self.alignment = self.size // 2 if is_complex else max(self.size, 1)
-            self.elements, self.external_size = min(self.size, 1), self.size
-        self.element: str | None = element
+        self.element = element
+        self.alignment, self.elements, self.external_size = 1, 0, 0
+        for count, member in self.members:
+            if element is None:
+                is_uniform = not self.elements or self.element == member.element
+                self.element = member.element if is_uniform else None
+            self.alignment = max(self.alignment, member.alignment)
+            self.elements += count * member.elements
+            self.external_size += count * member.external_size
+        if self.size and not self.members:
+            self.elements, self.external_size = 1, self.size
+            self.alignment = self.size // 2 if element and element[0] == "c" else self.size
 
     def elements_in(self, size: int) -> int:
         """How many basic elements so many packed bytes hold; UNDEFINED if they end within one."""

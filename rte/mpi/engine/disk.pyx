@@ -7,15 +7,29 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndS
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 from posix.unistd cimport pread, pwrite
 
 from .layout cimport Layout, Run, Shape, Span, pack, run_holding, unpack
 from .region cimport Region
 
+cdef extern from "<sys/vfs.h>" nogil:
+    struct statfs_t "statfs":
+        long f_type
+    int fstatfs(int descriptor, statfs_t* facts)
+
+cdef extern from "<unistd.h>" nogil:
+    int getpagesize()
+
 cdef enum:
-    CHUNK = 8 << 20         # between looks for a signal, and the most that is staged
-    SIEVE = 1 << 20
-    CALL_WORTH = 4096       # reading so many bytes too much costs about as much as a system call
+    CHUNK = 8 << 20             # between looks for a signal, and the most that is staged
+    WINDOW = 1 << 20
+    CALL_WORTH = 4096           # to handle so many bytes costs about as much as a system call
+    FEW_CALLS = 8
+    MADV_POPULATE_WRITE = 23    # since Linux 5.14
+
+# ext4, XFS, Btrfs, tmpfs and overlayfs, as in <linux/magic.h>
+cdef tuple LOCAL_FILE_SYSTEMS = (0xEF53, 0x58465342, 0x9123683E, 0x01021994, 0x794C7630)
 
 
 cdef Run run_at(const Shape* shape, int64_t skip) noexcept nogil:
@@ -72,64 +86,118 @@ def runs_of(Layout view not None, int64_t skip, int64_t size, int64_t origin):
     return runs
 
 
+def is_local(int descriptor):
+    """Tell whether the file is on this host's own storage, so that all its users share a cache."""
+    cdef statfs_t facts
+    return fstatfs(descriptor, &facts) == 0 and facts.f_type in LOCAL_FILE_SYSTEMS
+
+
 def write(int descriptor, Layout view not None, int64_t skip, Region source not None):
     """Write the region to the view, and touch no other byte of the file."""
     cdef int64_t step, done = 0
     cdef char* data
+    cdef bint mapping = view.ascending and not view.is_one_block() and is_local(descriptor)
     check(view, skip, source.size)
     stage = scratch(min(source.size, CHUNK) if source.span.shape else 0)
     while done < source.size:
         step = min(source.size - done, CHUNK)
         data = PyByteArray_AS_STRING(stage) if source.span.shape else source.span.base + done
         with nogil:
+            if mapping:
+                step = within_window(&view.shape, skip + done, step)
             if source.span.shape:
                 pack(&source.span, done, data, step)
-            step = move(descriptor, &view.shape, skip + done, data, step, True)
+            if not (mapping and write_mapped(descriptor, &view.shape, skip + done, data, step)):
+                step = move(descriptor, &view.shape, skip + done, data, step, True)
         done += checked(step)
 
 
 def read(int descriptor, Layout view not None, int64_t skip, Region target not None):
     """Fill the region from the view. Return the bytes read, which are fewer at the file's end."""
-    cdef int64_t step, got, done = 0
+    cdef int64_t step, done = 0
     cdef char* data
     cdef bint sifting = view.ascending and not view.is_one_block()
     check(view, skip, target.size)
     stage = scratch(min(target.size, CHUNK) if target.span.shape else 0)
-    window = scratch(SIEVE if sifting else 0)
+    window = scratch(WINDOW if sifting else 0)
     cdef char* sieve = PyByteArray_AS_STRING(window)
     while done < target.size:
         step = min(target.size - done, CHUNK)
         data = PyByteArray_AS_STRING(stage) if target.span.shape else target.span.base + done
         with nogil:
             if sifting:
-                got = sift(descriptor, &view.shape, skip + done, data, step, sieve)
+                step = within_window(&view.shape, skip + done, step)
+            if sifting and is_fine(&view.shape, skip + done, step):
+                step = sift(descriptor, &view.shape, skip + done, data, step, sieve)
             else:
-                got = move(descriptor, &view.shape, skip + done, data, step, False)
-            if target.span.shape and got > 0:
-                unpack(&target.span, done, data, got)
-        if checked(got) == 0:
+                step = move(descriptor, &view.shape, skip + done, data, step, False)
+            if target.span.shape and step > 0:
+                unpack(&target.span, done, data, step)
+        if checked(step) == 0:
             break
-        done += got
+        done += step
     return done
+
+
+cdef int64_t within_window(const Shape* shape, int64_t skip, int64_t size) noexcept nogil:
+    """How many of the bytes lie within a window's length of the first."""
+    return count_before(shape, run_at(shape, skip).offset + WINDOW, skip, skip + size) - skip
+
+
+cdef int64_t reach_of(const Shape* shape, int64_t skip, int64_t size) noexcept nogil:
+    return run_at(shape, skip + size - 1).offset + 1 - run_at(shape, skip).offset
+
+
+cdef bint is_fine(const Shape* shape, int64_t skip, int64_t size) noexcept nogil:
+    """Whether the blocks are so many and so close that it pays to handle the gaps with them."""
+    cdef int64_t blocks = 0, done = 0
+    cdef int64_t enough = FEW_CALLS + reach_of(shape, skip, size) // CALL_WORTH
+    cdef Run run
+    while done < size and blocks < enough:
+        run = run_at(shape, skip + done)
+        run.count = min(run.count, (size - done) // run.length + 1)
+        blocks += run.count
+        done += run.count * run.length
+    return blocks >= enough
 
 
 cdef int64_t sift(
     int descriptor, Shape* shape, int64_t skip, char* data, int64_t size, char* sieve
 ) noexcept nogil:
-    """Read some of the bytes. Small blocks that lie close are read at once, gaps and all."""
-    cdef Run first = run_at(shape, skip)
-    cdef Span sieved = Span(sieve - first.offset, shape, 0, shape.size)
-    cdef int64_t got, reach
-    size = count_before(shape, first.offset + SIEVE, skip, skip + size) - skip
-    reach = run_at(shape, skip + size - 1).offset + 1 - first.offset
-    if reach - size > size // first.length * CALL_WORTH or size <= first.length:
-        return move(descriptor, shape, skip, data, size, False)
-    got = move_block(descriptor, first.offset, sieve, reach, False)
+    """Read the blocks and the gaps between them at once, and keep the blocks."""
+    cdef int64_t start = run_at(shape, skip).offset
+    cdef Span blocks = Span(sieve - start, shape, 0, shape.size)
+    cdef int64_t got = move_block(descriptor, start, sieve, reach_of(shape, skip, size), False)
     if got <= 0:
         return got
-    size = count_before(shape, first.offset + got, skip, skip + size) - skip
-    pack(&sieved, skip, data, size)
+    size = count_before(shape, start + got, skip, skip + size) - skip
+    pack(&blocks, skip, data, size)
     return size
+
+
+cdef bint write_mapped(
+    int descriptor, Shape* shape, int64_t skip, char* data, int64_t size
+) noexcept nogil:
+    """Store fine blocks straight into the kernel's cache, if that can be done.
+
+    To read, change and write back the whole stretch would undo what others write into the gaps.
+    """
+    if not is_fine(shape, skip, size):
+        return False
+    cdef int64_t start = run_at(shape, skip).offset // getpagesize() * getpagesize()
+    cdef int64_t length = run_at(shape, skip + size - 1).offset + 1 - start
+    if move(descriptor, shape, skip + size - 1, data + size - 1, 1, True) != 1:  # extends the file
+        return False
+    cdef void* pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, start)
+    if pages == MAP_FAILED:
+        return False
+    cdef Span blocks = Span(<char*>pages - start, shape, 0, shape.size)
+    # On a full disk this fails, where a store would raise SIGBUS.
+    cdef bint ready = madvise(pages, length, MADV_POPULATE_WRITE) == 0
+    if ready:
+        unpack(&blocks, skip, data, size)
+    munmap(pages, length)
+    return ready
 
 
 cdef int64_t move(

@@ -30,7 +30,7 @@ cdef class Layout:
     cdef public bint committed
     cdef object __weakref__
 
-    cdef void add(self, Run run) noexcept
+    cdef int add(self, Run run) except -1
     cdef bint is_one_block(self) noexcept
     cdef Span span(self, char* address, int64_t count) noexcept
 

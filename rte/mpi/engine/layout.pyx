@@ -3,7 +3,7 @@
 Packing can start at any byte, so a message moves in pieces with no state and no staging copy.
 """
 
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.math cimport fabs
 from libc.string cimport memcpy, memmove
 
@@ -26,11 +26,7 @@ cdef class Layout:
         cdef Layout piece
         cdef int64_t low, high, lb = 0, ub = 0, true_lb = 0, true_ub = 0
         cdef bint bounded = False
-        runs = list(runs)
         self.pieces, self.ascending = [], True
-        self.shape.runs = <Run*>PyMem_Calloc(len(runs), sizeof(Run))
-        if self.shape.runs == NULL:
-            raise MemoryError
         for run.offset, run.count, run.stride, item in runs:
             if run.count == 0:
                 continue
@@ -73,7 +69,7 @@ cdef class Layout:
     def __dealloc__(self):
         PyMem_Free(self.shape.runs)
 
-    cdef void add(self, Run run) noexcept:
+    cdef int add(self, Run run) except -1:
         """Append a run, merging plain bytes that touch."""
         cdef Run* last = &self.shape.runs[self.shape.count - 1]
         run.before = self.size
@@ -84,9 +80,15 @@ cdef class Layout:
             if (self.shape.count and last.piece == NULL and last.count == 1
                     and last.offset + last.length == run.offset):
                 last.length += run.length
-                return
+                return 0
+        if self.shape.count & (self.shape.count - 1) == 0:  # room doubles at each power of two
+            grown = <Run*>PyMem_Realloc(self.shape.runs, max(2 * self.shape.count, 1) * sizeof(Run))
+            if grown == NULL:
+                raise MemoryError
+            self.shape.runs = grown
         self.shape.runs[self.shape.count] = run
         self.shape.count += 1
+        return 0
 
     cdef bint is_one_block(self) noexcept:
         cdef Run* runs = self.shape.runs

@@ -1,7 +1,5 @@
 """A file's methods that read, write and seek."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum, auto
 from functools import partial
 from operator import index
@@ -16,7 +14,7 @@ from rte.mpi.errorclasses import ERR_ARG, ERR_FILE, ERR_IO, ERR_UNSUPPORTED_OPER
 from rte.mpi.errors import error
 from rte.mpi.io.background import Access
 from rte.mpi.io.constants import MODE_SEQUENTIAL, SEEK_CUR, SEEK_END, SEEK_SET
-from rte.mpi.io.state import FileState, reporting
+from rte.mpi.io.state import FileState
 
 _READ, _WRITE = False, True
 
@@ -37,13 +35,11 @@ class AccessMethods(HasErrhandler):
     def _fallible(self) -> Fallible:
         return self._state or no_file
 
-    @contextmanager
-    def _opened(self) -> Iterator[FileState]:
-        """The state, for a call whose errors go through the error handler."""
-        if self._state is None or self._state.file.closed:
+    def _opened(self) -> FileState:
+        state: FileState | None = self._state
+        if state is None or state.file.closed:
             raise no_file.fail(ERR_FILE, "it has been closed, or never opened")
-        with reporting(self._state, self._state.path):
-            yield self._state
+        return state
 
     def _alone(self, writing: bool, where: int | _Pointer, buf: Any, status: Status | None) -> None:
         with self._opened() as file:

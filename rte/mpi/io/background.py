@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rte.mpi.engine import progress
 from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.status import Status
-from rte.mpi.io.state import FileState, reporting
+from rte.mpi.io.state import FileState
 
 _WORTH_A_THREAD = 256 << 10  # bytes; less is moved before the call returns
 
@@ -43,5 +43,5 @@ class Access(Operation):
 
     def finish(self) -> None:
         if self._failure:
-            with reporting(self._file, self._file.path):
+            with self._file:
                 raise self._failure

@@ -14,7 +14,7 @@ from rte.mpi.group import Group
 from rte.mpi.info import INFO_NULL, Info, hints_in
 from rte.mpi.io.access import AccessMethods, no_file
 from rte.mpi.io.constants import DISPLACEMENT_CURRENT, MODE_RDONLY
-from rte.mpi.io.state import FileState, reporting
+from rte.mpi.io.state import FileState, Reporting
 from rte.mpi.io.view import Register_datarep, View
 from rte.mpi.predefined import BYTE
 
@@ -38,7 +38,7 @@ class File(AccessMethods):
     ) -> Self:
         """Open a file on all ranks. If that fails on one, it fails on all."""
         group, path, hints = channel_of(comm), _path_of(filename), hints_in(info)
-        with reporting(no_file, path):
+        with Reporting(no_file, path):
             if group.is_inter:
                 raise error(ERR_COMM, "a file needs an intracommunicator; call Merge first")
             state = FileState(group, path, index(amode))
@@ -60,7 +60,7 @@ class File(AccessMethods):
     def Delete(cls, filename: _Path, info: Info = INFO_NULL) -> None:
         """Delete a file."""
         path = _path_of(filename)
-        with reporting(no_file, path):
+        with Reporting(no_file, path):
             os.unlink(path)
 
     def Get_size(self) -> int:

@@ -2,11 +2,11 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from io import FileIO
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from rte.mpi import errorclasses, external32, process
 from rte.mpi.coll import objects
@@ -54,28 +54,35 @@ _CLASS_OF_ERRNO = {
 _ACCESS = {MODE_RDONLY: os.O_RDONLY, MODE_WRONLY: os.O_WRONLY, MODE_RDWR: os.O_RDWR}
 
 
-def explain(failure: OSError, path: str) -> Error:
-    code = _CLASS_OF_ERRNO.get(failure.errno or 0, ERR_IO)
-    return error(code, f"{failure.filename or path}: {failure.strerror}")
+class Reporting:
+    """Around a call on a file, sends its errors through an error handler."""
+
+    def __init__(self, handler: Fallible, path: str) -> None:
+        self._handler, self.path = handler, path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        if isinstance(raised, OSError | Error):
+            failure = self.explain(raised)
+            self._handler.reaction.react(self._handler, failure)
+            raise failure from None
+
+    def explain(self, raised: OSError | Error) -> Error:
+        if isinstance(raised, Error):
+            return raised
+        code = _CLASS_OF_ERRNO.get(raised.errno or 0, ERR_IO)
+        return error(code, f"{raised.filename or self.path}: {raised.strerror}")
 
 
-@contextmanager
-def reporting(to: Fallible, path: str) -> Iterator[None]:
-    """Send the errors of a call on a file through its error handler."""
-    try:
-        yield
-    except (OSError, Error) as raised:
-        failure = raised if isinstance(raised, Error) else explain(raised, path)
-        to.reaction.react(to, failure)
-        raise failure from None
-
-
-class FileState(Fallible):
+class FileState(Fallible, Reporting):
     """`group` is a communicator of its own. `position` is this rank's pointer, in etypes."""
 
     def __init__(self, comm: CommState, path: str, amode: int) -> None:
         self.group = comm.child(comm.next_context(), comm.local)
-        self.path, self.amode = os.path.join(os.getcwd(), path), amode
+        Reporting.__init__(self, self, os.path.join(os.getcwd(), path))
+        self.amode = amode
         self.same(amode, "access mode")
         flags = _open_flags(amode)
         creating = os.O_CREAT | os.O_EXCL * bool(amode & MODE_EXCL) if amode & MODE_CREATE else 0
@@ -87,6 +94,7 @@ class FileState(Fallible):
         self.position = self.size() if amode & MODE_APPEND else 0
         self.shared = SharedPointer(self.group, self.path)
         self.shared.move_together(self.position)
+        self._is_local = all(objects.allgather(self.group, disk.is_local(self.file.fileno())))
         self.hints: dict[str, str] = {}
         self.atomic = False
         self.begun: tuple[str, int] | None = None  # a split collective, and the bytes it moved
@@ -94,6 +102,8 @@ class FileState(Fallible):
         self._unsynced = False
 
     def _open(self, flags: int) -> None:
+        if flags & os.O_WRONLY and (os.access(self.path, os.R_OK) or not os.path.exists(self.path)):
+            flags ^= os.O_WRONLY | os.O_RDWR  # the engine can only map a file that it may read
         self.file = FileIO(self.path, opener=lambda path, _: os.open(path, flags, 0o666))
         self._lock = Lock(self.file)
 
@@ -115,7 +125,7 @@ class FileState(Fallible):
         try:
             result = action()
         except (OSError, Error) as raised:
-            failure = raised if isinstance(raised, Error) else explain(raised, self.path)
+            failure = self.explain(raised)
             place = f" (rank {self.group.rank}, on {process.me.host})" * (self.group.size > 1)
             report = int(failure), failure._detail + place + advice
         for first in filter(None, objects.allgather(self.group, report)):
@@ -171,7 +181,8 @@ class FileState(Fallible):
         share = None if self.atomic else twophase.share_of(view.layout, skip, data.size)
         if share and not writing and share.end > self.size():
             share = None
-        stretch = twophase.stretch_worth_trading(objects.allgather(self.group, share))
+        shares = objects.allgather(self.group, share)
+        stretch = twophase.stretch_worth_trading(shares, self._is_local)
         if stretch is None:
             return self.together(lambda: self._move_alone(view, skip, data, writing))
         trade = twophase.Trade(self.group, self.file.fileno(), stretch)
@@ -188,7 +199,7 @@ class FileState(Fallible):
         if self._unsynced:
             self._unsynced = False
             os.fsync(self.file.fileno())
-        if not self.group.place.one_host:
+        if not self._is_local:
             # A file system without locks has no cache that a lock would refresh.
             with suppress(OSError), self._lock.held(exclusive=False):
                 pass

@@ -18,8 +18,11 @@ from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, parse
 from rte.mpi.memory import packed
 
-_WINDOW = 4 << 20
-_LARGE_BLOCK = 32 << 10  # from here on, a system call for each costs less than the trade
+_WINDOW = 1 << 20
+_SAMPLE = 64 << 10  # bytes whose blocks are counted
+
+# From these sizes on, a system call for each block costs less than the trade.
+_LARGE_LOCAL_BLOCK, _LARGE_REMOTE_BLOCK = 512, 32 << 10
 _FEW_BLOCKS = 64
 
 
@@ -38,19 +41,20 @@ def share_of(view: Layout, skip: int, size: int) -> Share | None:
         return Share(0, 0, 0, 0)
     if not view.ascending:
         return None
-    sample = min(size, 4 * _LARGE_BLOCK)
+    sample = min(size, _SAMPLE)
     blocks = sum(count for _, count, _, _ in disk.runs_of(view, skip, sample, 0)) * size // sample
     start, last = disk.offset_of(view, skip), disk.offset_of(view, skip + size - 1)
     return Share(start, last + 1, size, blocks if last - start >= size else 1)
 
 
-def stretch_worth_trading(shares: list[Share | None]) -> range | None:
+def stretch_worth_trading(shares: list[Share | None], is_local: bool) -> range | None:
     busy = [share for share in shares if share and share.size]
     if None in shares or len(busy) < 2:
         return None
     stretch = range(min(each.start for each in busy), max(each.end for each in busy))
     size, blocks = sum(each.size for each in busy), sum(each.blocks for each in busy)
-    is_fine = _FEW_BLOCKS * len(busy) < blocks > size // _LARGE_BLOCK
+    large_block = _LARGE_LOCAL_BLOCK if is_local else _LARGE_REMOTE_BLOCK
+    is_fine = blocks > max(_FEW_BLOCKS * len(busy), size // large_block)
     return stretch if is_fine and size >= len(stretch) else None
 
 
@@ -117,11 +121,10 @@ class Trade:
         prepare.alltoall(comm, [*sent, "B"], [*received, "B"], varying_blocks).run()
 
     def _store(self, window: Layout, places: Layout, arrived: buffer) -> None:
-        covered = bytearray(window.size)
-        parse(b"\1" * places.size).copy_to(parse([covered, 1, places], True))
-        if 0 in covered:  # the bytes in between are not ours to write
+        content = bytearray(window.size)
+        parse(b"\1" * places.size).copy_to(parse([content, 1, places], True))
+        if 0 in content:  # the bytes in between are not ours to write
             disk.write(self._descriptor, Layout([(window.lb, 1, 0, places)]), 0, parse(arrived))
         else:
-            content = covered
             parse(arrived).copy_to(parse([content, 1, places], True))
             disk.write(self._descriptor, window, 0, parse(content))
