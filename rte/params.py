@@ -13,12 +13,13 @@ ENV_PREFIX = "OMPI_MCA_"
 
 
 class Param(Record):
-    """A row of the table. The default's type is the parameter's; numbers are never negative."""
+    """A row of the table. The default's type is the parameter's; numbers run from 0 to `most`."""
 
     name: str
     default: bool | int | float | str
     help: str
     aliases: tuple[str, ...] = ()
+    most: int = 1_000_000_000
 
 
 TABLE = (
@@ -74,6 +75,9 @@ TABLE = (
     Param("ras", "", "Schedulers to heed, of slurm, pbs, lsf and gridengine; '^' first excludes."),
     Param("rmaps", "", "'seq' is the same as --map-by seq."),
     Param("rmaps_base_oversubscribe", False, "The same as --oversubscribe."),
+    Param("rmaps_base_no_schedule_local", False, "The same as --nolocal."),
+    Param("rmaps_rank_file_path", "", "The default for --rankfile.", ("orte_rankfile",)),
+    Param("hwloc_base_use_hwthreads_as_cpus", False, "The same as --use-hwthread-cpus."),
     Param(
         "rmaps_base_mapping_policy",
         "",
@@ -102,14 +106,24 @@ TABLE = (
     ),
     Param("btl_tcp_if_include", "", "The only interfaces for TCP, by name or CIDR, with commas."),
     Param("btl_tcp_if_exclude", "", "Interfaces that TCP must avoid, by name or CIDR."),
-    Param("btl_tcp_port_min_v4", 0, "The lowest port that a rank listens on; 0 is any port."),
-    Param("btl_tcp_port_range_v4", 0, "How many ports, from the lowest, ranks may use; 0 is all."),
+    Param(
+        "btl_tcp_port_min_v4",
+        0,
+        "The lowest port that a rank listens on; 0 is any port.",
+        most=65535,
+    ),
+    Param(
+        "btl_tcp_port_range_v4",
+        0,
+        "How many ports, from the lowest, ranks may use; 0 is all.",
+        most=65535,
+    ),
 )
 
 BY_NAME = {name: param for param in TABLE for name in (param.name, *param.aliases)}
 
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "enabled"), 1)
-_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "disabled", ""), 0)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "disabled"), 0)
 
 
 class Setting(Record):
@@ -156,15 +170,20 @@ def _convert(param: Param, setting: Setting) -> bool | int | float | str:
     if kind is str:
         return setting.text
     word = setting.text.strip().lower()
+    if not word:
+        return param.default
+    if word in _TRUTH and (kind is bool or param.name == "orte_timing"):
+        return kind(_TRUTH[word])
     try:
-        number = _TRUTH[word] if word in _TRUTH else float(word) if kind is float else int(word)
+        number = float(word) if kind is float else int(word)
     except ValueError:
         number = -1
-    if 0 <= number < float("inf"):
+    if 0 <= number <= param.most:
         return kind(number)
     if param.name == "orte_timing":  # Open MPI turns it on for anything but zero.
         return 1
-    wanted = {bool: "0 or 1", int: "a whole number from 0 up", float: "a number from 0 up"}[kind]
+    span = f"from 0 to {param.most:,}"
+    wanted = {bool: "0 or 1", int: f"a whole number {span}", float: f"a number {span}"}[kind]
     raise UsageError(
         f"{setting.source}: {param.name} must be {wanted}, not {quoted(setting.text)}.",
         remedy=f"{param.name}: {param.help}",

@@ -34,12 +34,30 @@ _MAP_MODIFIERS: dict[str, dict[str, Any]] = {
     "inherit": {},
     "noinherit": {},
 }
+_SWITCHES = {
+    f"--{name}": _MAP_MODIFIERS[name] for name in ("oversubscribe", "nooversubscribe", "nolocal")
+}
+_SWITCHES["--use-hwthread-cpus"] = {"cpu": "hwthread", "thread_slots": True}
+_SWITCH_PARAMS = {
+    "rmaps_base_oversubscribe": "--oversubscribe",
+    "rmaps_base_no_schedule_local": "--nolocal",
+    "hwloc_base_use_hwthreads_as_cpus": "--use-hwthread-cpus",
+}
 _BIND_MODIFIERS: dict[str, dict[str, Any]] = {
     "overload-allowed": {"overload": True},
     "no-overload": {"overload": False},
     "ordered": {"ordered": True},
     "if-supported": {},
 }
+# If flags set one of the first fields, the parameters' defaults for the second do not count.
+_OUTRANKS = (
+    (
+        {"map_by", "per_node", "ppn", "cpu_set"},
+        {"map_by", "per_node", "per_object", "file", "span", "cpu_set", "ordered"},
+    ),
+    ({"cpus_per_rank", "cpu_set", "file"}, {"bind_to"}),
+    ({"file"}, {"rank_by", "cpus_per_rank"}),
+)
 
 
 class _Fields:
@@ -66,13 +84,14 @@ class _Fields:
 def build_policy(given: Given, params: Params, *, hydra: bool) -> Policy:
     fields = _from_flags(given)
     defaults = _from_params(params)
-    if fields.values.keys() & {"map_by", "per_node", "ppn", "cpu_set"}:
-        # The command line says how to map, so only the parameter's modifiers still count.
-        for name in ("map_by", "per_node", "per_object", "file", "span", "cpu_set", "ordered"):
-            defaults.values.pop(name, None)
+    for given_names, outranked in _OUTRANKS:
+        if fields.values.keys() & given_names:
+            for name in outranked:
+                defaults.values.pop(name, None)
     fields.values = defaults.values | fields.values
     fields.setters = defaults.setters | fields.setters
     _check_mapping(fields)
+    _settle_cpu(fields)
     _settle_binding(fields)
     return Policy(**fields.values, hydra=hydra)
 
@@ -94,11 +113,9 @@ def _from_flags(given: Given) -> _Fields:
     ):
         if (number := given.count(name, least)) is not None:
             fields.set(f"{name} {number}", **{field: number})
-    for name in ("oversubscribe", "nooversubscribe", "nolocal"):
-        if f"--{name}" in given:
-            fields.set(f"--{name}", **_MAP_MODIFIERS[name])
-    if "--use-hwthread-cpus" in given:
-        fields.set("--use-hwthread-cpus", cpu="hwthread", thread_slots=True)
+    for flag, values in _SWITCHES.items():
+        if flag in given:
+            fields.set(flag, **values)
     return fields
 
 
@@ -113,8 +130,11 @@ def _from_params(params: Params) -> _Fields:
             read(fields, text, f"{name} {text}")
     if params.text("rmaps").strip().lower() == "seq":
         fields.set("rmaps seq", map_by="seq")
-    if params.flag("rmaps_base_oversubscribe"):
-        fields.set("rmaps_base_oversubscribe", oversubscribe=True)
+    if path := params.text("rmaps_rank_file_path"):
+        fields.set(f"rmaps_rank_file_path {path}", map_by="rankfile", file=path)
+    for name, flag in _SWITCH_PARAMS.items():
+        if params.flag(name):
+            fields.set(name, **_SWITCHES[flag])
     return fields
 
 
@@ -161,7 +181,10 @@ def _bind_to(fields: _Fields, text: str, setter: str) -> None:
     if first and (target := _lookup(first, _BINDINGS, setter)) != "cpu-list":
         fields.set(setter, bind_to=target)
     for modifier in modifiers:
-        fields.set(setter, **_lookup(modifier, _BIND_MODIFIERS, setter))
+        if modifier.isdigit():  # Hydra's core:4
+            fields.set(setter, cpus_per_rank=count(modifier, "--bind-to"))
+        else:
+            fields.set(setter, **_lookup(modifier, _BIND_MODIFIERS, setter))
 
 
 def _lookup(word: str, table: Mapping[str, Any], setter: str) -> Any:
@@ -205,36 +228,46 @@ def _check_mapping(fields: _Fields) -> None:
         values.pop("span", None)  # it spreads over objects, and there are none
 
 
-def _settle_binding(fields: _Fields) -> None:
-    """Ranks are bound only if something asks for it; work out to what, and what a rank takes."""
-    values, setters = fields.values, fields.setters
-    map_by, asked = values.get("map_by"), values.pop("bind_to", None)
-    wide = "cpus_per_rank" in values
-    if wide and asked not in (None, "core", "hwthread"):
-        raise fields.clash("cpus_per_rank", setters["bind_to"])
-    if wide and asked:
-        values["cpu"] = asked
-    elif map_by == "hwthread" or (asked == "hwthread" and "cpu_set" not in values):
+def _settle_cpu(fields: _Fields) -> None:
+    """Work out whether a rank takes cores or hardware threads."""
+    values = fields.values
+    map_by, bind_to = values.get("map_by"), values.get("bind_to")
+    if "cpus_per_rank" in values and bind_to:
+        if bind_to not in ("core", "hwthread"):
+            raise fields.clash("cpus_per_rank", fields.setters["bind_to"])
+        values["cpu"] = bind_to
+    elif map_by == "hwthread" or (bind_to == "hwthread" and "cpu_set" not in values):
         values["cpu"] = "hwthread"
-    cpu = values.get("cpu", "core")
+    cpu = values.setdefault("cpu", "core")
     if map_by == cpu and (width := values.get("cpus_per_rank", 1)) > 1:
         raise UsageError(
             f"A rank that is mapped to one {cpu} cannot have {width} of them.",
             remedy=f"Use --map-by slot:PE={width}.",
         )
 
-    if asked not in (None, "none"):
+
+def _settle_binding(fields: _Fields) -> None:
+    """Ranks are bound only if something asks for it; work out to what."""
+    values = fields.values
+    map_by, cpu, asked = values.get("map_by"), values["cpu"], values.pop("bind_to", None)
+    if asked in LEVELS:
         if map_by in LEVELS and LEVELS.index(asked) < LEVELS.index(map_by):
             raise UsageError(
-                f"'{setters['bind_to']}' binds to more than the {map_by} that a rank is mapped to.",
+                f"'{fields.setters['bind_to']}' binds to more than the {map_by} that a rank is "
+                "mapped to.",
                 remedy=f"Map by {asked} too, or bind to {map_by}.",
             )
         if not values.keys() & {"map_by", "per_node", "cpus_per_rank", "cpu_set"}:
             values["map_by"] = asked
-        values["bind_to"] = asked if LEVELS.index(asked) <= LEVELS.index(cpu) else cpu
-    elif map_by in LEVELS and not (asked or wide or "cpu_set" in values):
-        values |= {"bind_to": map_by, "bind_if_room": True}
-    elif map_by in LEVELS and not (asked or wide):
-        values["bind_to"] = map_by
-    elif wide or "cpu_set" in values or (map_by == "rankfile" and not asked):
+        values["bind_to"] = min(asked, cpu, key=LEVELS.index)
+    elif asked == "none":
+        if "cpu_set" in values:
+            if map_by in LEVELS or "ordered" in values:
+                raise fields.clash("cpu_set", fields.setters["bind_to"])
+            values |= {"bind_to": cpu, "overload": True}  # free to move, but only among those
+    elif "cpus_per_rank" in values or map_by == "rankfile":
+        values["bind_to"] = cpu
+    elif map_by in LEVELS:
+        values |= {"bind_to": map_by, "bind_if_room": "cpu_set" not in values}
+    elif "cpu_set" in values:
         values["bind_to"] = cpu

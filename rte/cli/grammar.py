@@ -117,9 +117,10 @@ def _spelled_out(option: Option, values: Sequence[str], typed: str) -> Iterator[
             word, equals, value = item.partition("=")
             word = word.strip().lower() + equals
             if (option.name, word) == ("--output", "file="):
-                yield Flag(_named("-outfile-pattern"), (f"{value}.%r.out",), typed)
-                yield Flag(_named("-errfile-pattern"), (f"{value}.%r.err",), typed)
-            elif word in _LIST_WORDS[option.name] and ":nocopy" not in value.lower():
+                stem = value.removesuffix(":nocopy").replace("%", "%%")
+                yield Flag(_named("-outfile-pattern"), (f"{stem}.%r.out",), typed)
+                yield Flag(_named("-errfile-pattern"), (f"{stem}.%r.err",), typed)
+            elif word in _LIST_WORDS[option.name]:
                 meant = _named(_LIST_WORDS[option.name][word])
                 yield from _spelled_out(meant, [value] if equals else [], typed)
             else:

@@ -28,6 +28,10 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
     params = param_sources.load(_settings(job), job.items("--tune"), env)
     hydra = "-ppn" in job or any("-f" in flags or "-hosts" in flags for flags in own)
 
+    if "--tag-output" in job and "-prepend-pattern" in job:
+        tags = job.uses("--tag-output", "-prepend-pattern")
+        raise contradiction(tags[0], tags[-1])
+
     notices = list(param_sources.near_misses(params))
     notices += [
         f"{flag.typed} holds for the whole job, not only for {segment.argv[0]}."
@@ -58,7 +62,7 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         prepend_pattern=job.text("-prepend-pattern"),
         timestamp_output="--timestamp-output" in job,
         merge_stderr="--merge-stderr-to-stdout" in job,
-        output_filename=job.text("--output-filename"),
+        output_filename=_output_directory(job),
         stdout_pattern=job.text("-outfile-pattern"),
         stderr_pattern=job.text("-errfile-pattern"),
         remote_python=job.text("--remote-python"),
@@ -83,6 +87,8 @@ def _with_app_file(segments: Sequence[Segment]) -> Sequence[Segment]:
         return lines
     if not all(segment.argv for segment in segments):
         where = " on one side of a ':'" if segments[1:] else ""
+        if not where and flags and flags[-1].values:
+            where = f", since {flags[-1].typed} takes {quoted(flags[-1].values[-1])} as its value"
         raise UsageError(
             f"There is no program to run{where}.",
             remedy="Try: mpirun -n 4 prog.py. 'mpirun --help' lists the flags.",
@@ -165,6 +171,16 @@ def _app(argv: tuple[str, ...], own: Given, exports: _Exports, fallback: Given) 
         wdir=own.text("--wdir") or fallback.text("--wdir"),
         path=own.items("--path", ":"),
     )
+
+
+def _output_directory(job: Given) -> str | None:
+    directory = job.text("--output-filename")
+    if directory and directory.lower().endswith((":nocopy", ":nojobid", ":raw")):
+        raise UsageError(
+            f"The qualifier of {quoted(directory)} is not supported.",
+            remedy="For files with no copy on the terminal, use -outfile-pattern.",
+        )
+    return directory
 
 
 def _mpi(text: str) -> Literal["rte", "system"]:

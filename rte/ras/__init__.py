@@ -43,7 +43,7 @@ def _usable(hosts: HostList, nodes: Sequence[Node], policy: Policy) -> HostList:
     shares = [share for share in hosts.shares if not (policy.nolocal and nodes[share.node].local)]
     if not shares and hosts.shares:
         raise HostError(
-            f"--nolocal leaves no host, since mpirun's own is the only one of {hosts.source}.",
+            "--nolocal leaves no host: the job has only the one that mpirun runs on.",
             remedy="Name other hosts with --host or --hostfile.",
         )
     if not shares:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from rte import hostinfo
-from rte.errors import UsageError, quoted
+from rte.errors import UsageError, closest, quoted
 from rte.model import LEVELS, HostFacts, Inventory, Pin
 from rte.rds.lists import Draft, Lists
 from rte.text import whole
@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-    from rte.model import App, JobSpec, Node
+    from rte.model import JobSpec, Node
 
     Probe = Callable[[Sequence[Node]], Mapping[str, HostFacts]]
 
@@ -36,18 +36,7 @@ def discover(spec: JobSpec, probe: Probe, env: Mapping[str, str] = os.environ) -
     """Read every source of hosts. `probe` asks other hosts for their facts, by name."""
     lists = Lists(spec)
     _read_scheduler(lists, spec, env)
-    base = lists.grant
-    default_path = spec.params.text("orte_default_hostfile") or env.get("HYDRA_HOST_FILE")
-    if base is None and default_path and default_path != "none":
-        base = lists.from_hostfile(default_path, None)
-    first = spec.apps[0]
-    drafts = [_app_hosts(lists, first, first.hostfile, base)]
-    for app in spec.apps[1:]:
-        if app.hosts or app.hostfile or not first.hosts:
-            drafts.append(_app_hosts(lists, app, app.hostfile or first.hostfile, base))
-        else:  # Hydra's hosts are the job's; Open MPI's --host narrows all but a grant
-            drafts.append(drafts[0] if spec.policy.hydra else lists.grant)
-
+    drafts = _read_apps(lists, spec, env)
     named = next(filter(None, drafts), None)
     pins: dict[int, Pin] = {}
     if spec.policy.map_by == "rankfile":
@@ -76,6 +65,9 @@ def discover(spec: JobSpec, probe: Probe, env: Mapping[str, str] = os.environ) -
 def _read_scheduler(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> None:
     choice = spec.params.text("ras").lower().replace(" ", "")
     listed = ["pbs" if name == "tm" else name for name in choice.removeprefix("^").split(",")]
+    for name in set(listed) - {"", "none", *SCHEDULERS}:  # Open MPI knows a few more
+        if meant := closest(name, SCHEDULERS):
+            raise UsageError(f"There is no ras {quoted(name)}.", remedy=f"Did you mean {meant}?")
     for name, (title, variables) in SCHEDULERS.items():
         heeded = not choice or (name in listed) != choice.startswith("^")
         if heeded and any(env.get(variable) for variable in variables):
@@ -85,9 +77,23 @@ def _read_scheduler(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> None
             return
 
 
-def _app_hosts(lists: Lists, app: App, path: str | None, base: Draft | None) -> Draft | None:
-    hosts = lists.from_hostfile(path, base) if path else base
-    return lists.from_option(app.hosts, hosts) if app.hosts else hosts
+def _read_apps(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> list[Draft | None]:
+    """Return each app's list, or None for one that is to use the hosts of the others."""
+    base = lists.grant
+    default_path = spec.params.text("orte_default_hostfile") or env.get("HYDRA_HOST_FILE")
+    if base is None and default_path and default_path != "none":
+        base = lists.from_hostfile(default_path, None)
+    first = spec.apps[0]
+    drafts: list[Draft | None] = []
+    for app in spec.apps:
+        if first.hosts and not (app.hosts or app.hostfile):
+            # Hydra's hosts are the job's. Open MPI's --host narrows a hostfile, but not a grant.
+            drafts.append(drafts[0] if spec.policy.hydra else lists.grant)
+            continue
+        path = app.hostfile or first.hostfile
+        hosts = lists.from_hostfile(path, base) if path else base
+        drafts.append(lists.from_option(app.hosts, hosts) if app.hosts else hosts)
+    return drafts
 
 
 def _read_pins(

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections import Counter
 
 from rte.errors import MappingError
-from rte.hostinfo import visible_gpus
 from rte.model import LEVELS, JobMap, Placement
-from rte.rmaps import binding, policies
-from rte.rmaps.choice import Chooser, cannot_bind, gpus_of
+from rte.rmaps import binding, policies, refusals
+from rte.rmaps.choice import Choice
 from rte.rmaps.display import format_allocation, format_bindings, format_map
 from rte.rmaps.host import Host
 from rte.text import counted
@@ -31,10 +30,11 @@ __all__ = ["format_allocation", "format_bindings", "format_map", "map_job"]
 def map_job(allocation: Allocation, spec: JobSpec) -> JobMap:
     policy = spec.policy
     hosts = _hosts(allocation, policy)
-    chooser = Chooser(allocation, spec, hosts)
+    walked = [0] * len(allocation.lists)
     seated: list[Seated] = []
     for app, list_index in enumerate(allocation.app_lists):
-        chosen = chooser.choose(app, first_rank=len(seated))
+        chosen = Choice(allocation, spec, hosts, app, len(seated)).nodes(walked[list_index])
+        walked[list_index] += len(chosen)
         order = _rank_order(policy, allocation.lists[list_index].wraps)
         seated += _seat(app, chosen, hosts, order)
 
@@ -59,8 +59,9 @@ def _hosts(allocation: Allocation, policy: Policy) -> list[Host]:
         rows: list[list[CpuSet]] = []
         if policy.needs_topology and node.facts and policy.map_by != "rankfile":
             kind = tuple(node.facts.topology.items())
-            if (rows := known.get(kind, [])) == []:
-                rows = known[kind] = binding.seat_rows(node.facts.topology, policy, node.name)
+            if kind not in known:
+                known[kind] = binding.seat_rows(node.facts.topology, policy, node.name)
+            rows = known[kind]
         hosts.append(Host(node, policy, rows))
     return hosts
 
@@ -81,7 +82,7 @@ def _rank_order(policy: Policy, wraps: bool) -> str | None:
 def _seat(
     app: int, chosen: Sequence[int], hosts: Sequence[Host], order: str | None
 ) -> list[Seated]:
-    """Return an app's ranks in order, given the node of each in any order."""
+    """Return an app's ranks in order, given the node of each, with hosts first in list order."""
     by_object = order in ("fill", "span")
     queues: dict[tuple[int, int], list[Seated]] = {}  # for each host, or each object of each
     for node, count in Counter(chosen).items():
@@ -113,7 +114,7 @@ def _crowded(hosts: Sequence[Host], policy: Policy) -> set[int]:
     crowded = {index for index, host in enumerate(hosts) if host.overloaded()}
     if crowded and not policy.bind_if_room:
         host = hosts[min(crowded)]
-        raise cannot_bind(host.ranks, [host], policy)
+        raise refusals.cannot_bind(host.ranks, [host], policy)
     return crowded
 
 
@@ -130,14 +131,13 @@ def _placements(
     spec: JobSpec,
 ) -> Iterator[Placement]:
     bound, per_rank = spec.policy.bind_to is not None, spec.policy.gpus_per_rank
-    app_gpus = [visible_gpus(app.env) for app in spec.apps]
     local_ranks = dict.fromkeys(used, 0)
     for rank, (app, node, cpus) in enumerate(seated):
         local_rank = local_ranks[node]
         local_ranks[node] += 1
         gpus = None
         if per_rank is not None:
-            pool, first = gpus_of(hosts[node], app_gpus[app]), local_rank * per_rank
+            pool, first = hosts[node].gpus(spec.apps[app]), local_rank * per_rank
             gpus = tuple(pool[number % len(pool)] for number in range(first, first + per_rank))
         cpus = cpus if bound and node not in crowded else None
         yield Placement(rank, app, used[node], local_rank, cpus, gpus)

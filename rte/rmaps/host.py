@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from rte.hostinfo import visible_gpus
 from rte.model import MAX_RANKS
 from rte.rmaps import binding, policies
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rte.model import CpuSet, Node, Policy, Share
+    from collections.abc import Sequence
+
+    from rte.model import App, CpuSet, Node, Policy, Share
 
 UNLIMITED = MAX_RANKS
 
@@ -44,6 +47,19 @@ class Host:
         if policy.bind_to is None or policy.bind_if_room or policy.map_by == "rankfile":
             return UNLIMITED
         return UNLIMITED if policy.overload and self.seats else self.seats - self.ranks
+
+    def gpus(self, app: App) -> Sequence[str]:
+        """Return the GPUs to share out: those of ``-x CUDA_VISIBLE_DEVICES``, or else its own."""
+        if (named := visible_gpus(app.env)) is not None:
+            return named
+        return self.node.facts.gpus if self.node.facts else ()
+
+    def gpu_room(self, app: App) -> int:
+        """Return how many more ranks can have their GPUs."""
+        if not (per_rank := self._policy.gpus_per_rank):
+            return UNLIMITED
+        room = len(self.gpus(app)) // per_rank
+        return UNLIMITED if room and self._policy.oversubscribe else max(0, room - self.ranks)
 
     def take(self, count: int) -> list[tuple[int, CpuSet | None]]:
         """Seat some ranks, and return the object and the CPUs of each in the order of dealing."""

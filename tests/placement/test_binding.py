@@ -47,6 +47,10 @@ def bindings(plan, command, topology=TWO_PACKAGES, **files):
         ("--map-by package --bind-to core -n 3 prog : -n 2 prog", "0-1 2-3 8-9 4-5 10-11"),
         ("-n 9 --bind-to core:overload-allowed", "0-1 0-1 2-3 4-5 6-7 8-9 10-11 12-13 14-15"),
         ("-n 9 --map-by core:oversubscribe", "- - - - - - - - -"),
+        ("-n 2 -bind-to core:2", "0-3 4-7"),
+        ("-n 3 --cpu-set 1 --bind-to none", "2-3 2-3 2-3"),
+        ("-n 1 --map-by slot:PE=2 --mca hwloc_base_binding_policy none", "0-3"),
+        ("-n 2 --map-by package --mca hwloc_base_use_hwthreads_as_cpus 1 --bind-to hwt", "0 8"),
         ("-n 2 --mca hwloc_base_binding_policy core", "0-1 2-3"),
     ],
 )

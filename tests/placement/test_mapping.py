@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rte.errors import MappingError
+from rte.errors import MappingError, RteError
 
 UNEVEN = "a slots=3\nb slots=1\nc slots=2\n"
 
@@ -61,6 +61,7 @@ def test_policies(plan, flags, hosts):
         ("-n 4 prog : -n 3 prog", "room for 2 after the 4 ranks"),
         ("-n 1 prog : prog", "prog has no rank count"),
         ("--map-by seq -n 4", "has only 3"),
+        ("-H a:0", "No slot is free in --host"),
         ("-H +n3", "there is no +n3"),
         ("-H +e:4", "has 3 empty hosts"),
         ("-H c -n 3", "room for 2"),
@@ -192,3 +193,27 @@ def test_a_job_maps_exactly_if_it_fits_and_ranking_only_renumbers(
         assert [rank.local_rank for rank in ranks] == list(range(len(ranks)))
     renumbered = plan.hosts(f"--rank-by {rank_by} {command}")
     assert sorted(renumbered.split()) == sorted(plan.hosts(command).split())
+
+
+MIXED = [
+    *("--hostfile hosts", "-f hosts", "-H a,b:2", "-H +e", "-H here", "--rankfile ranks"),
+    *("-n 1", "-n 9", "-N 2", "-ppn 2", "--oversubscribe", "--nooversubscribe", "--nolocal"),
+    *(f"--map-by {how}" for how in ("node", "seq", "core", "ppr:2:package", "package:span:PE=2")),
+    *("--bind-to core", "--bind-to none", "--bind-to core:overload-allowed", "--cpu-set 1,2"),
+    *("--cpus-per-proc 3", "--rank-by span", "--rank-by fill", "--gpus-per-rank 1", "-n 1 prog :"),
+]
+
+
+@settings(
+    derandomize=True, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck)
+)
+@given(st.lists(st.sampled_from(MIXED), max_size=6, unique=True))
+def test_any_mix_of_flags_gives_a_whole_map_or_a_message(plan, flags):
+    plan.topology, plan.gpus = "package:2 core:2 pu:2", ["0", "1"]
+    plan.write(hosts="a slots=3\nb\nc slots=0\n", ranks="rank 0=a slot=0\nrank 1=b slot=1:1\n")
+    try:
+        job_map = plan.map(" ".join([*flags, "prog"]))
+    except RteError:
+        return
+    assert [rank.rank for rank in job_map.ranks] == list(range(len(job_map.ranks)))
+    assert all(job_map.by_node()) and all(rank.cpus != () for rank in job_map.ranks)

@@ -40,6 +40,7 @@ def test_bad_values_and_lines_name_their_source(plan):
     assert "file:2: btl_tcp_port_min_v4 must be" in plan.error(
         "--tune file", file="\nbtl_tcp_port_min_v4 = -1"
     )
+    assert "from 0 to 65,535" in plan.error("--mca btl_tcp_port_min_v4 70000")
     assert "file:1: 'btl tcp' sets no parameter" in plan.error("--tune file", file="btl tcp")
 
 

@@ -1,0 +1,77 @@
+"""Why ranks do not fit, in the user's numbers and with a way out."""
+
+from __future__ import annotations
+
+from rte.errors import MappingError
+from rte.model import LEVELS
+from rte.text import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from rte.model import App, Policy
+    from rte.rmaps.host import Host
+
+
+def too_few_slots(count: int, room: int, source: str, before: int, policy: Policy) -> MappingError:
+    asked = f"{counted(count, 'rank')} {'was' if count == 1 else 'were'} asked for"
+    after = f" after the {counted(before, 'rank')} of the programs before" if before else ""
+    fewer = f"Use -n {room}" if room else "Raise the slot counts"
+    return MappingError(
+        f"{asked}, but {source} has room for {room:,}{after}.", _more_slots(fewer, policy)
+    )
+
+
+def no_free_slot(source: str) -> MappingError:
+    return MappingError(
+        f"No slot is free in {source}.", remedy="Add slots, or pass -n and --oversubscribe."
+    )
+
+
+def host_overfull(count: int, host: Host, source: str, policy: Policy) -> MappingError:
+    return MappingError(
+        f"Following {source} puts {counted(host.ranks + count, 'rank')} on {host.node.name}, "
+        f"which has room for {host.ranks + host.allowed()}.",
+        remedy=_more_slots("Use fewer ranks", policy),
+    )
+
+
+def beyond_pattern(count: int, total: int, policy: Policy) -> MappingError:
+    each = policy.map_by if policy.per_object else "host"
+    return MappingError(
+        f"{count:,} ranks were asked for, but the count for each {each} gives {total:,}.",
+        remedy=f"Use -n {total}, leave -n out, or add hosts.",
+    )
+
+
+def cannot_bind(count: int, hosts: Sequence[Host], policy: Policy) -> MappingError:
+    seats, width = sum(host.seats for host in hosts), policy.cpus_per_rank or 1
+    each = counted(width, policy.cpu)
+    if width > 1:
+        each += f" of one {policy.map_by if policy.map_by in LEVELS else 'package'}"
+    share = f"let them share with --bind-to {policy.bind_to}:overload-allowed"
+    return MappingError(
+        f"Cannot bind {counted(count, 'rank')} with {each} for each: "
+        f"{_holder(hosts)} room for {seats:,}.",
+        remedy=f"Use fewer ranks, or {share}." if seats else "Ask for fewer with PE=, or drop it.",
+    )
+
+
+def too_few_gpus(count: int, hosts: Sequence[Host], app: App, policy: Policy) -> MappingError:
+    have = sum(len(host.gpus(app)) for host in hosts)
+    remedy = "Check CUDA_VISIBLE_DEVICES, and that NVIDIA's driver is loaded."
+    return MappingError(
+        f"Cannot give {counted(count, 'rank')} {counted(policy.gpus_per_rank or 0, 'GPU')} each: "
+        f"{_holder(hosts)} {counted(have, 'GPU')}.",
+        remedy="Use fewer ranks, or pass --oversubscribe to share them." if have else remedy,
+    )
+
+
+def _more_slots(fewer: str, policy: Policy) -> str:
+    last = "raise max_slots" if policy.oversubscribe else "pass --oversubscribe"
+    return f"{fewer}, add hosts, or {last}."
+
+
+def _holder(hosts: Sequence[Host]) -> str:
+    return f"the {len(hosts):,} hosts have" if hosts[1:] else f"{hosts[0].node.name} has"
