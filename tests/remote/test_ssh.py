@@ -143,6 +143,17 @@ def test_proxy_jump_failures(hosts):
     assert "loop" in message
 
 
+def test_a_jump_host_that_vanishes_while_input_flows(cluster, hosts):
+    hosts.configure("Host node1", "ProxyJump node2")
+    reader = ("sh", "-c", "echo 1 of $OMPI_COMM_WORLD_SIZE; cat >/dev/null")
+    with open("/dev/zero") as endless:
+        job = cluster.start("--mca", "heartbeat_timeout", 4, "-H", "node1", *reader, stdin=endless)
+    job.wait_for("1 of 1")
+    cluster.cut("node2")
+    assert job.wait(timeout=20, linger=10).returncode and "node1" in job.stderr, job
+    assert "Traceback" not in job.stderr
+
+
 def test_proxy_command(cluster, hosts):
     netcat = cluster.write("netcat.py", NETCAT)
     hosts.configure(

@@ -1,4 +1,4 @@
-"""Make a command's SSH channel look like a socket. paramiko has no descriptor to write to."""
+"""SSH channels made to look like sockets: one for the head, and one for a further connection."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
 class Relay(Carrier):
-    """Three threads that block where the stream blocks, so that nothing piles up between."""
+    """A command's channel. paramiko has no descriptor to write to, so threads copy each stream.
+
+    They block where the stream blocks, so nothing piles up between.
+    """
 
     def __init__(self, channel: paramiko.Channel, disconnect: Callable[[], None]) -> None:
         self.stream, self._inner = socket.socketpair()
@@ -57,3 +60,26 @@ class Relay(Carrier):
             self._inner.shutdown(socket.SHUT_RDWR)
         self._sender.join()
         self._inner.close()
+
+
+class Tunnel:
+    """A channel through a jump host, for another transport to run on.
+
+    Closing it only ends our half. paramiko can send another thread's data after a channel's close,
+    and for that sshd would drop the jump connection, with every host behind it.
+    """
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+        self._closed = False  # paramiko reads this, as it would of a socket
+        self.send = channel.send
+        self.recv = channel.recv
+        self.settimeout = channel.settimeout
+
+    def close(self) -> None:
+        self._closed = True
+        background(self._end)  # it would block if the jump host has vanished
+
+    def _end(self) -> None:
+        with suppress(*BROKEN):
+            self._channel.shutdown_write()

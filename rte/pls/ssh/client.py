@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from typing import cast
 from urllib.parse import urlsplit
 
 import paramiko
@@ -21,7 +22,7 @@ from rte.pls.command import Process, login_options, words
 from rte.pls.failure import HostFailure, timed_out
 from rte.pls.fanout import Fanout, Once
 from rte.pls.link import Carrier
-from rte.pls.ssh.channel import BROKEN, Relay
+from rte.pls.ssh.channel import BROKEN, Relay, Tunnel
 from rte.pls.ssh.config import Target, resolve
 from rte.pls.ssh.hostkeys import Entry, KnownHosts
 from rte.pls.ssh.login import Keyring, Login
@@ -105,7 +106,7 @@ class Ssh:
     ) -> tuple[paramiko.Transport, paramiko.PKey]:
         """Exchange keys, and return the transport with the key that the host has proved."""
         proxy = None
-        stream: socket.socket | paramiko.Channel
+        stream: socket.socket | Tunnel
         if target.proxy_jump:
             stream = self._tunnel(target.proxy_jump, target, timeout, depth)
         elif target.proxy_command:
@@ -114,7 +115,7 @@ class Ssh:
             stream = proxy.stream
         else:
             stream = _dial(target, timeout)
-        transport = paramiko.Transport(stream)
+        transport = paramiko.Transport(cast(socket.socket, stream))
         held.callback(transport.close)
         _prefer(transport.get_security_options(), entries)
         transport.banner_timeout = transport.handshake_timeout = 2 * timeout  # ours comes first
@@ -138,7 +139,7 @@ class Ssh:
             "Check that sshd is what listens there, and see its log.",
         )
 
-    def _tunnel(self, route: str, target: Target, timeout: float, depth: int) -> paramiko.Channel:
+    def _tunnel(self, route: str, target: Target, timeout: float, depth: int) -> Tunnel:
         """All hosts behind a jump host share one login to it."""
         name = route.rpartition(",")[2]
         if depth == MAX_JUMPS:
@@ -153,7 +154,9 @@ class Ssh:
             raise HostFailure(cause, failure.remedy_for(name), failure.printed) from None
         try:
             destination = (target.hostname, target.port)
-            return transport.open_channel("direct-tcpip", destination, ("", 0), timeout=timeout)
+            return Tunnel(
+                transport.open_channel("direct-tcpip", destination, ("", 0), timeout=timeout)
+            )
         except BROKEN:
             raise HostFailure(
                 f"the jump host {name} could not reach its port {target.port}",
