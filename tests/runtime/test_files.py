@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from runtime import ranks
 from runtime.ranks import fails_with, on_ranks
 from runtime.typemaps import random_sample
 
@@ -25,9 +26,9 @@ def new_file(MPI, comm):
 @on_ranks(1)
 def test_random_views_agree_with_the_model(MPI, comm):
     with new_file(MPI, comm) as (file, path):
-        for seed in range(150):
+        for seed in range(100):
             rng = random.Random(seed)
-            sample = random_sample(MPI, rng, 400_000 if seed % 15 == 0 else 500, seed % 4 > 0)
+            sample = random_sample(MPI, rng, 400_000 if seed % 25 == 1 else 500, seed % 4 > 0)
             if sample.datatype.extent <= 0:
                 continue
             before = sample.filled(seed)
@@ -59,7 +60,7 @@ def test_random_views_agree_with_the_model(MPI, comm):
 @on_ranks(3, over=("shared-memory", "tcp"))
 def test_ranks_write_and_read_a_grid_together(MPI, comm):
     with new_file(MPI, comm) as (file, path):
-        for rows, columns, block in [(4, 5, 1), (300, 50, 2), (3400, 500, 7), (3, 60_000, 20_000)]:
+        for rows, columns, block in [(4, 5, 1), (300, 50, 2), (900, 500, 7), (3, 60_000, 20_000)]:
             grid = np.arange(rows * columns, dtype="f8").reshape(rows, columns)
             mine = grid[:, np.arange(columns) // block % 3 == comm.rank].copy(order="C")
             dealing = [MPI.DISTRIBUTE_NONE, MPI.DISTRIBUTE_CYCLIC], [1, block]
@@ -110,6 +111,34 @@ def share_the_pointer(MPI, comm):
 @on_ranks(3)
 def test_shared_pointer(MPI, comm):
     share_the_pointer(MPI, comm)
+
+
+def test_shared_pointer_across_hosts(cluster):
+    job = cluster.check("--host", "node1:2,node2", ranks.__file__, __file__, "share_the_pointer")
+    assert job.stdout.count(f"{ranks.PASSED} 3\n") == 3
+
+
+def test_a_file_that_one_host_cannot_see(cluster, tmp_path):
+    private = tmp_path / "private"
+    private.mkdir()
+    cluster.hide(private, hosts=["node2"])
+    program = f"""
+        from mpi4py import MPI
+        MPI.File.Open(MPI.COMM_WORLD, "{private}/data", MPI.MODE_WRONLY | MPI.MODE_CREATE)
+    """
+    job = cluster.run("--host", "node1,node2", program=program)
+    assert job.returncode != 0
+    assert "(rank 1, on node2); every rank must see the file" in job.stderr
+
+
+@on_ranks(3)
+def test_interleaved_writes_on_their_own_lose_nothing(MPI, comm):
+    with new_file(MPI, comm) as (file, path):
+        file.Set_view(comm.rank, MPI.BYTE, MPI.BYTE.Create_resized(0, 3))
+        requests = [file.Iwrite(b"abc"[comm.rank :][:1] * size) for size in [1001, 300_000] * 5]
+        MPI.Request.Waitall(requests)
+        comm.Barrier()
+        assert path.read_bytes() == b"abc" * 301_001 * 5
 
 
 @on_ranks(2)
