@@ -97,6 +97,8 @@ TABLE = (
         ("hwloc_default_binding_policy",),
     ),
     # Runtime
+    Param("mpi_check", False, "Find mistakes in the use of MPI that corrupt results in silence."),
+    Param("mpi_param_check", True, "Refuse wrong arguments even where they endanger no memory."),
     Param("btl", "", "Transports to use, of self, sm (or vader) and tcp; '^' first excludes."),
     Param(
         "btl_sm_single_copy_mechanism",

@@ -66,6 +66,10 @@ def start_runtime() -> None:
     """Join the job, for Init or for a session, whichever comes first."""
     global _own_pid
     if not _own_pid:
+        if launcher.flag("mpi_check", False):
+            from rte.mpi import checks
+
+            checks.install()
         startup.join_job()
         _own_pid = os.getpid()
         COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)

@@ -18,6 +18,16 @@ def parameter(name: str) -> str:
     return os.environ.get(f"OMPI_MCA_{name}", "").strip()
 
 
+def flag(name: str, default: bool) -> bool:
+    word = parameter(name).lower()
+    return word not in ("0", "f", "false", "n", "no", "off", "disabled") if word else default
+
+
+def checks_arguments() -> bool:
+    """Whether to refuse an argument that is wrong, though it endangers no memory."""
+    return flag("mpi_param_check", True)
+
+
 def abort(status: int, reason: str = "") -> NoReturn:
     """End the job. Without a reason, the cause is the user's own call of Abort."""
     if reason and not (registry and registry.ours):

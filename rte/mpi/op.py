@@ -11,6 +11,7 @@ from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, expose, parse
 from rte.mpi.errorclasses import ERR_COUNT, ERR_OP, ERR_TYPE
 from rte.mpi.errors import error
+from rte.mpi.launcher import checks_arguments
 from rte.mpi.memory import packed
 from rte.mpi.typestate import TypeState
 
@@ -142,7 +143,7 @@ def check_alike(source: Region, target: Region) -> None:
 def check_same_type(source: Region, target: Region) -> None:
     first: Any = source.layout
     second: Any = target.layout
-    if first is not second and not (first.element == second.element and first.size == second.size):
+    if first.size != second.size or (first.element != second.element and checks_arguments()):
         detail = f"the input is {first.name or 'derived'}, the output {second.name or 'derived'}"
         raise error(ERR_TYPE, detail, ValueError)
 

@@ -14,7 +14,7 @@ Without the GIL, under one lock that Python code never runs under:
 
 Facing Python:
     handle, status, dlpack, memory, region, disk, smallpickle, pickling, channel, operation,
-    transmission, request, message, p2p, collective, repeats, conversation, farewell
+    transmission, request, message, p2p, collective, repeats, conversation, farewell, notes
 
 One-sided communication, of which the first two need no GIL:
     guard, orders, site, access

@@ -27,6 +27,7 @@ from rte.mpi.errorclasses import (
     ERR_ARG, ERR_COUNT, ERR_OP, ERR_RANK, ERR_RMA_RANGE, ERR_RMA_SYNC, ERR_TRUNCATE, ERR_TYPE,
     ERR_WIN,
 )
+from rte.mpi.launcher import checks_arguments
 from rte.mpi.op import NO_OP, SUM, Op
 
 
@@ -172,7 +173,7 @@ cdef str name_of(Site site, object op):
 cdef int choose_kernel(
     Site site, str name, object ours, object theirs, Order* order, Update* change
 ) except -1:
-    if ours.element != theirs.element:
+    if ours.element != theirs.element and checks_arguments():
         raise site.fail(ERR_TYPE, "the origin and the target must have the same basic datatype")
     strncpy(order.operation, name.encode(), sizeof(order.operation) - 1)
     strncpy(order.element, (ours.element or "").encode(), sizeof(order.element) - 1)
@@ -200,7 +201,7 @@ cdef Layout locate(Site site, int rank, object target, Region origin, Order* ord
             ERR_ARG, "give target as a displacement, or (displacement, count, datatype)", ValueError
         )
     cdef Target* part = &site.targets[rank]
-    if not (part.open or site.open_to_all):
+    if not (part.open or site.open_to_all) and checks_arguments():
         raise site.fail(
             ERR_RMA_SYNC, f"no epoch is open for rank {rank}; call Fence, Lock or Start first"
         )

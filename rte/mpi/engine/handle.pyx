@@ -1,5 +1,8 @@
 """What all MPI objects share. As in C, each is a handle: copies refer to one state."""
 
+from cpython.object cimport PyTypeObject
+from cpython.type cimport PyType_Modified
+
 from _weakref import ref
 
 from rte.mpi import errors
@@ -114,3 +117,9 @@ def predefine(str name, Handle handle):
 
 def constant(str name):
     return constants[name]
+
+
+def replace_method(type owner, str name, method):
+    """``setattr`` that compiled classes cannot refuse."""
+    (<dict>(<PyTypeObject*>owner).tp_dict)[name] = method
+    PyType_Modified(owner)

@@ -9,7 +9,7 @@ from libc.stdint cimport INT64_MAX
 from .handle cimport Handle
 from .layout cimport copy, part
 
-from rte.mpi import errors, typecodes
+from rte.mpi import errors, launcher, typecodes
 from rte.mpi.constants import BOTTOM
 from rte.mpi.engine.memory import tensor_instead
 from rte.mpi.errorclasses import ERR_BUFFER, ERR_COUNT, ERR_TYPE
@@ -186,7 +186,7 @@ cdef int64_t count_that_fills(Region region, int64_t offset, int64_t blocks) exc
     cdef int64_t length = region.view.len - offset, extent = region.layout.extent
     if length == 0:
         return 0
-    if length < 0 or extent <= 0 or length % (extent * blocks):
+    if length < 0 or extent <= 0 or (length % (extent * blocks) and launcher.checks_arguments()):
         share = f"{blocks} equal blocks of " if blocks > 1 else ""
         raise errors.error(
             ERR_COUNT,
@@ -206,7 +206,7 @@ cdef Layout layout_of(object datatype):
     cdef Layout layout = (<Handle>datatype)._state
     if layout is None:
         raise errors.error(ERR_TYPE, "it is DATATYPE_NULL: freed, or never made", ValueError)
-    if not layout.committed:
+    if not layout.committed and launcher.checks_arguments():
         raise errors.error(ERR_TYPE, "the datatype is not committed; call its Commit first")
     return layout
 

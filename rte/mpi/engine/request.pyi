@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, Literal
 
 from rte.mpi.engine.handle import Handle
@@ -6,6 +6,7 @@ from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.status import Status
 
 class Request(Handle):
+    def __await__(self) -> Generator[Any, None, Any]: ...
     def Wait(self, status: Status | None = None) -> Literal[True]: ...
     def Test(self, status: Status | None = None) -> bool: ...
     def Get_status(self, status: Status | None = None) -> bool: ...

@@ -24,6 +24,21 @@ cdef class Request(Handle):
 
     _kind = "REQUEST"
 
+    def __await__(self):
+        """Like ``wait``, in asyncio. Cancelling the task cancels the operation."""
+        from rte.mpi.awaiting import result_of  # most programs need not import asyncio
+
+        return result_of(self).__await__()
+
+    def __eq__(self, other):
+        return Handle.__eq__(self, other)
+
+    def __hash__(self):
+        """``asyncio.gather`` needs one."""
+        if self._state is None:
+            raise TypeError("a null request is unhashable")
+        return hash(id(self._state))
+
     def Wait(self, Status status=None):
         """Wait until the operation is done."""
         one(self, status, WAIT, "Wait")

@@ -1,0 +1,159 @@
+"""Checks that all ranks make the same collective call.
+
+Each tells the next rank which call it makes, with which root and operation, and tells every rank
+that it has data for what that data is.
+"""
+
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from rte.mpi.checks.contents import Contents, contents_of, read_note, write_note
+from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
+from rte.mpi.coll.arguments import equal_blocks, typed_blocks, varying_blocks
+from rte.mpi.comm import Intracomm
+from rte.mpi.commstate import CommState
+from rte.mpi.constants import IN_PLACE
+from rte.mpi.engine import notes, progress
+from rte.mpi.engine.channel import channel_of
+from rte.mpi.engine.operation import Batch, Operation
+from rte.mpi.engine.region import parse
+from rte.mpi.errorclasses import ERR_COUNT, ERR_NOT_SAME, ERR_OP, ERR_ROOT, ERR_TYPE
+from rte.mpi.interception import Call, intercept
+from rte.mpi.op import Op
+
+_ON_BUFFERS = """
+    Barrier Bcast Gather Gatherv Scatter Scatterv Allgather Allgatherv Alltoall Alltoallv Alltoallw
+    Reduce Allreduce Reduce_scatter Reduce_scatter_block Scan Exscan
+"""
+_ON_OBJECTS = "barrier bcast gather scatter allgather alltoall reduce allreduce scan exscan"
+
+_ByRank = dict[int, Contents]
+
+_calls_made: WeakKeyDictionary[CommState, int] = WeakKeyDictionary()
+
+
+class _Agreement(Watch):
+    """Making one sends its notes."""
+
+    def __init__(self, call: Call, state: CommState, sends: _ByRank, expects: _ByRank) -> None:
+        self._call, op = call, call.arguments.get("op")
+        self._facts = {
+            ERR_NOT_SAME: "Barrier" if call.name == "barrier" else call.name,
+            ERR_ROOT: f"root {call.arguments.get('root')}",
+            ERR_OP: (isinstance(op, Op) and op._live().name) or "the program's own operation",
+        }
+        _calls_made[state] = number = _calls_made.get(state, 0) + 1
+        tag = 2 * number % (1 << 31)
+        after, before = (state.rank + 1) % state.size, (state.rank - 1) % state.size
+        notes.send_note(state, after, tag, write_note(str(call), self._facts), True)
+        for rank, contents in sends.items():
+            notes.send_note(state, rank, tag + 1, write_note(str(call), contents), True)
+        self._heading: Operation | None = notes.expect_note(state, before, tag)
+        self._awaited = [
+            (notes.expect_note(state, rank, tag + 1), contents)
+            for rank, contents in expects.items()
+        ]
+
+    def insist(self) -> None:
+        """Wait for the notes. The heading comes first: if it differs, the rest may never come."""
+        assert self._heading
+        for operations in [self._heading], [operation for operation, _ in self._awaited]:
+            progress.wait_until(Batch(operations).is_done, operations)
+            self.is_satisfied()
+
+    def is_satisfied(self) -> bool:
+        if self._heading and self._heading.is_done():
+            heading, self._heading = self._heading, None
+            self._compare_calls(*read_note(heading.finish()))
+        while not self._heading and self._awaited and self._awaited[-1][0].is_done():
+            operation, expected = self._awaited.pop()
+            theirs, contents = read_note(operation.finish())
+            self._compare_contents(theirs, Contents(*contents), expected)
+        return not (self._heading or self._awaited)
+
+    def _compare_calls(self, theirs: str, facts: dict[int, str]) -> None:
+        if facts[ERR_NOT_SAME] != self._facts[ERR_NOT_SAME]:
+            raise finding(ERR_NOT_SAME, f"{theirs} meets {self._call}; all must make the same call")
+        for code, ours in self._facts.items():
+            if facts[code] != ours:
+                raise finding(code, f"{theirs} has {facts[code]}, but {self._call} has {ours}")
+
+    def _compare_contents(self, theirs: str, sent: Contents, expected: Contents) -> None:
+        if sent.size != expected.size or not sent.suits(expected):
+            raise finding(
+                ERR_COUNT if sent.suits(expected) else ERR_TYPE,
+                f"{theirs} has {sent}, where {self._call} has {expected}",
+            )
+
+
+def _is_in_place(spec: Any) -> bool:
+    return spec is IN_PLACE or spec is None
+
+
+def _whole(spec: Any) -> Contents:
+    return contents_of(spec, parse(spec))
+
+
+def _blocks(kind: str, spec: Any, ranks: int) -> _ByRank:
+    """What a buffer holds for each rank."""
+    if kind.endswith("w"):
+        regions, _ = typed_blocks(spec, False, ranks, 0)
+        return {rank: contents_of(spec, region) for rank, region in enumerate(regions)}
+    read = varying_blocks if kind.endswith("v") else equal_blocks
+    region, blocks = read(spec, False, ranks, 0)
+    sizes = [blocks] * ranks if isinstance(blocks, int) else [piece.size for piece in blocks]
+    return {rank: contents_of(spec, region, size) for rank, size in enumerate(sizes)}
+
+
+def _traffic(kind: str, given: dict[str, Any], state: CommState) -> tuple[_ByRank, _ByRank]:
+    """What this rank has for others, and what it expects of them."""
+    rank, ranks, root = state.rank, state.size, given.get("root", 0)
+    sendbuf, recvbuf = given.get("sendbuf", given.get("buf")), given.get("recvbuf")
+    if kind.startswith(("Gather", "Scatter")):
+        gathers = kind.startswith("Gather")
+        own, everyones = (sendbuf, recvbuf) if gathers else (recvbuf, sendbuf)
+        at_root = _blocks(kind, everyones, ranks) if rank == root else {}
+        to_root = {root: at_root[root] if at_root and _is_in_place(own) else _whole(own)}
+        return (to_root, at_root) if gathers else (at_root, to_root)
+    if kind.startswith("Allgather"):
+        expects = _blocks(kind, recvbuf, ranks)
+        own = expects[rank] if _is_in_place(sendbuf) else _whole(sendbuf)
+        return dict.fromkeys(expects, own), expects
+    if kind.startswith("Alltoall"):
+        expects = _blocks(kind, recvbuf, ranks)
+        return expects if _is_in_place(sendbuf) else _blocks(kind, sendbuf, ranks), expects
+    spec = recvbuf if _is_in_place(sendbuf) and kind != "Bcast" else sendbuf
+    own = _blocks(kind, spec, ranks)[0] if kind == "Reduce_scatter_block" else _whole(spec)
+    return {(rank + 1) % ranks: own}, {(rank - 1) % ranks: own}
+
+
+def _check(kind: str, call: Call) -> Any:
+    given, watches = call.arguments, list[Watch]()
+    state = channel_of(given["self"])
+    if state.is_inter:
+        return run(call, watches)
+    is_root = state.is_root(given.get("root", 0))
+    has_buffers = not kind.islower() and kind != "Barrier"
+    agreement = _Agreement(
+        call, state, *(_traffic(kind, given, state) if has_buffers else ({}, {}))
+    )
+    if call.name[0] == "I":
+        watches.append(agreement)
+    else:
+        agreement.insist()
+    if has_buffers and makes_request(call.name):
+        spec = given["buf"] if kind == "Bcast" else given["sendbuf"]
+        is_read = is_root or not kind.startswith(("Bcast", "Scatter"))
+        is_plain = kind not in ("Scatterv", "Alltoallv", "Alltoallw")
+        if is_read and is_plain and not _is_in_place(spec):
+            watches.append(Unchanged(call, parse(spec)))
+    return run(call, watches)
+
+
+def install() -> None:
+    for kind in _ON_BUFFERS.split():
+        for name in (kind, f"I{kind.lower()}", f"{kind}_init"):
+            intercept(Intracomm, name, partial(_check, kind))
+    for kind in _ON_OBJECTS.split():
+        intercept(Intracomm, kind, partial(_check, kind))

@@ -1,0 +1,176 @@
+"""Checks of point-to-point calls. Each send is announced by a note of its place and contents."""
+
+from typing import Any
+
+from rte.mpi.checks.contents import (
+    Contents,
+    bounds,
+    checksum,
+    contents_of,
+    overlap,
+    read_note,
+    write_note,
+)
+from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
+from rte.mpi.comm import Comm
+from rte.mpi.commstate import CommState
+from rte.mpi.constants import PROC_NULL
+from rte.mpi.engine import notes
+from rte.mpi.engine.channel import channel_of
+from rte.mpi.engine.message import Message
+from rte.mpi.engine.operation import Batch
+from rte.mpi.engine.region import Region, parse
+from rte.mpi.engine.status import Status
+from rte.mpi.errorclasses import ERR_BUFFER, ERR_TYPE
+from rte.mpi.interception import Call, intercept
+from rte.mpi.memory import packed
+from rte.mpi.process import Process
+
+_PICKLE_MARK = b"\x80"
+
+_Note = list[Any] | None  # the call, the contents (None for an object), and their checksum
+
+_receives: dict["_Receive", None] = {}  # those under way, in the order of posting
+_probed: dict[object, tuple[str, _Note]] = {}  # by a Message's state
+_last_sent: dict[Process, str] = {}
+
+
+class _Announced(Watch):
+    def __init__(self, call: Call, spec: Any, region: Region | None, tag: int) -> None:
+        self._call, self._spec, self._region, self._tag = call, spec, region, tag
+        self._state, self._dest = channel_of(call.arguments["self"]), call.arguments["dest"]
+
+    def begin(self) -> None:
+        region = self._region
+        details = (contents_of(self._spec, region), checksum(region)) if region else (None, None)
+        notes.send_note(self._state, self._dest, self._tag, write_note(str(self._call), *details))
+        _last_sent[self._state.endpoints[self._dest]] = str(self._call)
+
+
+class _Receive(Watch):
+    """`state` is None if a probe has already found the note."""
+
+    def __init__(self, call: Call, state: CommState | None, spec: Any, note: _Note = None) -> None:
+        self.call, self.state, self._spec, self._probed_note = call, state, spec, note
+        self.region = parse(spec, True) if spec is not _NO_BUFFER else None
+        self.start, self.stop = bounds(self.region) if self.region else (0, 0)
+        self.note: _Note = None
+
+    def begin(self) -> None:
+        for other in list(_receives):
+            if other.start < self.stop and self.start < other.stop:
+                assert self.region and other.region
+                if overlap(self.region, other.region):
+                    raise finding(
+                        ERR_BUFFER,
+                        f"the buffer of {self.call} overlaps that of {other.call}, which is not "
+                        "complete; give each pending receive memory of its own",
+                    )
+        self.note, _receives[self] = self._probed_note, None
+
+    def forget(self) -> None:
+        _receives.pop(self, None)
+
+    def end(self, status: Status, failure: BaseException | None) -> None:
+        if self.state and status.source >= 0 and not status.cancelled:
+            self._take_notes(self.state, status.source, status.tag)
+        if self.note is None:
+            return
+        sender, sent, _ = self.note
+        what = Contents(*sent) if sent else "a Python object"
+        if failure:
+            failure.add_note(f"mpi_check: the message is {what} from {sender}.")
+        elif self.region and self._is_mistyped(self.region, status.count):
+            wanted = contents_of(self._spec, self.region, status.count)
+            raise finding(ERR_TYPE, f"{sender} sent {what}, which {self.call} took as {wanted}")
+
+    def _take_notes(self, state: CommState, source: int, tag: int) -> None:
+        """Receives end in any order, but get like messages in the order of their posting."""
+        for other in list(_receives):
+            if other.note is None and (other is self or other._has_matched(state, source, tag)):
+                note = notes.take_note(state, source, tag)
+                other.note = note and read_note(note)
+            if other is self:
+                return
+
+    def _has_matched(self, state: CommState, source: int, tag: int) -> bool:
+        receive = self.operation.parts[0] if isinstance(self.operation, Batch) else self.operation
+        if self.state is not state or receive is None or not notes.has_matched(receive):
+            return False
+        receive.report(status := Status())
+        return (status.source, status.tag) == (source, tag)
+
+    def _is_mistyped(self, region: Region, size: int) -> bool:
+        """A cancelled send leaves its note behind, so first make sure that this one is ours."""
+        assert self.note
+        _, sent, sum_sent = self.note
+        wanted = contents_of(self._spec, region, size)
+        if sent is None:
+            return bool(size and wanted.signature and packed(region)[:1] == _PICKLE_MARK)
+        return (
+            not wanted.suits(Contents(*sent))
+            and size == Contents(*sent).size
+            and checksum(region, size) == sum_sent
+        )
+
+
+_NO_BUFFER: Any = object()
+
+
+def _transfer(call: Call) -> Any:
+    given, watches = call.arguments, list[Watch]()
+    of_objects = call.name.islower()
+    if given.get("dest", PROC_NULL) != PROC_NULL:
+        spec = given.get("sendbuf", given.get("buf"))
+        region = None if of_objects else parse(spec)
+        watches.append(_Announced(call, spec, region, given.get("sendtag", given.get("tag", 0))))
+        if region and makes_request(call.name) and not call.name.endswith("_replace"):
+            watches.append(Unchanged(call, region, f" to rank {given['dest']}"))
+    if given.get("source", PROC_NULL) != PROC_NULL:
+        spec = _NO_BUFFER if of_objects else given.get("recvbuf", given.get("buf"))
+        watches.insert(0, _Receive(call, channel_of(given["self"]), spec))
+    return run(call, watches)
+
+
+def _probe(call: Call) -> Any:
+    comm = call.arguments["comm" if "comm" in call.arguments else "self"]
+    watch = _Receive(call, channel_of(comm), _NO_BUFFER)
+    message = run(call, [watch])
+    if message is not None and call.arguments["source"] != PROC_NULL:
+        _probed[message._state] = str(call), watch.note
+    return message
+
+
+def _receive_probed(call: Call) -> Any:
+    if (found := _probed.pop(call.arguments["self"]._state, None)) is None:
+        return call.proceed()
+    return run(call, [_Receive(call, None, call.arguments.get("buf", _NO_BUFFER), found[1])])
+
+
+def install() -> None:
+    transfers = """
+        Send Ssend Bsend Rsend Isend Issend Ibsend Irsend Send_init Ssend_init Bsend_init Rsend_init
+        Recv Irecv Recv_init Sendrecv Sendrecv_replace Isendrecv Isendrecv_replace
+        send ssend bsend isend issend ibsend recv irecv sendrecv
+    """
+    for kind, names, tool in [
+        (Comm, transfers, _transfer),
+        (Comm, "Mprobe Improbe mprobe improbe", _probe),
+        (Message, "Probe Iprobe probe iprobe", _probe),
+        (Message, "Recv Irecv recv irecv", _receive_probed),
+    ]:
+        for name in names.split():
+            intercept(kind, name, tool)
+
+
+def leftovers() -> list[str]:
+    """Messages that wait in the engine are for its own audit."""
+    return [
+        f"the message from {note[0] if note else 'another rank'} that {call} set aside was never "
+        "received"
+        for call, note in _probed.values()
+    ] + [
+        f"rank {peer.rank} had ended, and never received the message from {call}"
+        for peer, call in _last_sent.items()
+        if peer.gone and peer.descriptor < 0
+    ]

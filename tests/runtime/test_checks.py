@@ -1,0 +1,173 @@
+"""``--mca mpi_check 1`` and ``--mca mpi_param_check 0``."""
+
+import re
+from contextlib import contextmanager
+
+import numpy as np
+from runtime.ranks import TRANSPORTS, fails_with, on_ranks
+
+CHECKED = ("--mca", "mpi_check", "1")
+BOTH = ("shared-memory", "tcp")
+
+
+@contextmanager
+def finds(pattern):
+    """``@`` stands for a line of this file."""
+    from rte import MPI
+
+    try:
+        yield
+    except MPI.Exception as error:
+        said = " ".join([str(error), *getattr(error, "__notes__", [])])
+        assert re.search("mpi_check: " + pattern.replace("@", r"at test_checks.py:\d+"), said), said
+    else:
+        raise AssertionError("nothing was found")
+
+
+@on_ranks(2, over=BOTH, options=CHECKED)
+def test_mistakes_between_two_ranks(MPI, comm):
+    data = np.arange(4.0)
+    if comm.rank == 0:
+        request = comm.Send_init(data, 1)
+        for _ in range(2):
+            request.Start()
+            data[0] += 1
+            with finds("the buffer of rank 0's Send_init @ to rank 1 changed"):
+                request.Wait()
+        request.Free()
+        for _ in range(3):
+            comm.Send(data, 1)
+        comm.send([1.5], 1)
+        return
+    comm.Recv(data, 0)
+    request = comm.Irecv(data, 0)
+    with finds("the buffer of rank 1's Recv @ overlaps that of rank 1's Irecv @"):
+        comm.Recv(data[3:], 0)
+    request.Wait()
+    with finds("rank 0's Send @ sent 32 bytes of float64, which rank 1's Irecv @ took as .* int64"):
+        comm.Irecv(np.zeros(9, int)).Wait()
+    with finds(
+        "rank 0's Send @ sent 32 bytes of float64, which rank 1's Recv @ took as .* float32"
+    ):
+        MPI.Message.Probe(comm).Recv(np.zeros(8, "f4"))
+    with finds("the message is 32 bytes of float64 from rank 0's Send @"):
+        comm.Recv(np.zeros(4, "f4"))
+    with finds("rank 0's send @ sent a Python object"):
+        comm.Recv(np.zeros(100))
+
+
+@on_ranks(2, options=CHECKED)
+def test_collectives_that_differ(MPI, comm):
+    mine, data = comm.rank, np.zeros(4)
+    counts = [[1, 2], [2, 1]][mine]
+
+    def wait_for_uneven_sum(comm):
+        request = comm.Iallreduce(None, np.zeros(3 + mine))
+        try:
+            request.Wait()
+        finally:
+            request.Free()
+
+    for pattern, mistake in [
+        ("Bcast @ has root ., but rank .'s Bcast @ has root .", lambda c: c.Bcast(data, mine)),
+        ("gather @ has root .", lambda c: c.gather(data, mine)),
+        ("Allreduce @ has M.., but", lambda c: c.Allreduce(None, data, [MPI.MIN, MPI.MAX][mine])),
+        (r"Iallreduce @ has \d+ bytes", wait_for_uneven_sum),
+        ("Scan @ has 32 bytes of (int|float)64", lambda c: c.Scan(None, data.astype("ld"[mine]))),
+        ("Allgatherv @ has 8 bytes .* has 16", lambda c: c.Allgatherv(None, [data, counts])),
+        (r"\w+ @ meets rank .'s", lambda c: c.Barrier() if mine else c.bcast(None)),
+    ]:
+        with finds("rank .'s " + pattern):
+            mistake(comm.Dup())
+    data[:] = 0
+    request = comm.Iallreduce(data, np.zeros(4))
+    data[0] = 1
+    with finds("the buffer of rank .'s Iallreduce @ changed"):
+        request.Wait()
+
+
+@on_ranks(3, over=BOTH, options=CHECKED)
+def test_a_correct_program_passes(MPI, comm):
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    grid, column = np.zeros((4, 4)), MPI.DOUBLE.Create_vector(4, 1, 4).Commit()
+    record = MPI.Datatype.Create_struct([1, 2], [0, 8], [MPI.DOUBLE, MPI.INT]).Commit()
+    receives = [
+        comm.Irecv([grid.ravel()[0:], 1, column], before, 1),
+        comm.Irecv(np.zeros(2, "i4"), tag=1),
+        comm.Irecv([grid.ravel()[3:], 1, column]),
+        comm.Irecv(bytearray(8), before),
+        comm.Irecv([bytearray(32), 1, record.Create_contiguous(2).Commit()], before),
+        comm.irecv(),
+    ]
+    cancelled = comm.Irecv(np.zeros(1), tag=9)
+    cancelled.Cancel()
+    cancelled.Wait()
+    for message in np.ones(4), np.ones(2, "i4"), np.ones(4), np.ones(1), [bytes(32), 2, record]:
+        comm.Send(message, after, 1)
+    comm.isend("object", after).Free()
+    assert [request.wait() for request in reversed(receives)] == ["object"] + 5 * [None]
+    assert grid.sum() == 8
+
+    data = np.ones(3)
+    request = comm.Isend(data, after)
+    comm.Recv(grid, before)
+    while not request.Get_status():
+        pass
+    data[0] = 2
+    request.Wait()
+    comm.Gatherv(data[: comm.rank], [grid, [0, 1, 2]] if comm.rank == 1 else None, 1)
+    comm.Iscatter(data, MPI.IN_PLACE if comm.rank == 0 else grid[0, :1]).Wait()
+    comm.Reduce_scatter_block(data, grid[0, :1])
+
+
+LEFTOVERS = """
+from rte import MPI
+comm = MPI.COMM_WORLD
+if comm.rank == 0:
+    comm.send("unwanted", 1, tag=7)
+    comm.send("probed", 1, tag=8)
+else:
+    comm.mprobe(tag=8)
+    for _ in range(3):
+        comm.irecv(tag=9)
+"""
+
+
+def test_leftovers_fail_the_job(mpirun):
+    for transport, ending in zip(BOTH, ["", "MPI.Finalize()"], strict=True):
+        job = mpirun.run("-np", 2, *CHECKED, *TRANSPORTS[transport], program=LEFTOVERS + ending)
+        assert job.returncode == 1, job
+        assert [line for line in job.stderr.splitlines() if "mpi_check" in line] == [
+            "mpi_check: the request of rank 1's irecv at prog.py:9 was never waited for or freed"
+            " (3 times).",
+            "mpi_check: the message from rank 0's send at prog.py:5 that rank 1's mprobe at"
+            " prog.py:7 set aside was never received.",
+            "mpi_check: rank 1 never received the message with tag 7 from rank 0's send at"
+            " prog.py:4.",
+        ]
+
+
+def test_a_failing_rank_is_not_blamed_for_its_leftovers(mpirun):
+    job = mpirun.run("-np", 2, *CHECKED, program=LEFTOVERS + "    raise SystemExit(3)")
+    assert job.returncode == 3 and "mpi_check" not in job.stderr, job
+
+
+def test_a_deadlock_still_names_the_programs_call(mpirun):
+    program = "from rte import MPI\nMPI.COMM_WORLD.recv()"
+    assert "in recv at prog.py:2" in mpirun.run("-np", 2, *CHECKED, program=program).stderr
+
+
+@on_ranks(1, options=("--mca", "mpi_param_check", "0"))
+def test_without_argument_checks_memory_is_still_guarded(MPI, comm):
+    data, uncommitted = np.zeros(4), MPI.DOUBLE.Create_contiguous(3)
+    comm.Sendrecv([np.ones(4), uncommitted], 0, 0, data)
+    assert list(data) == [1, 1, 1, 0]
+    win = MPI.Win.Create(data, 8)
+    win.Put(np.full(1, 5.0), 0, 3)
+    assert data[3] == 5
+    with fails_with(MPI.ERR_RMA_RANGE):
+        win.Put(np.ones(1), 0, 4)
+    with fails_with(MPI.ERR_COUNT):
+        comm.Send([data, 2, uncommitted], 0)
+    with fails_with(MPI.ERR_RANK):
+        comm.Send(data, 1)
