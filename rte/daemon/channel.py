@@ -16,7 +16,7 @@ from rte.daemon.loop import Outbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from rte.daemon.loop import Loop
@@ -56,7 +56,7 @@ class Channel:
         loop.on_readable(read_fd, self._read)
 
     def send(self, name: str, /, **fields: object) -> None:
-        self.send_data(MESSAGE, NO_RANK, json.dumps([name, fields, 0]).encode())
+        broadcast([self], name, **fields)
 
     def call(self, name: str, on_answer: Answer, /, **fields: object) -> None:
         """If the channel closes first, the answer is None."""
@@ -114,3 +114,10 @@ class Channel:
         if ticket:
             fields["answer"] = lambda value: self.send("answer", ticket=ticket, value=value)
         self._on_message(name, fields)
+
+
+def broadcast(channels: Iterable[Channel], name: str, /, **fields: object) -> None:
+    """Send one message to many, all from a single copy: a fence's can be megabytes."""
+    payload = json.dumps([name, fields, 0]).encode()
+    for channel in channels:
+        channel.send_data(MESSAGE, NO_RANK, payload)

@@ -17,17 +17,16 @@ STARTUP_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "st
 THREAD_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
 
 # An enclosing job's launcher, ours or another, would capture the ranks through these.
-_OTHER_JOBS = ("PMI_", "PMIX_", "RTE_REGISTRY", "RTE_FORK_SERVER")
+_OTHER_JOBS = (
+    *("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_JOBID", "PMI_SPAWNED"),
+    *("PMIX_NAMESPACE", "PMIX_SERVER_URI", "RTE_REGISTRY"),
+)
 
 
 def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]:
     inherited = os.environ if plan["remote"] else {}
     env = {**inherited, **plan["apps"][app]["env"]}
-    env = {
-        name: value
-        for name, value in env.items()
-        if not name.startswith(_OTHER_JOBS) or name.startswith("PMIX_MCA_")
-    }
+    env = {name: value for name, value in env.items() if not name.startswith(_OTHER_JOBS)}
     search = [STARTUP_DIRECTORY, env.get("PYTHONPATH"), *plan["package_path"]]
     env["PYTHONPATH"] = ":".join(filter(None, search))
     env["PWD"] = directory

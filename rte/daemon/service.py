@@ -7,7 +7,7 @@ from __future__ import annotations
 import os
 import resource
 import signal
-import time
+from collections import deque
 from functools import partial
 
 from rte import hostinfo
@@ -15,21 +15,21 @@ from rte.daemon import inspection, processes
 from rte.daemon.agent import file_identity
 from rte.daemon.channel import NO_RANK, STDERR, STDOUT, Channel
 from rte.daemon.desk import Desk
+from rte.daemon.groups import Groups
 from rte.daemon.launch import Launch
 from rte.daemon.loop import Loop
 from rte.daemon.stdio import Feeder, Forwarder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from rte.daemon.channel import Answer
     from rte.daemon.rank import Rank
     from rte.daemon.starting import Starter
 
-_RAISER_SECONDS = 1.0  # for a rank that has raised to run its exit handlers unsignalled
-_GROUP_POLL_SECONDS = 0.05  # a group's last member need not be our child, so SIGCHLD may not come
+_OOM_SECONDS = 30  # the kernel counts a victim first, and may take this long to free its memory
 
 
 class Daemon:
@@ -74,16 +74,14 @@ class Daemon:
         self._desks: dict[int, Desk] = {}
         self._launches: dict[int, Launch] = {}
         self._running: dict[int, Rank] = {}  # by pid
-        self._groups: dict[int, Rank] = {}  # process groups that still have members
-        self._lifelines: dict[int, int] = {}  # of those groups
-        self._oom_kills = [processes.oom_kills()] * 2  # one and two seconds ago
+        self._groups = Groups(loop)
+        self._oom_kills = deque([processes.oom_kills()], _OOM_SECONDS)  # one reading a second
         self._silence_limit = 0  # in ticks; 0 is none
         self._watching = False
         self._paused = False
-        self._kill_at: float | None = None
 
         loop.on_readable(guardian_ended, self._guardian_ended)
-        loop.every(1.0, self._count_oom_kills)
+        loop.every(1.0, lambda: self._oom_kills.append(processes.oom_kills()))
         loop.on_signal(signal.SIGCHLD, lambda: processes.reap(self._exited))
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             loop.on_signal(number, partial(channel.send, "signalled", number=number))
@@ -94,8 +92,8 @@ class Daemon:
 
     def serve(self) -> None:
         loop, channel = self._loop, self._channel
-        loop.run_until(lambda: not channel.open or self._grace_is_over())
-        self._signal_groups(self._groups, signal.SIGKILL)
+        loop.run_until(lambda: not channel.open or self._groups.grace_is_over())
+        self._groups.signal(signal.SIGKILL)
         channel.send("reaped", survivors=processes.kill_descendants(self._exited))
         for forwarder in self._output.values():
             forwarder.finish()
@@ -129,10 +127,10 @@ class Daemon:
             self._channel.send("notice", text=text)
 
     def _forked(self, desk: Desk, number: int, pid: int, fds: dict[str, int]) -> None:
-        rank = self._running[pid] = self._groups[pid] = desk.ranks[number]
+        rank = self._running[pid] = desk.ranks[number]
         rank.pid = pid
         rank.mark("forked")
-        self._lifelines[pid] = fds["lifeline"]
+        self._groups.add(rank, fds["lifeline"])
         for name, kind in (("stdout", STDOUT), ("stderr", STDERR)):
             if name in fds:
                 rank.files[name] = file_identity(fds[name])
@@ -152,8 +150,7 @@ class Daemon:
     def _cancel(self, world: int) -> None:
         for pid in self._launches[world].unreaped:
             processes.signal_process(pid, signal.SIGKILL)
-        pids = {rank.pid for rank in self._desks.pop(world).ranks.values()}
-        self._signal_groups(pids & self._groups.keys(), signal.SIGKILL)
+        self._groups.signal(signal.SIGKILL, self._desks.pop(world).ranks.values())
 
     # Running
 
@@ -163,7 +160,7 @@ class Daemon:
 
     def _pause(self, number: int, answer: Answer) -> None:
         self._paused = number == signal.SIGSTOP
-        self._signal_groups(self._groups, number)
+        self._groups.signal(number)
         answer(None)
 
     def _watch_head(self, tick: float, limit: int) -> None:
@@ -179,9 +176,6 @@ class Daemon:
             self._loop.every(tick, check)
         self._silence_limit = limit
 
-    def _count_oom_kills(self) -> None:
-        self._oom_kills = [processes.oom_kills(), self._oom_kills[0]]
-
     def _exited(self, pid: int, code: int) -> None:
         if self._early and self._early.pid == pid:
             self._early.dismiss()
@@ -192,11 +186,12 @@ class Daemon:
                 launch.starter_ended(pid, code)
                 return
         if rank := self._running.pop(pid, None):
+            self._groups.leader_exited(rank)
             self._report_exit(rank, code)
         elif code < 0:
             for launch in self._launches.values():
                 launch.stranger_killed()
-        self._forget_empty_groups([pid] if pid in self._groups else self._leaderless_groups())
+        self._groups.forget_empty()
 
     def _report_exit(self, rank: Rank, code: int) -> None:
         rank.exited = True
@@ -209,7 +204,7 @@ class Daemon:
             rank_id=rank.id,
             code=code,
             finalized=rank.finalized,
-            out_of_memory=killed and processes.oom_kills() > self._oom_kills[1],
+            out_of_memory=killed and processes.oom_kills() > self._oom_kills[0],
             crash=rank.crash(),
             moments=rank.moments(),
         )
@@ -219,37 +214,8 @@ class Daemon:
     # Ending
 
     def _stop(self, number: int, grace: float, answer: Answer) -> None:
-        """Signal every rank's group (0 sends nothing), and kill what is left after `grace`."""
-        if self._kill_at is None:
-            self._loop.every(
-                _GROUP_POLL_SECONDS, lambda: self._forget_empty_groups(self._leaderless_groups())
-            )
-            raisers = {pid for pid, rank in self._groups.items() if rank.raised}
-            self._signal_groups(self._groups.keys() - raisers, number)
-            self._signal_groups(self._groups, signal.SIGCONT)
-            self._loop.after(
-                _RAISER_SECONDS, lambda: self._signal_groups(raisers & self._groups.keys(), number)
-            )
-        self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
+        self._groups.stop(number, grace)
         answer(None)
-
-    def _grace_is_over(self) -> bool:
-        return self._kill_at is not None and (not self._groups or time.monotonic() >= self._kill_at)
-
-    def _leaderless_groups(self) -> list[int]:
-        return [group for group in self._groups if group not in self._running]
-
-    def _forget_empty_groups(self, groups: Iterable[int]) -> None:
-        """The kernel may give an empty group's number to a stranger."""
-        for group in groups:
-            if not processes.signal_group(group, 0):
-                del self._groups[group]
-                os.close(self._lifelines.pop(group))
-
-    @staticmethod
-    def _signal_groups(groups: Iterable[int], number: int) -> None:
-        for group in groups:
-            processes.signal_group(group, number)
 
     def _guardian_ended(self) -> None:
         self._channel.close("the guardian has ended")

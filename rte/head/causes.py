@@ -105,7 +105,7 @@ def signalled(number: int, host: Host | None = None) -> Cause:
     return Cause(128 + number, f"{who} {signal_name(number)}.")
 
 
-def parent_failed(pid: int, code: int) -> Cause:
+def parent_killed(pid: int, code: int) -> Cause:
     return Cause(1, f"process {pid}, which spawned these ranks, {ending(code)}.")
 
 

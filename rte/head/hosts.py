@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from rte.daemon.channel import Channel
+from rte.daemon.channel import Channel, broadcast
 from rte.daemon.loop import Loop
 from rte.errors import RteError
 from rte.head import causes
@@ -77,9 +77,10 @@ class Hosts:
         self._job = job
         self._expect_heartbeats(True)
 
-    def tell(self, name: str, /, **fields: object) -> None:
-        for host in self.connected:
-            host.channel.send(name, **fields)
+    def tell(self, name: str, hosts: Iterable[Host] | None = None, /, **fields: object) -> None:
+        """Send a message to every daemon, or to those given."""
+        channels = (host.channel for host in (self.connected if hosts is None else hosts))
+        broadcast(channels, name, **fields)
 
     def ask(
         self,
@@ -150,8 +151,7 @@ class Hosts:
 
     def _expect_heartbeats(self, expected: bool) -> None:
         """A daemon that expects them ends its ranks when they stop."""
-        for host in self._remote():
-            host.channel.send("watch", tick=self._tick, limit=self._limit if expected else 0)
+        self.tell("watch", self._remote(), tick=self._tick, limit=self._limit if expected else 0)
 
     def _beat(self) -> None:
         for host in self._remote():

@@ -74,11 +74,9 @@ class Job:
 
         self.loop.run_until(lambda: not self.hosts.connected or self._given_up)
         self.output.flush()
-        self._report()
-        self.loop.run_until(lambda: not self.output.backlog or self._given_up)
-        self.output.check()
-        self._report()  # if it was the last write that failed
-        self.loop.run_until(lambda: not self.output.backlog or self._given_up)
+        self._finish_writing()
+        self.output.check()  # the last write may be the one that failed
+        self._finish_writing()
         return self._cause.status if self._cause else self._tolerated
 
     # Starting
@@ -100,8 +98,7 @@ class Job:
         def proceed(step: Callable[[], object], answers: Answers) -> None:
             if refusals := {host: refusal for host, refusal in answers.items() if refusal}:
                 world.cancelled, world.running = True, 0
-                for host in hosts:
-                    host.channel.send("cancel", world=world.index)
+                self.hosts.tell("cancel", hosts, world=world.index)
                 on_started(causes.refused(refusals))
             elif self.state == RUNNING and not self._cause:
                 step()
@@ -115,10 +112,10 @@ class Job:
             if spec.stdin != "none":
                 self._stdin.start(r.host for r in world.ranks if spec.stdin in ("all", r.number))
 
-        for host in hosts:
-            self.output.open(host, len(self.hosts.connected))
-        self.hosts.ask_each("prepare", partial(proceed, release), plans)
-        self._watchdog.expect_start(world)
+        self.output.open(world, len(self.hosts.connected))
+        if self.state == RUNNING:  # unless a file for the output could not be made
+            self.hosts.ask_each("prepare", partial(proceed, release), plans)
+            self._watchdog.expect_start(world)
 
     # What the daemons tell
 
@@ -151,8 +148,7 @@ class Job:
     def _on_fence(self, _: Host, world: int, values: dict[str, str]) -> None:
         merged = self.worlds[world].fence.enter(values)
         if merged is not None and not self.worlds[world].cancelled:
-            for host in self.worlds[world].hosts:
-                host.channel.send("fence", world=world, values=merged)
+            self.hosts.tell("fence", self.worlds[world].hosts, world=world, values=merged)
 
     def _on_request(self, rank: Rank, request: dict[str, str], answer: Answer) -> None:
         if request["cmd"] == "rte_ask":
@@ -254,7 +250,7 @@ class Job:
         def check() -> None:
             nonlocal written
             if self.state == DRAINING:
-                self._given_up = written == self.output.written
+                self._given_up = written == self.output.written and self.output.backlog > 0
                 written = self.output.written
 
         self.loop.every(_STALL_SECONDS / 2, check)
@@ -269,7 +265,7 @@ class Job:
             return
         self.state, self.stopped_at = STOPPING, time.monotonic()
         self._stdin.start(())
-        for host in list(self.hosts.connected):
+        for host in list(self.hosts.connected):  # not `ask`: the first answer is enough
             host.channel.call("stop", self._stop_was_heard, number=number, grace=grace)
         self._await_reaping(int(grace + KILL_SECONDS) + 3)
 
@@ -289,9 +285,17 @@ class Job:
             self.state = DRAINING
             self.loop.after(_STALL_SECONDS, self._report)  # stdout's reader may be away
 
-    def _report(self) -> None:
-        if (cause := self._cause) and cause.message and not self._reported:
-            self._reported = True
-            others = self._tracebacks.get(cause.detail, [])[1:]
-            same = f"\n  The same was raised by {wording.ranks(others)}." if others else ""
-            self.output.say(f"{cause}{same}")
+    def _finish_writing(self) -> None:
+        if self._report():
+            self._given_up = False  # stderr may have a reader although stdout has none
+        self.loop.run_until(lambda: not self.output.backlog or self._given_up)
+
+    def _report(self) -> bool:
+        """Show the cause, unless there is none or it has been shown. Return whether it did."""
+        if self._reported or not (cause := self._cause) or not cause.message:
+            return False
+        self._reported = True
+        others = self._tracebacks.get(cause.detail, [])[1:]
+        same = f"\n  The same was raised by {wording.ranks(others)}." if others else ""
+        self.output.say(f"{cause}{same}")
+        return True

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from rte.daemon.loop import Loop
     from rte.head.hosts import Host
-    from rte.head.world import Rank
+    from rte.head.world import Rank, World
     from rte.model import JobSpec
 
     Route = Callable[[bytes], object]
@@ -56,9 +56,14 @@ class Output:
     def written(self) -> int:
         return sum(sink.written for sink in self._sinks.values())
 
-    def open(self, host: Host, hosts_in_all: int) -> None:
-        if host not in self._windows:
-            window = min(_LARGEST_WINDOW, max(_SMALLEST_WINDOW, _ALL_WINDOWS // hosts_in_all))
+    def open(self, world: World, hosts_in_all: int) -> None:
+        """Make a world's files, and give its hosts their first credit."""
+        for rank in world.ranks:
+            for kind in _NAMES:
+                for path in self._paths(rank, kind):
+                    self._file(path)
+        window = min(_LARGEST_WINDOW, max(_SMALLEST_WINDOW, _ALL_WINDOWS // hosts_in_all))
+        for host in set(world.hosts) - self._windows.keys():
             self._windows[host] = window
             for kind in _NAMES:
                 host.channel.send("credit", kind=kind, size=window)
@@ -79,7 +84,7 @@ class Output:
     def record(self, rank: Rank, text: str) -> None:
         """Put a traceback that the head shows in its own way into the rank's files too."""
         kind = STDOUT if self._spec.merge_stderr else STDERR
-        for path in filter(None, (self._own_file(rank, kind), self._copy_file(rank, kind))):
+        for path in self._paths(rank, kind):
             self._file(path).say(text.encode())
 
     def say(self, message: str) -> None:
@@ -131,6 +136,9 @@ class Output:
         if spec.timestamp_output:
             return lambda: os.fsencode(f"[{time.ctime()}]{tag}")
         return partial(os.fsencode, tag) if tag else None
+
+    def _paths(self, rank: Rank, kind: int) -> list[str]:
+        return list(filter(None, (self._own_file(rank, kind), self._copy_file(rank, kind))))
 
     def _own_file(self, rank: Rank, kind: int) -> str | None:
         pattern = self._spec.stdout_pattern if kind == STDOUT else self._spec.stderr_pattern

@@ -1,4 +1,4 @@
-"""When a plain ``python`` calls Spawn, it starts an mpirun. That job ends if its parent fails."""
+"""A plain ``python`` that calls Spawn starts an mpirun, whose job ends if that parent is killed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 1 << 3, "Q52xi"
 
 
 def watch(job: Job) -> None:
-    """A parent that finishes well leaves its children running.
+    """A parent that exits by itself leaves its children running.
 
     So does one whose status an older kernel cannot tell. Children that are still connected to it
     then abort by themselves.
@@ -31,8 +31,8 @@ def watch(job: Job) -> None:
 
     def ended() -> None:
         job.loop.on_readable(handle, None)
-        if status := _wait_status(pid, handle):
-            job.end(causes.parent_failed(pid, os.waitstatus_to_exitcode(status)))
+        if (status := _wait_status(pid, handle)) and os.WIFSIGNALED(status):
+            job.end(causes.parent_killed(pid, os.waitstatus_to_exitcode(status)))
 
     with suppress(OSError):  # before Linux 5.3
         handle = os.pidfd_open(pid)

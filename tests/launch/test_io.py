@@ -129,7 +129,7 @@ def test_output_that_cannot_be_written_is_an_error(mpirun):
     assert job.returncode == 1
     assert "to stdout: No space left on device" in job.stderr
     job = mpirun.run("-np", 1, "--output-filename", "/proc/out", "echo", "hi")
-    assert job.returncode == 1
+    assert (job.returncode, job.stdout) == (1, "")
     assert "/proc/out/1/rank.0/" in job.stderr
 
 
@@ -166,6 +166,7 @@ def test_a_stalled_reader_costs_no_memory_and_blocks_no_signal(mpirun):
     assert head.memory_info().rss + daemon.memory_info().rss < 100e6
     job.signal(signal.SIGTERM)
     assert job.wait(20).returncode == 143
+    assert "ended by SIGTERM" in job.stderr
     os.close(unread)
     os.close(pipe)
 

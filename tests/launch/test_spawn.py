@@ -91,7 +91,7 @@ def test_a_childs_failure_is_the_jobs(mpirun, child, status, words):
 
 
 @pytest.mark.parametrize("killed", [True, False])
-def test_a_job_spawned_by_plain_python_ends_only_if_that_fails(mpirun, killed):
+def test_a_job_spawned_by_plain_python_ends_only_if_that_is_killed(mpirun, killed):
     child = "echo up; while [ ! -e go ]; do sleep 0.05; done; sleep 0.3; echo finished"
     command = [sys.executable, "-m", "rte.cli.mpirun", "-x", "RTE_PARENT_PORT=p", "-np", "1"]
     command += ["sh", "-c", child]

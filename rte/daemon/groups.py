@@ -1,0 +1,58 @@
+"""The ranks' process groups: each rank leads one, and its group may outlive it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from rte.daemon.processes import signal_group
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from rte.daemon.loop import Loop
+    from rte.daemon.rank import Rank
+
+_RAISER_SECONDS = 1.0  # for a rank that has raised to run its exit handlers unsignalled
+_POLL_SECONDS = 0.05  # a group's last member need not be our child, so SIGCHLD may not come
+
+
+class Groups:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._lifelines: dict[Rank, int] = {}  # of the groups that still have members
+        self._leaderless: set[Rank] = set()
+        self._kill_at: float | None = None
+
+    def add(self, rank: Rank, lifeline: int) -> None:
+        self._lifelines[rank] = lifeline
+
+    def leader_exited(self, rank: Rank) -> None:
+        self._leaderless.add(rank)
+
+    def forget_empty(self) -> None:
+        """The kernel may give an empty group's number to a stranger."""
+        for rank in [rank for rank in self._leaderless if not signal_group(rank.pid, 0)]:
+            self._leaderless.remove(rank)
+            os.close(self._lifelines.pop(rank))
+
+    def signal(self, number: int, ranks: Iterable[Rank] | None = None) -> None:
+        for rank in self._lifelines if ranks is None else self._lifelines.keys() & ranks:
+            signal_group(rank.pid, number)
+
+    def stop(self, number: int, grace: float) -> None:
+        """Send a signal (0 is none) and begin the grace period. A later call may shorten it."""
+        if self._kill_at is None:
+            raisers = {rank for rank in self._lifelines if rank.raised}
+            self.signal(number, self._lifelines.keys() - raisers)
+            self.signal(signal.SIGCONT)
+            self._loop.after(_RAISER_SECONDS, lambda: self.signal(number, raisers))
+            self._loop.every(_POLL_SECONDS, self.forget_empty)
+        self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
+
+    def grace_is_over(self) -> bool:
+        return self._kill_at is not None and (
+            not self._lifelines or time.monotonic() >= self._kill_at
+        )
