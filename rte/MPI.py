@@ -1,7 +1,5 @@
 """MPI, with mpi4py's names and behaviour. Importing this module joins the job."""
 
-import sys as _sys
-
 from rte.mpi.api import *
 from rte.mpi.datatype import _typealign as _typealign
 from rte.mpi.datatype import _typecode as _typecode
@@ -9,4 +7,4 @@ from rte.mpi.internals import *
 from rte.mpi.predefined import _typedict as _typedict
 from rte.mpi.rc import start_as_configured as _start
 
-_start(getattr(_sys.modules.get("mpi4py"), "rc", None))
+_start()

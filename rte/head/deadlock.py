@@ -35,6 +35,11 @@ def wakers(pages: Mapping[Rank, Page]) -> list[str]:
     return sorted({waker for page in pages.values() for waker in page["wakers"]})
 
 
+def is_open(pages: Mapping[Rank, Page]) -> bool:
+    """A job that serves another is often idle for a while."""
+    return any(page.get("open") for page in pages.values())
+
+
 def place(page: Page) -> str:
     """Write "Recv at solver.py:88"."""
     if page["file"] is None:

@@ -100,7 +100,7 @@ class Watchdog:
         if certain and not wakers:
             message = "deadlock: every rank is blocked in MPI, and no message is on its way."
             job.end(Cause(1, message, report, deadlock.advice(waits)))
-        elif not self._warned:
+        elif not self._warned and (self._alike >= _SURVEYS_TO_WARN or not deadlock.is_open(waits)):
             self._warned = True
             hope = " or ".join(wakers) or "a message that is held up"
             job.output.say(

@@ -2,6 +2,11 @@
 
 from typing import Final, final
 
+__all__ = [
+    "ANY_SOURCE", "ANY_TAG", "BOTTOM", "CONGRUENT", "IDENT", "IN_PLACE", "PROC_NULL", "ROOT",
+    "SIMILAR", "UNDEFINED", "UNEQUAL", "BottomType", "InPlaceType",
+]  # fmt: skip
+
 ANY_SOURCE: Final = -1  # these three are repeated in engine/core.pxd
 ANY_TAG: Final = -1
 PROC_NULL: Final = -2

@@ -53,6 +53,7 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
             for kind, peer, tag, size in waits[:_MOST_WAITS]
         ],
         wakers=wakers,
+        open=bool(outside),
     )
 
 

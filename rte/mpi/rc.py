@@ -5,6 +5,7 @@ The other options have nothing to change here. A clean exit always leaves the jo
 """
 
 import os
+import sys
 from collections.abc import Collection
 
 from rte.mpi import environment
@@ -29,7 +30,9 @@ _HANDLERS = {
 }
 
 
-def start_as_configured(rc: object) -> None:
+def start_as_configured() -> None:
+    rc = getattr(sys.modules.get("mpi4py"), "rc", None)
+
     def choice(name: str, choices: Collection[str]) -> str:
         """The first choice is the default."""
         default = next(iter(choices))

@@ -19,6 +19,8 @@ The report that follows the header is a JSON object:
     Up to 16 of ``{"peer": R, "tag": T}``: messages that have arrived and that nothing receives.
 ``wakers``
     What else could still unblock the rank, as phrases such as "another Python thread".
+``open``
+    True if one of those is another job, or a caller at a port. It may be absent.
 """
 
 import os

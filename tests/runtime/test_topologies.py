@@ -1,0 +1,96 @@
+"""Grids, graphs, and the collectives among neighbours."""
+
+import math
+
+import numpy as np
+from runtime.ranks import fails_with, on_ranks
+
+
+@on_ranks(1)
+def test_compute_dims(MPI, comm):
+    assert MPI.Compute_dims(7, 2) == [7, 1]
+    assert MPI.Compute_dims(72, 2) == [9, 8]
+    assert MPI.Compute_dims(16, 3) == [4, 2, 2]
+    assert MPI.Compute_dims(6, [0, 3, 0]) == [2, 3, 1]
+    for nodes in range(1, 400):
+        for count in range(1, 5):
+            dims = MPI.Compute_dims(nodes, count)
+            assert math.prod(dims) == nodes and dims == sorted(dims, reverse=True)
+    for nodes, form in [(7, [0, 3]), (6, [2, 2]), (0, 2), (4, [-1, 0])]:
+        with fails_with(MPI.ERR_DIMS, "no grid"):
+            MPI.Compute_dims(nodes, form)
+
+
+@on_ranks(7)
+def test_a_grid_and_its_slices(MPI, comm):
+    grid = comm.Create_cart([2, 3], [False, True])
+    with fails_with(MPI.ERR_ARG, "needs 8 ranks"):
+        comm.Create_cart([2, 4])
+    if comm.rank == 6:
+        assert not grid and comm.Cart_map([2, 3]) == MPI.UNDEFINED
+        return
+    row, column = divmod(comm.rank, 3)
+    assert grid.Dup().topo == ([2, 3], [0, 1], [row, column])
+    assert grid.Shift(0, 1) == [(MPI.PROC_NULL, 3 + column), (column, MPI.PROC_NULL)][row]
+    assert grid.Shift(1, -1) == (3 * row + (column + 1) % 3, 3 * row + (column - 1) % 3)
+    assert grid.Get_cart_rank([1, -1]) == 5
+    with fails_with(MPI.ERR_ARG, "outside"):
+        grid.Get_cart_rank([2, 0])
+    assert grid.Sub([True, False]).allgather(comm.rank) == [column, 3 + column]
+    assert grid.Sub([False, True]).topo == ([3], [1], [column])
+
+    assert grid.neighbor_allgather(comm.rank) == [n if n >= 0 else None for n in grid.inedges]
+    halo = np.full(4, MPI.PROC_NULL)
+    for _ in range(2):
+        grid.Neighbor_allgather(np.array(comm.rank), halo)
+    assert halo.tolist() == grid.inedges
+
+
+@on_ranks(1, 2, 3)
+def test_halos_arrive_on_the_right_side_when_one_rank_is_on_both(MPI, comm):
+    ring = comm.Create_cart([comm.size], [True])
+    below, above = ring.Shift(0, 1)
+    assert ring.neighbor_alltoall(["down", "up"]) == ["up", "down"]
+
+    for width in (1, 50_000):
+        edges = np.array([[10 * comm.rank] * width, [10 * comm.rank + 1] * width], "i")
+        halo = np.zeros_like(edges)
+        types, offsets = [MPI.INT] * 2, [0, 4 * width]
+        for name, sent, received in [
+            ("alltoall", edges, halo),
+            ("alltoallv", [edges, [width, width]], [halo, width]),
+            ("alltoallw", *([each, [width] * 2, offsets, types] for each in (edges, halo))),
+        ]:
+            persistent = getattr(ring, f"Neighbor_{name}_init")(sent, received)
+            for form in ("blocking", "nonblocking", "persistent", "persistent"):
+                halo[:] = -1
+                if form == "blocking":
+                    getattr(ring, f"Neighbor_{name}")(sent, received)
+                elif form == "nonblocking":
+                    getattr(ring, f"Ineighbor_{name}")(sent, received).Wait()
+                else:
+                    persistent.Start()
+                    persistent.Wait()
+                assert halo[:, -1].tolist() == [10 * below + 1, 10 * above], (name, form)
+
+
+@on_ranks(3)
+def test_graphs(MPI, comm):
+    star = comm.Create_graph([2, 3, 4], [1, 2, 0, 0])
+    assert star.neighbor_allgather(comm.rank) == [[1, 2], [0], [0]][comm.rank]
+    assert star.Get_neighbors(0) == [1, 2]
+
+    edges = ([0, 1], [2, 1], [1, 2, 2], [5, 6, 7]) if comm.rank == 2 else ([], [], [], [])
+    flow = comm.Create_dist_graph(*edges)
+    assert flow.Get_dist_neighbors() == [
+        ([], [1, 2], ([], [5, 6])),
+        ([0], [2], ([5], [7])),
+        ([0, 1], [], ([6, 7], [])),
+    ][comm.rank]  # fmt: skip
+    counts = [rank + 1 for rank in flow.inedges]
+    gathered = np.zeros(sum(counts), int)
+    flow.Neighbor_allgatherv(np.full(comm.rank + 1, comm.rank + 1), [gathered, counts])
+    assert gathered.tolist() == [[], [1], [1, 2, 2]][comm.rank]
+
+    with fails_with(MPI.ERR_RANK, "rank 3"):
+        comm.Create_dist_graph_adjacent([3], [])
