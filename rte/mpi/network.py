@@ -60,6 +60,7 @@ def start_answering() -> None:
         progress.wait_until(lambda: not _dialling, call="Finalize")
         os.eventfd_write(stop, 1)
         os.eventfd_read(stopped)
+        _listener().close()  # the port stays open through the descriptor that `listen` returned
         _let_greetings_end()
 
     start_service(_accept_until, stop, stopped)

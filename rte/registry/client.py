@@ -12,6 +12,13 @@ class RegistryError(Exception):
     """The launcher is gone, or refused a request."""
 
 
+class _Lifelong(_socket.socket):
+    """A socket that is meant to stay open until the end, and so draws no ResourceWarning."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
 def peer_is_this_user(connection: _socket.socket) -> bool:
     credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
@@ -61,12 +68,12 @@ def connect(page: int) -> Client | None:
         return Client(connection, ours=True) if connection else None
     if descriptor := os.environ.pop("PMI_FD", None):  # popped: children must not use it
         os.set_inheritable(int(descriptor), False)
-        return Client(_socket.socket(fileno=int(descriptor)), ours=False)
+        return Client(_Lifelong(fileno=int(descriptor)), ours=False)
     return None
 
 
 def _claim(address: str, page: int) -> _socket.socket | None:
-    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    connection = _Lifelong(_socket.AF_UNIX, _socket.SOCK_STREAM)
     connection.settimeout(None)
     try:
         connection.connect("\0" + address)
