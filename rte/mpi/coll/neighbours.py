@@ -12,6 +12,7 @@ from rte.mpi.commstate import CommState
 from rte.mpi.constants import PROC_NULL
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.collective import Collective
+from rte.mpi.engine.conversation import Conversation
 from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.pickling import Payload, dump
 from rte.mpi.engine.region import Region, parse
@@ -79,7 +80,7 @@ def alltoall_objects(comm: Handle, items: Iterable[Any] | None) -> list[Any]:
 def _swap_objects(state: CommState, topology: Topology, payloads: Sequence[Payload]) -> list[Any]:
     sends = zip(topology.destinations, payloads, strict=True)
     filled = [position for position in topology.arrivals if topology.sources[position] != PROC_NULL]
-    arrived = objects.Conversation(state, NEIGHBOURS).across(
+    arrived = Conversation(state, NEIGHBOURS).across(
         [(peer, payload) for peer, payload in sends if peer != PROC_NULL],
         [topology.sources[position] for position in filled],
     )
