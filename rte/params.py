@@ -25,6 +25,7 @@ class Param(Record):
 TABLE = (
     # Launch
     Param("orte_timing", 0, "Report where start-up time went: 1 sums up, 2 lists every rank."),
+    Param("orte_timing_file", "", "Write the timings of the launch to this file, as JSON."),
     Param("fork_server", True, "Fork Python ranks from one interpreter on each host."),
     Param(
         "orte_abort_on_non_zero_status",

@@ -7,7 +7,7 @@ import sys
 from rte import ras, rds, rmaps
 from rte.head.hosts import Hosts
 from rte.head.job import Job
-from rte.head.timing import Timing
+from rte.head.timing import Timing, as_text, check_writable, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     timing = Timing()
     hosts = Hosts(launcher, early, spec.params.number("heartbeat_timeout"))
     _print_notices(spec, spec.notices)
+    if timing_file := spec.params.text("orte_timing_file"):
+        check_writable(timing_file)
     with timing.stage("RDS"):
         inventory = rds.discover(spec, hosts.probe)
     with timing.stage("RAS"):
@@ -38,9 +40,17 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
         status = job.run(job_map)
     launcher.close()
     _print_notices(spec, launcher.notices())
-    if level := spec.params.integer("orte_timing"):
-        print(timing.report(job, level), file=sys.stderr)
+    _report_timing(spec, timing, job)
     return status
+
+
+def _report_timing(spec: JobSpec, timing: Timing, job: Job) -> None:
+    level, path = spec.params.integer("orte_timing"), spec.params.text("orte_timing_file")
+    phases = timing.phases(job) if level or path else []
+    if level:
+        print(as_text(phases, level), file=sys.stderr)
+    if path:
+        write_json(phases, path)
 
 
 def _print_notices(spec: JobSpec, notices: Iterable[str]) -> None:

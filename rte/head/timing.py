@@ -1,25 +1,45 @@
-"""The report of ``--mca orte_timing``: where a launch spent its time."""
+"""Where a launch spent its time: as text for ``orte_timing``, as JSON for ``orte_timing_file``."""
 
 from __future__ import annotations
 
 import time
 from contextlib import contextmanager
 
+from rte.errors import RteError
 from rte.head import wording
+from rte.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
     from rte.head.job import Job
 
+VERSION = 1  # of the JSON
+
 _SETUP = ("RDS", "RAS", "RMAPS")
+_MOST_HOSTS_LISTED = 16
 _RANK_SPANS = (  # each between two of the moments that a daemon notes
     ("rank start", "launch", "forked"),
     ("time from start to exec_compound_cmd", "init", "contact"),
     ("time to exec_compound_cmd", "contact", "exchanged"),
     ("run", "released", "exited"),
 )
+
+
+class Sample(Record):
+    """What a phase took for one host or one rank."""
+
+    seconds: float
+    who: str
+    place: Mapping[str, object]  # the same, for a program to read
+
+
+class Phase(Record):
+    name: str
+    seconds: float  # with samples, the slowest's
+    part_of: str | None = None
+    samples: Sequence[Sample] = ()
 
 
 class Timing:
@@ -33,45 +53,85 @@ class Timing:
         yield
         self._stages[name] = time.monotonic() - began
 
-    def report(self, job: Job, level: int) -> str:
+    def phases(self, job: Job) -> list[Phase]:
         now = time.monotonic()
-        lines = [_line("time to setup job", _ms(sum(self._stages[name] for name in _SETUP)))]
-        lines += [
-            _line(f"  {name}" if name in _SETUP else name, _ms(seconds))
+        setup = Phase("time to setup job", sum(self._stages[name] for name in _SETUP))
+        phases = [setup]
+        phases += [
+            Phase(name, seconds, setup.name if name in _SETUP else None)
             for name, seconds in self._stages.items()
         ]
-        links = [host.link for host in job.hosts.by_name.values()]
-        connects = [(link.connect_seconds, link.node.name) for link in links]
-        starts = [(link.start_seconds, link.node.name) for link in links]
-        lines += _spread("  connect", connects, listed=level > 1 or 1 < len(links) <= 16)
-        lines += _spread("  daemon start", starts, listed=level > 1 or 1 < len(links) <= 16)
-        for label, start, end in _RANK_SPANS:
+        links = {name: host.link for name, host in job.hosts.by_name.items()}
+        for name, spans in (
+            ("connect", {host: link.connect_seconds for host, link in links.items()}),
+            ("daemon start", {host: link.start_seconds for host, link in links.items()}),
+        ):
+            samples = [Sample(seconds, host, {"host": host}) for host, seconds in spans.items()]
+            phases += _sampled(name, "PLS", samples)
+        for name, start, end in _RANK_SPANS:
             samples = [
-                (rank.moments[end] - rank.moments[start], wording.placed(rank))
+                Sample(
+                    rank.moments[end] - rank.moments[start],
+                    wording.placed(rank),
+                    {"host": rank.host.name, "world": rank.world.index, "rank": rank.number},
+                )
                 for rank in job.ranks
                 if start in rank.moments and end in rank.moments
             ]
-            lines += _spread(label, samples, listed=level > 1)
+            phases += _sampled(name, None, samples)
         if job.stopped_at:
-            lines.append(_line("teardown", _ms(now - job.stopped_at)))
-        lines.append(_line("total", _ms(now - self._began)))
-        return "\n".join(lines)
+            phases.append(Phase("teardown", now - job.stopped_at))
+        return [*phases, Phase("total", now - self._began)]
 
 
-def _spread(label: str, samples: Sequence[tuple[float, str]], listed: bool) -> list[str]:
-    if not samples:
-        return []
-    ordered = sorted(samples)
+def _sampled(name: str, part_of: str | None, samples: Sequence[Sample]) -> list[Phase]:
+    return [Phase(name, max(s.seconds for s in samples), part_of, samples)] if samples else []
+
+
+def as_text(phases: Sequence[Phase], level: int) -> str:
+    rows = []
+    for phase in phases:
+        label = f"  {phase.name}" if phase.part_of else phase.name
+        rows.append((label, _spread(phase.samples) if phase.samples else _ms(phase.seconds)))
+        if level > 1 or (phase.part_of and 1 < len(phase.samples) <= _MOST_HOSTS_LISTED):
+            rows += [(f"    {sample.who}", _ms(sample.seconds)) for sample in phase.samples]
+    return "\n".join(f"orte_timing: {label:<37} {figures}" for label, figures in rows)
+
+
+def _spread(samples: Sequence[Sample]) -> str:
+    ordered = sorted((sample.seconds, sample.who) for sample in samples)
     (least, _), (most, slowest) = ordered[0], ordered[-1]
     median = (ordered[len(ordered) // 2][0] + ordered[(len(ordered) - 1) // 2][0]) / 2
-    summary = f"min {_ms(least)}, median {_ms(median)}, max {_ms(most)} ({slowest})"
-    each = [_line(f"    {who}", _ms(seconds)) for seconds, who in samples] if listed else []
-    return [_line(label, summary), *each]
-
-
-def _line(label: str, figures: str) -> str:
-    return f"orte_timing: {label:<37} {figures}"
+    return f"min {_ms(least)}, median {_ms(median)}, max {_ms(most)} ({slowest})"
 
 
 def _ms(seconds: float) -> str:
     return f"{1000 * seconds:.2f} ms"
+
+
+def check_writable(path: str) -> None:
+    """Refuse a bad path before the job, and not after it. What the file holds stays for now."""
+    _write(path, "a", "")
+
+
+def write_json(phases: Sequence[Phase], path: str) -> None:
+    import json
+
+    rows = [
+        {
+            "name": phase.name,
+            "part_of": phase.part_of,
+            "seconds": phase.seconds,
+            "each": [{**sample.place, "seconds": sample.seconds} for sample in phase.samples],
+        }
+        for phase in phases
+    ]
+    _write(path, "w", json.dumps({"version": VERSION, "phases": rows}, indent=2) + "\n")
+
+
+def _write(path: str, mode: str, text: str) -> None:
+    try:
+        with open(path, mode, encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise RteError(f"Cannot write the launch timings to {path!r}: {error.strerror}.") from None
