@@ -11,7 +11,7 @@ from rte import __version__
 from rte.mpi import diagnosis, dynamic, launcher, process, startup
 from rte.mpi.attributes import delete_attributes
 from rte.mpi.comm import COMM_SELF, COMM_WORLD
-from rte.mpi.engine import channel, farewell
+from rte.mpi.engine import channel, clock, farewell
 from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
 from rte.mpi.errors import error
 from rte.mpi.info import INFO_ENV, Info
@@ -159,7 +159,7 @@ def Get_processor_name() -> str:
 
 def Wtime() -> float:
     """Return seconds since some moment in the past, on a clock that all of a host's ranks share."""
-    return time.perf_counter()
+    return clock.seconds()
 
 
 def Wtick() -> float:

@@ -3,6 +3,7 @@
 From the bottom up; a module uses only those before it.
 
 Without the GIL, under one lock that Python code never runs under:
+    clock       the time that Wtime and tools read
     layout      where a datatype's bytes lie; packing
     core        the structures that the rest share
     matching    pairs receives with messages
