@@ -88,7 +88,16 @@ cdef struct Peer:
     Control control
     void* owner             # the Endpoint
 
+cdef struct Seam:           # what stands in for the transports in a simulated run
+    void (*send)(Transfer* transfer, bint synchronous) noexcept nogil
+    void (*receive)(Transfer* transfer, Transfer* kept) noexcept nogil  # NULL: none has come
+    void (*cancel)(Transfer* transfer) noexcept nogil
+    int (*poll)() except -1
+    void (*found_nothing)() noexcept
+    int (*wait)(uint64_t* word, uint64_t seen, object subject) except -1  # may leave it to us
+
 cdef struct Engine:
+    Seam* seam              # NULL in a real run
     uint64_t events         # counts completions and arrivals: all that anyone can wait for
     uint64_t sent           # frames, for deadlock detection
     uint64_t received

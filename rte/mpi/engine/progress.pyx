@@ -161,7 +161,9 @@ cdef bint move(uint64_t* word, uint64_t seen) noexcept nogil:
 
 cdef int poll() except -1:
     cdef uint64_t never = 0
-    if may_have_work():
+    if engine.seam != NULL:
+        engine.seam.poll()
+    elif may_have_work():
         with nogil:
             move(&never, 0)
     return serve()
@@ -171,7 +173,9 @@ cdef void be_polite() noexcept:
     """After a test that found nothing: a polling loop must not starve the rank that it waits for."""
     global fruitless_polls
     fruitless_polls += 1
-    if crowded or fruitless_polls % POLLS_A_YIELD == 0:
+    if engine.seam != NULL:
+        engine.seam.found_nothing()
+    elif crowded or fruitless_polls % POLLS_A_YIELD == 0:
         with nogil:
             yield_core()
 
@@ -202,6 +206,8 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject, str call) except -1
     cdef uint64_t activity
     cdef unsigned ticks = 0
     cdef bytes shown = None
+    if engine.seam != NULL:
+        engine.seam.wait(word, seen, subject)
     try:
         while True:
             serve()

@@ -14,6 +14,7 @@ cdef void cancel_send(Transfer* transfer) noexcept nogil
 cdef void receive(Transfer* transfer) noexcept nogil
 cdef void receive_kept(Transfer* transfer, Transfer* message) noexcept nogil
 cdef void cancel_receive(Transfer* transfer) noexcept nogil
+cdef void accept(Transfer* transfer, Peer* peer, const Frame* message) noexcept nogil
 
 cdef bint read_ring(uint64_t* word, uint64_t seen) noexcept nogil
 cdef bint read_streams() noexcept nogil

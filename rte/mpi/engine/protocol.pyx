@@ -57,7 +57,9 @@ cdef void send(Transfer* transfer, bint synchronous) noexcept nogil:
     cdef Peer* peer = transfer.peer
     cdef Span* data = &transfer.data
     cdef uint64_t address = <uint64_t>data.base if data.shape == NULL else 0
-    if synchronous or data.size > EAGER_LIMIT or peer.credit < data.size + KEEPING_COST:
+    if engine.seam != NULL:
+        engine.seam.send(transfer, synchronous)
+    elif synchronous or data.size > EAGER_LIMIT or peer.credit < data.size + KEEPING_COST:
         transfer.frame.kind = READY
         tell(peer, transfer.frame, Control(<uint64_t>transfer, address, data.size))
     else:
@@ -68,7 +70,9 @@ cdef void send(Transfer* transfer, bint synchronous) noexcept nogil:
 
 cdef void cancel_send(Transfer* transfer) noexcept nogil:
     cdef Frame frame = transfer.frame
-    if not transfer.done and frame.kind == READY:
+    if engine.seam != NULL:
+        engine.seam.cancel(transfer)
+    elif not transfer.done and frame.kind == READY:
         frame.kind = CANCEL
         tell(transfer.peer, frame, Control(<uint64_t>transfer, 0, 0))
 
@@ -137,17 +141,22 @@ cdef bint write_stalled() noexcept nogil:
 
 cdef void receive(Transfer* transfer) noexcept nogil:
     cdef Transfer* message = matching.find_kept(&transfer.frame)
-    if message == NULL:
-        matching.post(transfer)
-    else:
+    if message != NULL:
         matching.remove_kept(message)
         receive_kept(transfer, message)
+    elif engine.seam != NULL:
+        engine.seam.receive(transfer, NULL)
+    else:
+        matching.post(transfer)
 
 
 cdef void receive_kept(Transfer* transfer, Transfer* message) noexcept nogil:
     """Give a receive the message that came before it, and free that message."""
     cdef Peer* peer = message.peer
     cdef int64_t arrived
+    if engine.seam != NULL:
+        engine.seam.receive(transfer, message)
+        return
     accept(transfer, peer, &message.frame)
     if message.frame.kind == READY:
         transfer.remote = message.remote
@@ -164,7 +173,9 @@ cdef void receive_kept(Transfer* transfer, Transfer* message) noexcept nogil:
 
 
 cdef void cancel_receive(Transfer* transfer) noexcept nogil:
-    if matching.withdraw(transfer):
+    if engine.seam != NULL:
+        engine.seam.cancel(transfer)
+    elif matching.withdraw(transfer):
         transfer.cancelled = True
         complete(transfer)
 
