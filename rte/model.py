@@ -125,6 +125,7 @@ class Node(Record):
     user: str | None = None
     port: int | None = None
     facts: HostFacts | None = None  # only where the host had to be probed
+    gpus: tuple[str, ...] | None = None  # those that the queue granted, if the host has any
 
 
 class Share(Record):

@@ -73,7 +73,7 @@ TABLE = (
         "Use host names as written; 0 cuts off their domains.",
         ("prte_keep_fqdn_hostnames",),
     ),
-    Param("ras", "", "Schedulers to heed, of slurm, pbs, lsf and gridengine; '^' first excludes."),
+    Param("ras", "", "Schedulers to heed: queue, slurm, pbs, lsf, gridengine; '^' first excludes."),
     Param("rmaps", "", "'seq' is the same as --map-by seq."),
     Param("rmaps_base_oversubscribe", False, "The same as --oversubscribe."),
     Param("rmaps_base_no_schedule_local", False, "The same as --nolocal."),

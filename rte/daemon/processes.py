@@ -18,11 +18,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 KILL_SECONDS = 5.0  # only a process that is stuck in the kernel outlasts SIGKILL this long
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(wanted: bool = True) -> None:
     """Become the parent of every descendant whose own parent ends, so that none can get away."""
     import ctypes
 
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (wanted, 0, 0, 0)))
 
 
 def reap(on_exit: Callable[[int, int], object]) -> bool:
@@ -100,6 +100,14 @@ def usage(groups: Iterable[int]) -> dict[int, tuple[float, int]]:
                 seconds += sum(process.cpu_times()[:4])
                 totals[group] = (seconds, resident + process.memory_info().rss)
     return totals
+
+
+def reaped_usage() -> tuple[float, int]:
+    """Return the CPU seconds of all that was reaped below us, and the largest one's peak bytes."""
+    import resource
+
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime, used.ru_maxrss << 10
 
 
 def signal_name(number: int) -> str:

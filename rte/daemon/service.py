@@ -94,7 +94,8 @@ class Daemon:
         loop, channel = self._loop, self._channel
         loop.run_until(lambda: not channel.open or self._groups.grace_is_over())
         self._groups.signal(signal.SIGKILL)
-        channel.send("reaped", survivors=processes.kill_descendants(self._exited))
+        survivors = processes.kill_descendants(self._exited)
+        channel.send("reaped", survivors=survivors, usage=processes.reaped_usage())
         for forwarder in self._output.values():
             forwarder.finish()
         forwarders = self._output.values()

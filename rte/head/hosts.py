@@ -29,6 +29,7 @@ class Host:
         self.link = link
         self.name = link.node.name
         self.reaped = False  # none of the job's processes is left there
+        self.usage = (0.0, 0)  # once reaped: their CPU seconds, and the largest one's peak bytes
         self.loss = ""  # why its daemon left too early
 
 

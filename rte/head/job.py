@@ -79,6 +79,10 @@ class Job:
         self._finish_writing()
         return self._cause.status if self._cause else self._tolerated
 
+    @property
+    def cause(self) -> Cause | None:
+        return self._cause
+
     # Starting
 
     def start_world(
@@ -220,8 +224,8 @@ class Job:
             self.end(causes.host_lost(host, [rank for rank in ranks if not rank.exited]))
         self._check_reaped()
 
-    def _on_reaped(self, host: Host, survivors: list[int]) -> None:
-        host.reaped = True
+    def _on_reaped(self, host: Host, survivors: list[int], usage: tuple[float, int]) -> None:
+        host.reaped, host.usage = True, usage
         if survivors:
             self.output.say(
                 f"on {host.name}, processes {folded(survivors)} could not be killed: "

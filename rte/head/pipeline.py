@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from rte import ras, rds, rmaps
@@ -37,11 +38,19 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     if not spec.dry_run:
         with timing.stage("PLS"):
             hosts.start(job_map.nodes)
-        status = job.run(job_map)
+        status = _run(job, job_map)
     launcher.close()
     _print_notices(spec, launcher.notices())
     _report_timing(spec, timing, job)
     return status
+
+
+def _run(job: Job, job_map: JobMap) -> int:
+    if address := os.environ.get("RTE_SUPERVISOR"):
+        from rte.head import supervisor
+
+        return supervisor.run(job, job_map, address)
+    return job.run(job_map)
 
 
 def _report_timing(spec: JobSpec, timing: Timing, job: Job) -> None:

@@ -85,7 +85,7 @@ def _become_daemon(entry: str, link_fd: int, log_fd: int) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.closerange(LINK_FD + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.set_inheritable(LINK_FD, False)
-        _retitle()
+        retitle(TITLE)  # or ``pkill -9 -f mpirun`` would also kill those who clean up
         __import__(entry, fromlist=["main"]).main(LINK_FD, LINK_FD)
     except Exception:
         sys.excepthook(*sys.exc_info())
@@ -94,15 +94,15 @@ def _become_daemon(entry: str, link_fd: int, log_fd: int) -> NoReturn:
         os._exit(1)
 
 
-def _retitle() -> None:
-    """Lose mpirun's name, or ``pkill -9 -f mpirun`` would also kill those who clean up."""
+def retitle(title: bytes) -> None:
+    """Change the name and the command line that ``ps`` shows for this process."""
     try:
         with open("/proc/self/comm", "wb") as comm:
-            comm.write(TITLE)
+            comm.write(title)
         with open("/proc/self/stat", "rb") as stat:
             start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])  # see proc(5)
         with open("/proc/self/mem", "r+b", buffering=0) as memory:
             memory.seek(start)
-            memory.write(TITLE[: end - start - 1].ljust(end - start, b"\0"))
+            memory.write(title[: end - start - 1].ljust(end - start, b"\0"))
     except (OSError, ValueError):  # some sandboxes forbid it, and only the name is at stake
         return

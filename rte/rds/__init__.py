@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # A reader in `schedulers`: the name in messages, and the variables that say there is a grant.
 SCHEDULERS = {
+    "queue": ("queued", ("RTE_ALLOCATION",)),
     "slurm": ("Slurm", ("SLURM_JOB_NODELIST", "SLURM_NODELIST")),
     "pbs": ("PBS", ("PBS_NODEFILE",)),
     "lsf": ("LSF", ("LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS")),
@@ -143,4 +144,19 @@ def _probe_hosts(
             few = not everywhere and default_slots in hostinfo.COUNTING_LEVELS
             facts = hostinfo.gather(hostinfo.COUNTING_LEVELS if few else LEVELS)
             answers[node.name] = HostFacts.from_json(facts)
-        lists.roster.update(index, facts=answers[node.name])
+        found = answers[node.name]
+        granted = lists.grant.by_node.get(index) if lists.grant else None
+        if granted and granted[0].cores:
+            found = _within(found, granted[0].cores)
+        lists.roster.update(index, facts=found)
+
+
+def _within(facts: HostFacts, numbers: Sequence[int]) -> HostFacts:
+    """Leave a job only its own cores to bind to. A pool may declare more than a host has."""
+    cores = facts.topology["core"]
+    own = {thread for number in numbers for thread in cores[number % len(cores)]}
+    topology = {
+        level: tuple(filter(None, (tuple(filter(own.__contains__, cpus)) for cpus in objects)))
+        for level, objects in facts.topology.items()
+    }
+    return facts.replace(topology=topology)

@@ -16,3 +16,5 @@ class Entry(Record):
     max_slots: int | None = None
     user: str | None = None
     port: int | None = None
+    cores: tuple[int, ...] = ()  # which of the host's the queue granted, counting from 0
+    gpus: tuple[str, ...] | None = None

@@ -58,8 +58,8 @@ class Lists:
         if not entries:
             raise HostError(f"The list of hosts of {source} is empty.")
         self.grant = Draft(source, [(self.roster.enrol(entry), entry) for entry in entries])
-        for node in self.grant.by_node:
-            self.roster.update(node, limit=self.grant.declared(node))
+        for node, (first, *_) in self.grant.by_node.items():
+            self.roster.update(node, limit=self.grant.declared(node), gpus=first.gpus)
 
     def from_this_host(self) -> Draft:
         entry = Entry(os.uname().nodename, "this host", all_cores=True)

@@ -14,6 +14,24 @@ if TYPE_CHECKING:
     from rte.rds.entry import Entry
 
 
+def queue(env: Mapping[str, str]) -> list[Entry]:
+    """rte's own queue writes a JSON list, of `rte.batch.model.Seat`."""
+    import json
+
+    try:
+        return [
+            _granted(seat["host"], str(seat["ranks"]), "RTE_ALLOCATION").replace(
+                user=seat["user"] and hostlist.checked_user(seat["user"], "RTE_ALLOCATION"),
+                port=seat["port"],
+                cores=tuple(seat["cores"]),
+                gpus=None if seat["gpus"] is None else tuple(seat["gpus"]),
+            )
+            for seat in json.loads(env["RTE_ALLOCATION"])
+        ]
+    except (KeyError, TypeError, ValueError):
+        raise HostError("RTE_ALLOCATION is not what the queue wrote.", "Unset it.") from None
+
+
 def slurm(env: Mapping[str, str]) -> list[Entry]:
     variable = "SLURM_JOB_NODELIST" if env.get("SLURM_JOB_NODELIST") else "SLURM_NODELIST"
     hosts = hostlist.parse_list(env[variable], variable)

@@ -139,6 +139,8 @@ def _placements(
         if per_rank is not None:
             pool, first = hosts[node].gpus(spec.apps[app]), local_rank * per_rank
             gpus = tuple(pool[number % len(pool)] for number in range(first, first + per_rank))
+        elif hosts[node].node.gpus is not None:  # the others are other jobs'
+            gpus = tuple(hosts[node].gpus(spec.apps[app]))
         cpus = cpus if bound and node not in crowded else None
         yield Placement(rank, app, used[node], local_rank, cpus, gpus)
 

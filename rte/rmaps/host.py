@@ -52,6 +52,8 @@ class Host:
         """Return the GPUs to share out: those of ``-x CUDA_VISIBLE_DEVICES``, or else its own."""
         if (named := visible_gpus(app.env)) is not None:
             return named
+        if self.node.gpus is not None:
+            return self.node.gpus
         return self.node.facts.gpus if self.node.facts else ()
 
     def gpu_room(self, app: App) -> int:

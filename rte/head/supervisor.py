@@ -1,0 +1,55 @@
+"""An mpirun that works for a batch job or for ``rte.run`` tells its supervisor how it ended.
+
+It connects before any rank starts, and sends one JSON document at the end. If the supervisor dies
+first, the ranks do not outlive it.
+"""
+
+from __future__ import annotations
+
+import _socket
+import json
+from contextlib import suppress
+
+from rte.daemon.sockets import own_peer
+from rte.head.causes import Cause
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.head.job import Job
+    from rte.model import JobMap
+
+_LONGEST_CAUSE = 8000  # the socket's buffer holds it even if nobody reads before mpirun has gone
+
+
+def run(job: Job, job_map: JobMap, address: str) -> int:
+    link = _socket.socket(_socket.AF_UNIX)
+    try:
+        if link.connect_ex("\0" + address) or not own_peer(link):  # it is on another host
+            return job.run(job_map)
+
+        def abandoned() -> None:
+            job.loop.on_readable(link.fileno(), None)
+            job.end(Cause(1, "the process that supervised this job has gone."))
+
+        job.loop.on_readable(link.fileno(), abandoned)
+        status = job.run(job_map)
+        with suppress(OSError):
+            link.sendall(json.dumps(_account(job, status)).encode())
+        return status
+    finally:
+        link.close()
+
+
+def _account(job: Job, status: int) -> dict[str, object]:
+    """The kernel tells the supervisor what was used on this host, so only the others count."""
+    cause = str(job.cause or "")
+    if len(cause) > _LONGEST_CAUSE:
+        cause = f"{cause[: _LONGEST_CAUSE // 2]}\n...\n{cause[-_LONGEST_CAUSE // 2 :]}"
+    hosts = job.hosts.by_name.values()
+    used = [host.usage for host in hosts if not host.link.node.local]
+    return {
+        "status": status,
+        "cause": cause,
+        "cpu_seconds": sum(seconds for seconds, _ in used),
+        "peak_memory": max((peak for _, peak in used), default=0),
+    }

@@ -1,0 +1,37 @@
+{% extends "base.sh" %}
+{% block directives %}
+#SBATCH --job-name={{ name }}
+#SBATCH --ntasks={{ ranks }}
+#SBATCH --cpus-per-task={{ cpus_per_rank }}
+{% if nodes %}
+#SBATCH --nodes={{ nodes }}
+{% endif %}
+{% if gpus_per_rank %}
+#SBATCH --gpus-per-task={{ gpus_per_rank }}
+{% endif %}
+{% if mib_per_rank %}
+#SBATCH --mem-per-cpu={{ mib_per_cpu }}M
+{% endif %}
+{% if seconds %}
+#SBATCH --time={{ time }}
+{% endif %}
+{% if array %}
+#SBATCH --array={{ array }}{{ "%" ~ array_limit if array_limit }}
+{% endif %}
+{% if after %}
+#SBATCH --dependency=afterok:{{ after | join(":") }}
+#SBATCH --kill-on-invalid-dep=yes
+{% endif %}
+#SBATCH --output={{ output }}
+#SBATCH --{{ "requeue" if requeue else "no-requeue" }}
+{% if partition %}
+#SBATCH --partition={{ partition }}
+{% endif %}
+{% if account %}
+#SBATCH --account={{ account }}
+{% endif %}
+{% for directive in directives %}
+#SBATCH {{ directive }}
+{% endfor %}
+{% endblock %}
+{% block index %}$SLURM_ARRAY_TASK_ID{% endblock %}
