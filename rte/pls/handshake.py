@@ -95,7 +95,8 @@ class Handshake:
         try:
             while (heard := _next_word(link, stream, timeout))[0] != "ready":
                 word = heard[0]
-                self._answer(*heard, link, stream)
+                with suppress(ConnectionError):  # if the far side gave up, its next word says why
+                    self._answer(*heard, link, stream)
         except TimeoutError:
             stalled, _, remedy = STAGES.get(word, STAGES["hello"])
             raise timed_out(stalled, timeout, remedy, link.printed()) from None
@@ -111,8 +112,7 @@ class Handshake:
         elif word == "key":
             stream.sendall(marshal.dumps(self.cargo.key(*value)))
         elif word == "send":
-            # If the far side gives up part way, its next word says why.
-            with suppress(ConnectionError), stream.makefile("wb", CHUNK) as writer:
+            with stream.makefile("wb", CHUNK) as writer:
                 for piece in self.cargo.pieces(value):
                     writer.write(marshal.dumps(piece))
         else:
