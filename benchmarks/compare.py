@@ -62,7 +62,7 @@ def run(job, contender, cluster):
             stderr=errors,
         ) as process:
             start = process.stdout.read(1 << 16).decode()
-            rest = sum(map(len, iter(lambda: os.read(process.stdout.fileno(), 1 << 20), b"")))
+            rest = sum(map(len, iter(lambda: process.stdout.read1(1 << 20), b"")))
         seconds = time.perf_counter() - began
         if process.returncode:
             errors.seek(0)
