@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from importlib.util import find_spec
 
 import pytest
 from testbed import require
+from testbed.needs import unavailable
 
 SIZE = "from mpi4py import MPI; print(MPI.COMM_WORLD.rank, MPI.COMM_WORLD.allreduce(1))"
 WRAPPERS = {
@@ -31,6 +33,18 @@ def test_a_program_behind_a_wrapper_joins_as_that_rank(mpirun, wrapper):
     mpirun.write("prog.py", SIZE)
     mpirun.write("wrapper", WRAPPERS[wrapper])
     assert mpirun.check("-np", 2, "./wrapper").lines == ["0 2", "1 2"]
+
+
+@pytest.mark.parametrize("python", [["env", "PYTHONPATH=mine", "python"], ["python", "-I"]])
+def test_a_python_that_has_lost_our_pythonpath_still_joins(mpirun, python):
+    if not os.path.exists(f"{sysconfig.get_path('platlib')}/rte-job.pth"):
+        unavailable("an editable install has no rte-job.pth")
+    assert mpirun.check("-np", 2, *python, program=SIZE).lines == ["0 2", "1 2"]
+
+
+def test_another_environment_needs_no_psutil_to_use_tcp(mpirun, bare_python):
+    job = mpirun.check("-np", 2, "--mca", "btl", "tcp,self", bare_python, program=SIZE)
+    assert job.lines == ["0 2", "1 2"]
 
 
 @pytest.mark.parametrize("command", [["prog.py"], ["./wrapper"]])
