@@ -36,6 +36,22 @@ class MappingError(RteError):
     """The ranks cannot be placed or bound as asked."""
 
 
+def limit_remedy(reason: str) -> str:
+    """Return the way out if `reason` quotes the system's words for a limit that was reached."""
+    import errno
+    import os
+
+    remedies = {
+        errno.EAGAIN: "The limit on processes has been reached: see `ulimit -u`.",
+        errno.EMFILE: "Raise the limit on open files: see `ulimit -n`.",
+        errno.EFBIG: "The limit on a file's size counts for memory too: see `ulimit -f`.",
+        errno.ENOMEM: "Free some memory, or see `ulimit -v`.",
+        errno.ENOSPC: "Make room, or write the output elsewhere.",
+        errno.EDQUOT: "Make room, or write the output elsewhere.",
+    }
+    return next((text for code, text in remedies.items() if os.strerror(code) in reason), "")
+
+
 def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     """Return what a mistyped word probably stands for."""
     from difflib import get_close_matches

@@ -25,7 +25,9 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
     segments = _with_app_file(segments)
     job = Given(flag for each in segments for flag in each.flags if not flag.option.per_app)
     own = [Given(flag for flag in each.flags if flag.option.per_app) for each in segments]
-    params = param_sources.load(_settings(job), job.items("--tune"), env)
+    passed = ("=".join(flag.values) for flag in own[0].uses("-x") + job.uses("-genv"))
+    for_ranks = dict(word.split("=", 1) for word in passed if "=" in word)
+    params = param_sources.load(_settings(job), job.items("--tune"), {**env, **for_ranks})
     hydra = "-ppn" in job or any("-f" in flags or "-hosts" in flags for flags in own)
 
     if "--tag-output" in job and "-prepend-pattern" in job:
@@ -87,7 +89,7 @@ def _with_app_file(segments: Sequence[Segment]) -> Sequence[Segment]:
         return lines
     if not all(segment.argv for segment in segments):
         where = " on one side of a ':'" if segments[1:] else ""
-        if not where and flags and flags[-1].values:
+        if not where and flags and flags[-1].option.values not in ("", "N"):
             where = f", since {flags[-1].typed} takes {quoted(flags[-1].values[-1])} as its value"
         raise UsageError(
             f"There is no program to run{where}.",

@@ -7,7 +7,7 @@ import sys
 
 from rte import __version__
 from rte.cli import grammar, jobspec
-from rte.errors import RteError
+from rte.errors import RteError, limit_remedy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,16 +24,26 @@ def run(words: Sequence[str], command: str) -> int:
 
 def reporting(command: str, action: Callable[[], int]) -> int:
     """Run a command's work, and turn what a user can cause into a message and a status."""
+    if sys.stderr is None:  # it was closed, and `print` would take stdout in its place
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     try:
-        return action()
+        status = action()
+        print(end="", flush=True)
+        return status
     except RteError as error:
         print(f"{command}: {error}", file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+        sys.stdout = None  # or the flush at exit would fail again
         return 141
+    except OSError as error:
+        if not (remedy := limit_remedy(str(error))):
+            raise
+        sys.stdout = None
+        print(f"{command}: {error.strerror}.\n  {remedy}", file=sys.stderr)
+        return 1
 
 
 def _run(words: Sequence[str], command: str) -> int:

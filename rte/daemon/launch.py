@@ -7,15 +7,13 @@ step answers None or a refusal.
 from __future__ import annotations
 
 import _socket
-import errno
 import marshal
-import os
 import resource
 from functools import partial
 
 from rte.daemon import environment, processes, sockets, starting
 from rte.daemon.starting import Starter
-from rte.errors import RteError
+from rte.errors import RteError, limit_remedy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -167,10 +165,7 @@ class Launch:
             self._settle(None)
 
     def _refuse(self, reason: str) -> None:
-        remedy = ""
-        if os.strerror(errno.EAGAIN) in reason:
-            remedy = "The limit on processes has been reached: see `ulimit -u`."
-        self._settle(RteError(f"ranks could not start: {reason}", remedy))
+        self._settle(RteError(f"ranks could not start: {reason}", limit_remedy(reason)))
 
     def _settle(self, error: RteError | None) -> None:
         if answer := self._answer:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell exits
 _PLAIN_FLAGS = "bBOPqsu"  # not E, I or S, which would keep our sitecustomize out
-_SHIP = "If the hosts share no file system, --ship copies your directory to them."
+_SHIP = "If the hosts share no file system, --ship copies your directory to them. "
 
 
 class Program(Record):
@@ -59,6 +59,8 @@ def _find_in(
             raise RteError(f"{full} cannot be run", remedy, NOT_RUNNABLE)
         where = "" if name[:1] == "/" else f" in {directory}" + " or on PATH" * (len(paths) > 1)
         remedy = "Check its name and path. " + (_SHIP if remote else "")
+        if "=" in name or " " in name:
+            remedy += "No shell reads the command: set variables with -x, and keep its words apart."
         raise RteError(f"the program {name} was not found{where}", remedy, NOT_FOUND)
 
     name, *arguments = app["argv"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 
 from rte.daemon.processes import ending, signal_name
+from rte.daemon.program import NOT_FOUND
 from rte.head import wording
 from rte.record import Record
 from rte.registry import wire
@@ -33,11 +34,15 @@ class Cause(Record):
 
 
 def raised(rank: Rank, kind: str, traceback: str) -> Cause:
-    remedy = ""
-    if kind == "ModuleNotFoundError" and not rank.host.link.node.local:
-        remedy = f"Install it on {rank.host.name}, or copy it there with --ship or --ship-env."
+    remedy = _shipping(rank, "Install it") if kind == "ModuleNotFoundError" else ""
     status = 128 + signal.SIGINT if kind == "KeyboardInterrupt" else 1
     return Cause(status, f"{wording.placed(rank)} raised an exception:", traceback, remedy)
+
+
+def _shipping(rank: Rank, install: str) -> str:
+    if rank.host.link.node.local:
+        return ""
+    return f"{install} on {rank.host.name}, or copy it there with --ship or --ship-env."
 
 
 def exit_status(code: int) -> int:
@@ -53,7 +58,10 @@ def exited(rank: Rank, code: int, out_of_memory: bool, crash: str) -> Cause:
             remedy="Put fewer ranks on each host, or ask for more memory.",
         )
     if code:
-        return Cause(status, f"{who} {ending(code)}.", crash)
+        # A shell, the dynamic loader and `python -m` say what they lack, but raise nothing.
+        lacks = not rank.joined and (code == NOT_FOUND or (code == 1 and "-m" in rank.app.argv))
+        remedy = _shipping(rank, "If something was not found, install it") if lacks else ""
+        return Cause(status, f"{who} {ending(code)}.", crash, remedy)
     return left_unfinalized(rank, crash)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from functools import partial
 
@@ -88,7 +89,9 @@ class Output:
             self._file(path).say(text.encode())
 
     def say(self, message: str) -> None:
-        self._mergers[STDERR].say(os.fsencode(f"mpirun: {message}\n"))
+        """What the locale cannot spell is escaped, as Python does on stderr."""
+        text = f"mpirun: {message}\n".encode(sys.getfilesystemencoding(), "backslashreplace")
+        self._mergers[STDERR].say(text)
 
     def line_ended(self) -> None:
         for kind, merger in self._mergers.items():

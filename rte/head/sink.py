@@ -35,9 +35,8 @@ class Sink:
         return self.backlog > _HIGH_WATER
 
     def write(self, data: bytes) -> None:
-        if (
-            data and not self._queued
-        ):  # not earlier: the local daemon is forked only if we have none
+        # Not earlier: the local daemon is forked only while the head has no thread.
+        if data and not self._queued:
             _thread.start_new_thread(self._run, ())
         self._queued += len(data)
         self._queue.put(data)

@@ -94,6 +94,27 @@ def test_closed_standard_streams(mpirun):
     assert (mpirun.directory / "ran").exists()
 
 
+def test_with_stderr_closed_notices_stay_out_of_stdout(mpirun):
+    job = mpirun.command("sh", "-c", "mpirun -np 1 -x UNSET echo hi 2>&-").wait()
+    assert (job.returncode, job.stdout) == (0, "hi\n")
+
+
+def test_a_message_that_the_locale_cannot_spell(mpirun):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    job = mpirun.run("-np", 1, program=r"raise ValueError('\u03c0')", env=ascii_only)
+    assert (job.returncode, job.stderr.splitlines()[-1]) == (1, r"ValueError: \u03c0")
+
+
+@pytest.mark.parametrize("flag", ["--display-map", "--version"])
+def test_mpiruns_own_output_on_a_full_disk(mpirun, flag):
+    with open("/dev/full", "w") as full:
+        job = mpirun.run(flag, "-np", 1, "true", stdout=full)
+    assert (job.returncode, job.stderr.splitlines()[:-1]) == (
+        1,
+        ["mpirun: No space left on device."],
+    )
+
+
 def test_tags(mpirun):
     stamped = mpirun.check("-np", 1, "--timestamp-output", "--tag-output", "echo", "hi").stdout
     assert re.fullmatch(r"\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\]\[1,0\]<stdout>: hi\n", stamped)

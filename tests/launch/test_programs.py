@@ -109,6 +109,7 @@ def test_wdir(mpirun):
         (["nowhere.py"], 127, "nowhere.py was not found"),
         (["python", "nowhere.py"], 127, "nowhere.py was not found"),
         (["no-such-command"], 127, "no-such-command was not found"),
+        (["DEBUG=1", "true"], 127, "set variables with -x"),
         (["./data"], 126, "chmod +x"),
         (["./orphan"], 1, "its interpreter is missing"),
         (["--wdir", "/no/where", "true"], 127, "/no/where does not exist"),

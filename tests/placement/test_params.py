@@ -24,6 +24,11 @@ def test_flags_outrank_variables_and_variables_outrank_files(plan):
     assert spec.apps[0].env == {"A": "1", "B": "2"}
 
 
+def test_a_parameter_that_is_exported_to_the_ranks_holds_for_mpirun_too(plan):
+    for flags in ("-x OMPI_MCA_orte_timing=2", "-genv OMPI_MCA_orte_timing 2"):
+        assert plan.spec(flags).params.integer("orte_timing") == 2
+
+
 def test_a_file_as_people_type_it(plan):
     text = b'\xef\xbb\xbf# x\r\n\r\n\tBTL\t=  tcp,self  # y\r\nplm_rsh_args = "-p #2" # z\r\nplm ='
     write_user_file(".", text)

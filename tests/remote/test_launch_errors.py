@@ -98,6 +98,13 @@ def test_missing_directory_and_program_point_to_shipping(cluster, hosts):
     assert f"{cluster.directory} does not exist" in message and "--ship" in message
 
 
+@pytest.mark.parametrize("command", ["python -m absent", "sh -c absent", "imports.py"])
+def test_a_missing_module_or_command_points_to_shipping(cluster, command):
+    cluster.write("imports.py", "import absent")
+    job = cluster.run("--host", "node1", *command.split())
+    assert job.returncode and "absent" in job.stderr and "--ship-env" in job.stderr, job
+
+
 def test_a_noisy_login_script_does_no_harm(cluster, hosts):
     (cluster.home / ".bashrc").write_text(
         "echo Welcome; head -c 5000000 /dev/zero >&2; head -c 500000 /dev/urandom; printf 'no end'"
