@@ -76,6 +76,10 @@ class JobSpec(Record):
     dry_run: bool = False
 
     mpi: Literal["rte", "system"] = "rte"
+    pmi: str = "auto"  # what programs of other MPIs are offered: auto, pmi1, pmix or none
+    torch: bool = False
+    max_restarts: int = 0
+    restarts: int = 0  # how many attempts have failed before this one
     preload: tuple[str, ...] = ()  # modules for the fork server to import
     timeout: float | None = None
 

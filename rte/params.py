@@ -34,6 +34,7 @@ TABLE = (
         ("prte_abort_on_non_zero_status",),
     ),
     Param("mca_base_env_list", "", "Variables for the ranks, as for -x, separated by ';'."),
+    Param("pmix_server_library", "", "The libpmix that serves Open MPI; by default, its own."),
     # Faults
     Param(
         "kill_grace",

@@ -57,6 +57,9 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         report_bindings="--report-bindings" in job,
         dry_run="--dry-run" in job,
         mpi=_mpi(job.text("--mpi") or "rte"),
+        pmi=_pmi(job.text("--pmi") or "auto"),
+        torch="--torch" in job,
+        max_restarts=job.count("--max-restarts", least=0) or 0,
         preload=job.items("--preload"),
         timeout=_timeout(job, env),
         stdin=_stdin(job.text("--stdin") or "0"),
@@ -189,6 +192,12 @@ def _mpi(text: str) -> Literal["rte", "system"]:
     if text not in ("rte", "system"):
         raise UsageError(f"--mpi takes rte or system, not {quoted(text)}.")
     return "rte" if text == "rte" else "system"
+
+
+def _pmi(text: str) -> str:
+    if text.lower() not in ("auto", "pmi1", "pmix", "none"):
+        raise UsageError(f"--pmi takes auto, pmi1, pmix or none, not {quoted(text)}.")
+    return text.lower()
 
 
 def _stdin(text: str) -> int | Literal["all", "none"]:

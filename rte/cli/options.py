@@ -81,6 +81,13 @@ PROGRAM = (
     Option("--path", "DIRS", "Look for the program here before PATH.", per_app=True),
     Option("--mpi", "rte|system", "Whose MPI 'from mpi4py import MPI' gives; rte's by default."),
     Option(
+        "--pmi",
+        "auto|pmi1|pmix|none",
+        "How programs of other MPIs may join the job; by default, in either way.",
+    ),
+    Option("--torch", "", "Set RANK, MASTER_ADDR and the rest for torch.distributed."),
+    Option("--max-restarts", "N", "Start a failed job again, up to N times."),
+    Option(
         "--preload",
         "MODULES",
         "Import these modules once on each host, before ranks are forked.",

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import _socket
 import os
+import signal
 
 from rte.daemon import processes, sockets
 from rte.daemon.loop import Outbox
@@ -27,7 +28,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rte.daemon.channel import Channel
+    from rte.daemon.gateway import Gateway
     from rte.daemon.loop import Loop
+
+RTE, MPICH, OPEN_MPI = "rte's runtime", "an MPI of the MPICH family", "Open MPI"
 
 _FOR_THE_HEAD = {"publish_name", "lookup_name", "unpublish_name", "rte_spawn"}
 _LONGEST_LINE = 1 << 24
@@ -65,26 +69,60 @@ class Desk:
             plan["universe_size"],
             lambda values: channel.send("fence", world=plan["world"], values=values),
         )
+        self._plan = plan
         self._holders: dict[Rank, Connection] = {}
+        self._unclaimed = len(self.ranks)
+        self._gateway: Gateway | None = None
+        self._listener = None if plan["pmi"] == "none" else sockets.listen_on_loopback()
+        self.port: int | None = None  # the gateway's
+        if listener := self._listener:
+            self.port = listener.getsockname()[1]
+            loop.on_readable(listener.fileno(), lambda: self._open_gateway().accept(listener))
         sockets.listen(
             loop,
             self.address,
             lambda socket, pid: self._listen_to(Connection(loop, socket, pid, None)),
         )
 
-    def adopt(self, fd: int, rank: Rank) -> None:
-        """Serve the far end of a rank's PMI_FD."""
-        self._listen_to(Connection(self._loop, _socket.socket(fileno=fd), rank.pid, rank))
+    def adopt(self, fd: int, rank: Rank, pid: int) -> None:
+        """Serve PMI-1 to a process of a rank: the far end of its PMI_FD, or a call to PMI_PORT."""
+        self._listen_to(Connection(self._loop, _socket.socket(fileno=fd), pid, rank))
+
+    def join(self, rank: Rank, pid: int, mpi: str) -> None:
+        rank.mark("init")
+        rank.holder, rank.finalized = pid, False
+        self._channel.send("joined", rank_id=rank.id, mpi=mpi)
+
+    def left(self, rank: Rank) -> None:
+        """The process that joined has hung up."""
+        if not rank.finalized:
+            self._loop.after(_EXIT_SECONDS, lambda: self._check_vanished(rank))
+
+    def refuse(self, rank: Rank, reason: str, remedy: str) -> None:
+        """End the job, because a rank cannot join it."""
+        self._channel.send("unserved", rank_id=rank.id, reason=reason, remedy=remedy)
+
+    def refuse_spawn(self) -> None:
+        self._channel.send("notice", text="MPI_Comm_spawn works only on rte's own runtime")
 
     def finish_fence(self, values: Mapping[str, str]) -> None:
         for rank in self.ranks.values():
             rank.mark("exchanged")
-        self._store.finish_fence(values)
+        if self._gateway and self._gateway.pmix.in_fence:
+            self._gateway.pmix.finish_fence(values)
+        else:
+            self._store.finish_fence(values)
 
     def catch_up(self, rank: Rank) -> None:
         """Hear a rank's last request, which may be an abort, before its exit is reported."""
         if connection := self._holders.get(rank):
             self._read(connection)
+
+    def _open_gateway(self) -> Gateway:
+        from rte.daemon.gateway import Gateway
+
+        self._gateway = self._gateway or Gateway(self._loop, self._channel, self._plan, self)
+        return self._gateway
 
     def _listen_to(self, connection: Connection) -> None:
         self._loop.on_readable(connection.socket.fileno(), lambda: self._read(connection))
@@ -113,8 +151,8 @@ class Desk:
         connection.socket.close()
         for fd in connection.fds:
             os.close(fd)
-        if (rank := connection.rank) and connection.joined and not rank.finalized:
-            self._loop.after(_EXIT_SECONDS, lambda: self._check_vanished(rank))
+        if connection.rank and connection.joined:
+            self.left(connection.rank)
 
     def _check_vanished(self, rank: Rank) -> None:
         """A wrapper may live on after its program has died."""
@@ -140,22 +178,35 @@ class Desk:
 
     def _serve_pmi(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
         cmd = request.get("cmd")
+        if cmd == "init" and request.get("pmi_version") != "1":
+            self.refuse(rank, "speaks PMI-2, which rte does not", "Link it without libpmi2.")
+            return
         if cmd == "init":
             rank.finalized = False
             if not rank.holder:
-                self._join(connection, rank)
+                from rte.daemon import scratch
+
+                scratch.of_world(self._plan["name"])
+                self._join(connection, rank, MPICH)
         elif cmd in ("put", "barrier_in"):
             rank.mark("contact")
         elif cmd == "finalize":
             rank.finalized = True
 
         if cmd == "abort":
+            if rank.page is None:  # MPICH 5 returns from Abort, and counts on being killed at once
+                processes.signal_group(rank.pid, signal.SIGSTOP)
             self._channel.send("aborted", rank_id=rank.id, request=request)
+        elif cmd == "initack":  # how a caller at PMI_PORT learns who it is
+            connection.reply("initack")
+            for field, value in (("size", self._plan["size"]), ("rank", rank.number), ("debug", 0)):
+                connection.reply("set", **{field: value})
         elif cmd in _FOR_THE_HEAD:
             self._forward(connection, rank, request)
         elif cmd is not None:
             self._store.serve(request, rank.app, connection.outbox.write)
         elif "endcmd" in request:  # the last line of PMI-1's own spawn, which we do not serve
+            self.refuse_spawn()
             connection.reply("spawn_result", rc=-1, msg="not_supported")
 
     def _forward(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
@@ -164,25 +215,31 @@ class Desk:
 
         self._channel.call("request", answer, rank_id=rank.id, request=request)
 
-    def _join(self, connection: Connection, rank: Rank) -> None:
-        rank.mark("init")
-        rank.holder = connection.pid
+    def _join(self, connection: Connection, rank: Rank, mpi: str) -> None:
         connection.rank, connection.joined = rank, True
         self._holders[rank] = connection
-        self._channel.send("joined", rank_id=rank.id)
+        self.join(rank, connection.pid, mpi)
 
     def _claim(self, connection: Connection, rank: Rank, _: object) -> None:
         if not rank.holder:
-            self._join(connection, rank)
+            self._join(connection, rank, RTE)
             rank.page = connection.fds.pop() if connection.fds else None
             connection.reply("rte_claim_result", rc=0, role="rank")
-        elif _started_by_holder(connection.pid, rank):
+            self._unclaimed -= 1
+            if self._listener and not self._unclaimed:  # no other MPI can join any more
+                self._loop.on_readable(self._listener.fileno(), None)
+                self._listener.close()
+        elif started_by_holder(connection.pid, rank):
             connection.reply("rte_claim_result", rc=0, role="singleton")
         else:
+            remedy = (
+                "Give each MPI program an mpirun of its own, or set RTE_SINGLETON=1 for this one"
+            )
+            if connection.pid == rank.holder:
+                remedy = "It did so with another MPI library; --mpi system lets mpi4py use that one"
             reason = (
                 f"process {rank.holder} has already joined the job as rank {rank.number}, and a "
-                "rank joins once. Give each MPI program an mpirun of its own, or unset "
-                f"{wire.ADDRESS_VARIABLE} to run this one alone"
+                f"rank joins once. {remedy}"
             )
             connection.reply("rte_claim_result", rc=-1, msg=wire.escape(reason))
 
@@ -213,7 +270,7 @@ class Desk:
         connection.reply("rte_raised_result", rc=0, shown=int(shown))
 
 
-def _started_by_holder(pid: int, rank: Rank) -> bool:
+def started_by_holder(pid: int, rank: Rank) -> bool:
     """An orphan's lineage is lost, so it gets the benefit of the doubt while the holder lives."""
     if pid in (rank.holder, rank.pid):
         return False

@@ -19,8 +19,20 @@ THREAD_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
 # An enclosing job's launcher, ours or another, would capture the ranks through these.
 _OTHER_JOBS = (
     *("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_JOBID", "PMI_SPAWNED"),
-    *("PMIX_NAMESPACE", "PMIX_SERVER_URI", "RTE_REGISTRY"),
+    *("PMIX_NAMESPACE", "PMIX_SERVER_", "PMIX_HOSTNAME", "PMIX_BFROP_", "RTE_REGISTRY"),
+    *("RTE_SINGLETON", "RTE_JOINED", "RTE_OFFER"),
 )
+_PMIX_VERSIONS = ("2", "21", "3", "4", "41")  # each looks for a variable of its own
+_SCRATCH_STEM = "/rte-scratch-"
+
+scratch = ""  # the directory of `rte.daemon.scratch`, which most jobs never make
+
+
+def name_scratch() -> None:
+    """Before the daemon is forked, so that its guardian knows the name too."""
+    global scratch
+    parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else os.environ.get("TMPDIR") or "/tmp"
+    scratch = parent + _SCRATCH_STEM + os.urandom(8).hex()
 
 
 def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]:
@@ -47,10 +59,41 @@ def for_world(plan: Mapping[str, Any], app: int) -> dict[str, str]:
     return env
 
 
+def for_other_mpis(
+    plan: Mapping[str, Any], env: Mapping[str, str], port: int | None, crowded: bool
+) -> dict[str, str]:
+    """Lead MPICH and Open MPI to `rte.daemon.gateway`. Without this, each rank would run alone.
+
+    The PMIx variables are those that its server would give, but that has not been started yet.
+    """
+    if plan["pmi"] == "none":
+        return {}
+    offer = {"PMI_PORT": f"127.0.0.1:{port or 0}"}
+    if plan["pmi"] != "pmix":
+        offer["MPIR_CVAR_PMI_VERSION"] = "1"  # MPICH 5 aborts if it is left to choose
+    if plan["pmi"] == "pmi1" or not port:
+        offer["OMPI_MCA_pml"] = "mpirun-offers-no-pmix"  # so Open MPI fails, and shows this name
+    else:
+        for version in _PMIX_VERSIONS:
+            offer[f"PMIX_SERVER_URI{version}"] = f"rte.0;tcp4://127.0.0.1:{port}"
+        offer["PMIX_NAMESPACE"] = plan["name"]
+        offer["PMIX_SECURITY_MODE"] = "native"
+        offer["PMIX_GDS_MODULE"] = "hash"
+        offer["PMIX_MCA_ptl_base_handshake_wait_time"] = "600"  # the server starts meanwhile
+        offer["OMPI_MCA_schizo"] = "ompi"  # Open MPI 4 ignores a launcher that it does not know
+        segments = "OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"
+        if all(_SCRATCH_STEM in env.get(name, _SCRATCH_STEM) for name in segments):
+            offer |= dict.fromkeys(segments, f"{scratch}/{plan['name']}")
+        if crowded:
+            offer["OMPI_MCA_mpi_oversubscribe"] = "1"  # it then yields while it waits
+    return offer | {"RTE_OFFER": " ".join(offer)}
+
+
 def for_rank(placed: Mapping[str, Any], ranks_before: int, address: str) -> dict[str, str]:
     node_rank = ranks_before + placed["local_rank"]
     env = {"RTE_REGISTRY": address, "OMPI_COMM_WORLD_NODE_RANK": str(node_rank)}
     env["OMPI_COMM_WORLD_RANK"] = env["PMI_RANK"] = env["PMIX_RANK"] = str(placed["rank"])
+    env["PMI_ID"] = env["PMI_RANK"]
     env["OMPI_COMM_WORLD_LOCAL_RANK"] = env["MPI_LOCALRANKID"] = str(placed["local_rank"])
     if placed["gpus"] is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(placed["gpus"])

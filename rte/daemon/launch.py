@@ -36,6 +36,7 @@ class Launch:
         loop: Loop,
         plan: Mapping[str, Any],
         address: str,
+        port: int | None,
         ranks_before: int,
         file_limit: tuple[int, int],
         on_forked: Callable[[int, int, dict[str, int]], object],
@@ -46,6 +47,7 @@ class Launch:
         self._loop = loop
         self._plan = plan
         self._address = address
+        self._port = port
         self._ranks_before = ranks_before
         self._ranks_here = ranks_before + len(plan["ranks"])
         self._file_limit = file_limit
@@ -128,12 +130,22 @@ class Launch:
             for placed in placements
         ]
         pools = environment.thread_pools(env, [each["cpus"] for each in ranks], self._ranks_here)
+        crowded = self._ranks_here > len(os.sched_getaffinity(0))
+        shared = environment.for_world(plan, app) | pools
+        shared |= environment.for_other_mpis(plan, env, self._port, crowded)
+        if plan["torch"]:
+            from rte.daemon import rendezvous
+
+            shared |= rendezvous.for_world(plan, env)
+            for rank, placed in zip(ranks, placements, strict=True):
+                rank["env"] |= rendezvous.for_rank(placed)
+        may_be_mpich = found.import_directory is None or plan["mpi"] == "system"
         soft, hard = self._file_limit  # a rank may come to hold a few descriptors for each peer
         return {
             "ranks": ranks,
-            "env": environment.for_world(plan, app) | pools,
+            "env": shared,
             "file_limit": (max(soft, min(hard, 4 * plan["size"] + 2 * _SPARE_FILES)), hard),
-            "pmi_fd": found.import_directory is None or plan["mpi"] == "system",
+            "pmi_fd": may_be_mpich and plan["pmi"] in ("auto", "pmi1"),
             "preload": plan["preload"],
             "program_directory": found.import_directory,
             "terminal": plan["terminal"] and tuple(plan["terminal"]),

@@ -79,6 +79,16 @@ class Loop:
             while timers and timers[0][0] <= now:
                 heappop(timers)[2]()
 
+    def close(self) -> None:
+        """Give back the signals that end a process, hear those that came, and drop the sockets."""
+        for number in self._handlers.keys() & {signal.SIGHUP, signal.SIGTERM, signal.SIGTSTP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with suppress(BlockingIOError):
+            self._take_signals()
+        self._readers.clear()
+        self._writers.clear()
+
     def _watch(self, table: dict[int, Callback], fd: int, callback: Callback | None) -> None:
         if callback is not None:
             table[fd] = callback

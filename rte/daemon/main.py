@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-from rte.daemon import starting
+from rte.daemon import environment, starting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def main(read_fd: int, write_fd: int) -> NoReturn:
             os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be lost
         signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+        environment.name_scratch()
         guardian_ended, guardian_lives = os.pipe()
         daemon = os.fork()
         early = None if daemon else starting.start_expected()
@@ -43,4 +44,8 @@ def main(read_fd: int, write_fd: int) -> NoReturn:
         from rte.daemon.processes import kill_descendants
 
         kill_descendants()
+        if os.path.exists(environment.scratch):
+            from rte.daemon import scratch
+
+            scratch.remove()
         os._exit(0)

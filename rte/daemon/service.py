@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from rte.daemon.channel import Answer
     from rte.daemon.rank import Rank
+    from rte.daemon.rendezvous import Offer
     from rte.daemon.starting import Starter
 
 _OOM_SECONDS = 30  # the kernel counts a victim first, and may take this long to free its memory
@@ -42,9 +43,12 @@ class Daemon:
         self._file_limit = _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         self._early = early
+        self._offer: Offer | None = None
         self._loop = loop = Loop()
         handlers: dict[str, Callable[..., object]] = {
             "probe": lambda answer: answer(hostinfo.gather()),
+            "offer_port": self._offer_port,
+            "try_port": self._try_port,
             "prepare": self._prepare,
             "release": self._release,
             "cancel": self._cancel,
@@ -109,12 +113,25 @@ class Daemon:
 
     # Starting
 
+    def _offer_port(self, **fields: Any) -> None:
+        from rte.daemon import rendezvous
+
+        self._offer = rendezvous.offer(self._loop, **fields)
+
+    def _try_port(self, **fields: Any) -> None:
+        from rte.daemon import rendezvous
+
+        rendezvous.Trial(self._loop, **fields)
+
     def _prepare(self, plan: Mapping[str, Any], answer: Answer) -> None:
+        if self._offer and plan["torch"]:
+            self._offer.stop_answering()
         desk = self._desks[plan["world"]] = Desk(self._loop, self._channel, plan)
         launch = self._launches[plan["world"]] = Launch(
             self._loop,
             plan,
             desk.address,
+            desk.port,
             len(self._running),
             self._file_limit,
             partial(self._forked, desk),
@@ -139,7 +156,7 @@ class Daemon:
         if "stdin" in fds:
             self._input.add(fds["stdin"])
         if "pmi" in fds:
-            desk.adopt(fds["pmi"], rank)
+            desk.adopt(fds["pmi"], rank, pid)
         if desk not in self._desks.values():  # its world has been cancelled
             processes.signal_group(pid, signal.SIGKILL)
 

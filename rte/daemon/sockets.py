@@ -33,6 +33,18 @@ def listen(loop: Loop, address: str, on_accept: Callable[[_socket.socket, int], 
     loop.on_readable(listener.fileno(), accept)
 
 
+def listen_on_loopback() -> _socket.socket | None:
+    """None in a sandbox that has no network at all."""
+    try:
+        listener = _socket.socket()
+        listener.bind((b"127.0.0.1", 0))  # a str would import the idna codec
+    except OSError:
+        return None
+    listener.listen(4096)
+    listener.setblocking(False)
+    return listener
+
+
 def own_peer(connection: _socket.socket) -> int | None:
     """Return the pid at the other end, unless that process belongs to another user."""
     credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)

@@ -151,6 +151,7 @@ def _load_runtime() -> None:
 
 def _preload(modules: list[str], program_directory: str) -> None:
     sys.path.insert(0, program_directory)
+    os.environ["RTE_SINGLETON"] = "1"  # we are no rank, should a module call Init
     for module in modules:
         try:
             __import__(module)
@@ -159,6 +160,7 @@ def _preload(modules: list[str], program_directory: str) -> None:
         if "rte.MPI" in sys.modules or "mpi4py.MPI" in sys.modules:
             raise ImportError(f"--preload {module} imports MPI, which each rank must do for itself")
     sys.path.remove(program_directory)
+    del os.environ["RTE_SINGLETON"]
 
 
 def _reseed() -> None:

@@ -48,6 +48,8 @@ def _app_plan(
 ) -> dict[str, object]:
     there = link.relocate(app) if link else app
     env = {**(inherited if app.inherit_env else {}), **spec.params.environment()}
+    if spec.max_restarts:
+        env["RTE_RESTART_COUNT"] = str(spec.restarts)
     wdir = there.wdir or ""
     if not os.path.isabs(wdir):
         wdir = os.path.join(_working_directory(), wdir)

@@ -27,6 +27,7 @@ class Cause(Record):
     message: str = ""
     detail: str = ""  # shown as it is: a traceback, a stack, or what a host printed
     remedy: str = ""
+    final: bool = False  # another attempt is not wanted, or cannot go better
 
     def __str__(self) -> str:
         parts = (self.message, self.detail.rstrip("\n"), self.remedy and f"  {self.remedy}")
@@ -88,6 +89,17 @@ def aborted(rank: Rank, request: Mapping[str, str]) -> Cause:
     return Cause(code % 256 or int(code != 0), f"{wording.placed(rank)} {what}")
 
 
+def unserved(rank: Rank, reason: str, remedy: str) -> Cause:
+    return Cause(1, f"{wording.placed(rank)} {reason}.", remedy=remedy, final=True)
+
+
+def mixed_mpis(one: tuple[Rank, str], other: tuple[Rank, str]) -> Cause:
+    uses = [f"{wording.placed(rank)} uses {mpi}" for rank, mpi in (one, other)]
+    remedy = "Build all programs with one MPI. --mpi system lets mpi4py use that one too."
+    message = f"{uses[0]}, but {uses[1]}. They cannot talk to each other."
+    return Cause(1, message, remedy=remedy, final=True)
+
+
 def refused(refusals: Mapping[Host, tuple[str, str, int]]) -> Cause:
     """List every host that could not start its ranks, those with one reason together."""
     hosts: dict[str, list[str]] = {}
@@ -96,7 +108,7 @@ def refused(refusals: Mapping[Host, tuple[str, str, int]]) -> Cause:
     lines = [f"on {wording.hosts(names)}, {reason}." for reason, names in hosts.items()]
     _, remedies, statuses = zip(*refusals.values(), strict=True)
     remedy = " ".join(filter(None, dict.fromkeys(remedies)))
-    return Cause(statuses[0], "\n  ".join(lines), remedy=remedy)
+    return Cause(statuses[0], "\n  ".join(lines), remedy=remedy, final=True)
 
 
 def host_lost(host: Host, ranks: Sequence[Rank]) -> Cause:
@@ -110,19 +122,19 @@ def host_lost(host: Host, ranks: Sequence[Rank]) -> Cause:
 
 def signalled(number: int, host: Host | None = None) -> Cause:
     who = f"the daemon on {host.name} got" if host else "ended by"
-    return Cause(128 + number, f"{who} {signal_name(number)}.")
+    return Cause(128 + number, f"{who} {signal_name(number)}.", final=True)
 
 
 def parent_killed(pid: int, code: int) -> Cause:
-    return Cause(1, f"process {pid}, which spawned these ranks, {ending(code)}.")
+    return Cause(1, f"process {pid}, which spawned these ranks, {ending(code)}.", final=True)
 
 
 def timed_out(seconds: float, stacks: str) -> Cause:
     message = f"the job reached its timeout of {seconds:g} s. Its ranks were here:"
-    return Cause(TIMED_OUT, message, stacks)
+    return Cause(TIMED_OUT, message, stacks, final=True)
 
 
 def unwritable(what: str, error: OSError) -> Cause:
     if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
-        return Cause(128 + signal.SIGPIPE)
-    return Cause(1, f"cannot write the ranks' output to {what}: {error.strerror}.")
+        return Cause(128 + signal.SIGPIPE, final=True)
+    return Cause(1, f"cannot write the ranks' output to {what}: {error.strerror}.", final=True)

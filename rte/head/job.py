@@ -50,6 +50,7 @@ class Job:
         self.state = RUNNING
         self.stopped_at = 0.0
         self.stop_heard = False  # the ranks have been signalled
+        self.final = False  # whatever else went wrong, it must not be started again
         self.worlds: list[World] = []
         self.ranks: list[Rank] = []  # of all worlds, by id
         self._cause: Cause | None = None
@@ -70,7 +71,7 @@ class Job:
         control.Server(self)
         self.hosts.report_to(self)
         self._watchdog.start()
-        self.start_world(self.spec, job_map, {}, lambda why: self.end(why) if why else None)
+        self._start_first_world(job_map)
 
         self.loop.run_until(lambda: not self.hosts.connected or self._given_up)
         self.output.flush()
@@ -85,17 +86,31 @@ class Job:
 
     # Starting
 
+    def _start_first_world(self, job_map: JobMap) -> None:
+        def on_started(refusal: Cause | None) -> None:
+            if refusal:
+                self.end(refusal)
+
+        start = partial(self.start_world, self.spec, job_map, {}, on_started)
+        if self.spec.torch:
+            from rte.head.rendezvous import Rendezvous
+
+            Rendezvous(self, job_map, start)
+        else:
+            start()
+
     def start_world(
         self,
         spec: JobSpec,
         job_map: JobMap,
         values: Mapping[str, str],
         on_started: Callable[[Cause | None], object],
+        torch: Mapping[str, str] | None = None,
     ) -> None:
         """Start ranks on all their hosts, or on none. `on_started` is told of a refusal."""
         hosts = self.hosts.start(job_map.nodes)
         world = World(len(self.worlds), len(self.ranks), spec, job_map, hosts)
-        plans = {host: {"plan": plan} for host, plan in world.plans(values).items()}
+        plans = {host: {"plan": plan} for host, plan in world.plans(values, torch).items()}
         self.worlds.append(world)
         self.ranks += world.ranks
 
@@ -139,8 +154,11 @@ class Job:
             self._notices.add(text)
             self.output.say(f"on {host.name}, {text}.")
 
-    def _on_joined(self, rank: Rank) -> None:
+    def _on_joined(self, rank: Rank, mpi: str) -> None:
         rank.joined = True
+        first = rank.world.first_to_join = rank.world.first_to_join or (rank, mpi)
+        if first[1] != mpi:
+            self._fault(causes.mixed_mpis(first, (rank, mpi)))
         self._expect_init(rank.world)
 
     def _expect_init(self, world: World) -> None:
@@ -148,6 +166,12 @@ class Job:
             world.uses_mpi = True
             self._watchdog.expect_init(world)
             self._check_absent(world)
+
+    def _on_unserved(self, rank: Rank, reason: str, remedy: str) -> None:
+        self._fault(causes.unserved(rank, reason, remedy))
+
+    def _on_layout(self, _: Host, world: int, answer: Answer) -> None:
+        answer(self.worlds[world].layout())
 
     def _on_fence(self, _: Host, world: int, values: dict[str, str]) -> None:
         merged = self.worlds[world].fence.enter(values)
@@ -241,6 +265,7 @@ class Job:
 
     def end(self, cause: Cause, number: int = signal.SIGTERM) -> None:
         self._cause = self._cause or cause
+        self.final |= cause.final
         self._stop(number, self.spec.params.number("kill_grace"))
 
     def kill(self) -> None:
@@ -261,7 +286,7 @@ class Job:
 
     def _fault(self, cause: Cause) -> None:
         if self.state == RUNNING and not self._cause:
-            self._cause, self._ended_by_rank = cause, True
+            self._cause, self._ended_by_rank, self.final = cause, True, cause.final
             self.loop.after(_COURTESY_SECONDS, lambda: self.end(cause))
 
     def _stop(self, number: int, grace: float) -> None:

@@ -156,14 +156,14 @@ class Output:
 
     def _file(self, path: str) -> Merger:
         if path not in self._files:
-            self._store(path, b"", "wb")
+            self._store(path, b"", "ab" if self._spec.restarts else "wb")
             self._files[path] = Merger(self._loop, partial(self._store, path), _FILE_PATIENCE)
         return self._files[path]
 
     def _store(self, path: str, data: bytes, mode: str = "ab") -> None:
         """A file is open only while it is written, so that no job runs out of descriptors."""
         try:
-            if mode == "wb":
+            if not data:
                 os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             with open(path, mode) as file:
                 file.write(data)

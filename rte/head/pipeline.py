@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from rte import ras, rds, rmaps
+from rte import pls, ras, rds, rmaps
 from rte.head.hosts import Hosts
 from rte.head.job import Job
 from rte.head.timing import Timing, as_text, check_writable, write_json
@@ -42,6 +42,26 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     launcher.close()
     _print_notices(spec, launcher.notices())
     _report_timing(spec, timing, job)
+    return _restart(job, job_map, status) if spec.max_restarts else status
+
+
+def _restart(job: Job, job_map: JobMap, status: int) -> int:
+    """Run a failed job again, with the same map and new daemons. Return the last status."""
+    while status and job.spec.restarts < job.spec.max_restarts:
+        job.loop.close()  # no rank runs, so a signal may end mpirun at once
+        if job.final:
+            break
+        spec = job.spec.replace(restarts=job.spec.restarts + 1)
+        print(f"mpirun: restart {spec.restarts} of {spec.max_restarts}.", file=sys.stderr)
+        launcher = pls.select(spec)
+        try:
+            hosts = Hosts(launcher, None, spec.params.number("heartbeat_timeout"))
+            hosts.start(job_map.nodes)
+            job = Job(spec, job.allocation, hosts)
+            status = job.run(job_map)
+        finally:
+            launcher.close()
+        _print_notices(spec, launcher.notices())
     return status
 
 

@@ -42,14 +42,20 @@ class World:
         self.running = len(self.ranks)
         self.released = False
         self.uses_mpi = False
+        self.first_to_join: tuple[Rank, str] | None = None  # with the name of its MPI
         self.absent: Rank | None = None  # the first to exit without Init
         self.cancelled = False  # its Spawn was refused, so its ranks' deaths mean nothing
         self._first_id = first_id
         self._spec = spec
         self._map = job_map
 
-    def plans(self, values: Mapping[str, str]) -> dict[Host, dict[str, object]]:
-        """Return all that each daemon needs to start its ranks. `values` are in their store."""
+    def plans(
+        self, values: Mapping[str, str], torch: Mapping[str, str] | None
+    ) -> dict[Host, dict[str, object]]:
+        """Return all that each daemon needs to start its ranks.
+
+        `values` are in their store, and `torch` has the variables of torch.distributed's meeting.
+        """
         spec = self._spec
         mapping = process_mapping([placed.node for placed in self._map.ranks])
         common = {
@@ -60,6 +66,8 @@ class World:
             "hosts": len(self.hosts),
             "universe_size": self.universe_size,
             "values": {**values, **({"PMI_process_mapping": mapping} if mapping else {})},
+            "pmi": spec.pmi,
+            "torch": torch,
             "preload": spec.preload,
             "stdin": spec.stdin,
             "merge_stderr": spec.merge_stderr,
@@ -72,6 +80,14 @@ class World:
                 "ranks": [placed.as_dict() for placed in placements],
             }
             for host, placements in zip(self.hosts, self._map.by_node(), strict=True)
+        }
+
+    def layout(self) -> dict[str, object]:
+        """Return what only a PMIx server needs: it is too long to put in every plan."""
+        return {
+            "hosts": [host.name for host in self.hosts],
+            "host_of_rank": [placed.node for placed in self._map.ranks],
+            "app_of_rank": [placed.app for placed in self._map.ranks],
         }
 
 

@@ -1,14 +1,12 @@
 """Which addresses and ports of this host TCP may use."""
 
 import errno
-import ipaddress
 import os
 import socket
 import zlib
 from pathlib import Path
 
-import psutil
-
+from rte import addresses
 from rte.mpi import launcher
 
 _MOST_ADDRESSES = 16  # a card must fit one value of the registry
@@ -21,49 +19,9 @@ def network_stack() -> str:
     return f"{zlib.crc32(boot):x}-{os.stat('/proc/self/ns/net').st_ino:x}"
 
 
-def all_addresses() -> list[tuple[str, str]]:
-    """Each interface's name with each of its addresses, IPv4 first."""
-    interfaces = psutil.net_if_addrs()
-    return [
-        (name, entry.address)
-        for family in (socket.AF_INET, socket.AF_INET6)
-        for name, entries in interfaces.items()
-        for entry in entries
-        if entry.family == family and "%" not in entry.address  # link-local: useless to a peer
-    ]
-
-
 def offered_addresses() -> list[str]:
     include, exclude = (launcher.parameter(f"btl_tcp_if_{way}") for way in ("include", "exclude"))
-    present = all_addresses()
-    chosen = [
-        address
-        for name, address in present
-        if (
-            _is_listed(name, address, include)
-            if include
-            else not _is_listed(name, address, exclude)
-        )
-    ]
-    if not chosen:
-        raise OSError(
-            f"btl_tcp_if_{'include' if include else 'exclude'} '{include or exclude}' leaves no "
-            f"interface of {os.uname().nodename}, which has "
-            + ", ".join(f"{name} ({address})" for name, address in present)
-        )
-    return chosen[:_MOST_ADDRESSES]
-
-
-def _is_listed(name: str, address: str, listing: str) -> bool:
-    for item in (item.strip() for item in listing.split(",")):
-        if item == name:
-            return True
-        try:
-            if ipaddress.ip_address(address) in ipaddress.ip_network(item, strict=False):
-                return True
-        except ValueError:
-            continue  # another interface's name
-    return False
+    return addresses.choose(include, exclude)[:_MOST_ADDRESSES]
 
 
 def open_listener() -> socket.socket:

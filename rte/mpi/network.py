@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
+from rte.addresses import all_addresses
 from rte.mpi import environment, handshake, interfaces, launcher, process
 from rte.mpi.engine import progress
 from rte.mpi.process import Process
@@ -172,7 +173,7 @@ def reach(peer: handshake.Callee) -> socket.socket:
 
 @cache
 def _own() -> tuple[str, set[str]]:
-    return interfaces.network_stack(), {address for _, address in interfaces.all_addresses()}
+    return interfaces.network_stack(), {address for _, address in all_addresses()}
 
 
 def _candidates(card: str) -> tuple[int, list[str]]:

@@ -7,6 +7,13 @@ import struct
 
 from rte.registry import wire
 
+_SINGLETON = "RTE_SINGLETON"  # the user's word that this process is meant to run alone
+_JOINED = "RTE_JOINED"  # our word that an ancestor has taken the launcher's rank
+
+# Each launcher sets at least one of these, or one of `_RANKS`.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
+_RANKS = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+
 
 class RegistryError(Exception):
     """The launcher is gone, or refused a request."""
@@ -25,9 +32,8 @@ def peer_is_this_user(connection: _socket.socket) -> bool:
 
 
 class Client:
-    def __init__(self, connection: _socket.socket, *, ours: bool) -> None:
-        self.rank = int(os.environ["PMI_RANK"])
-        self.size = int(os.environ["PMI_SIZE"])
+    def __init__(self, connection: _socket.socket, rank: str, size: str, *, ours: bool) -> None:
+        self.rank, self.size = int(rank), int(size)
         self.ours = ours
         self.connection = connection
         self._turn = _thread.allocate_lock()
@@ -62,14 +68,52 @@ class Client:
 
 
 def connect(page: int) -> Client | None:
-    """Join the job that started this process. None means a world of one."""
-    if address := os.environ.get(wire.ADDRESS_VARIABLE):
-        connection = _claim(address, page)
-        return Client(connection, ours=True) if connection else None
-    if descriptor := os.environ.pop("PMI_FD", None):  # popped: children must not use it
-        os.set_inheritable(int(descriptor), False)
-        return Client(_Lifelong(fileno=int(descriptor)), ours=False)
-    return None
+    """Join the job that started this process. None means that it is meant to be a world of one."""
+    env = os.environ
+    if env.get(_SINGLETON, "0") not in ("", "0"):
+        return None
+    if address := env.get(wire.ADDRESS_VARIABLE):
+        if not (connection := _claim(address, page)):
+            return None
+        joined = Client(connection, env["PMI_RANK"], env["PMI_SIZE"], ours=True)
+    elif "PMI_FD" in env or "PMI_PORT" in env:
+        joined = _join_other_launcher()
+        env[_JOINED] = "1"
+    else:
+        if _JOINED not in env and any(name in env for name in (*_SIZES, *_RANKS)):
+            from rte.registry import launchers
+
+            if refusal := launchers.refusal(env):
+                raise RegistryError(f"{refusal} If they are meant to run alone, set {_SINGLETON}=1")
+        return None
+    for name in ("PMI_FD", "PMI_PORT", *env.pop("RTE_OFFER", "").split()):
+        env.pop(name, None)  # a program that we start is not a rank, whatever its MPI
+    return joined
+
+
+def _join_other_launcher() -> Client:
+    env = os.environ
+    way = "PMI_FD" if "PMI_FD" in env else "PMI_PORT"
+    try:
+        if way == "PMI_FD":
+            connection = _Lifelong(fileno=int(env[way]))
+            os.set_inheritable(connection.fileno(), False)
+            connection.settimeout(None)
+            return Client(connection, env["PMI_RANK"], env["PMI_SIZE"], ours=False)
+        import socket
+
+        host, _, port = env[way].rpartition(":")
+        connection = _Lifelong(fileno=socket.create_connection((host, int(port))).detach())
+        connection.settimeout(None)
+        connection.sendall(wire.encode("initack", pmiid=env["PMI_ID"]))
+        told = _read_reply(connection, lines=4)
+        return Client(connection, told["rank"], told["size"], ours=False)
+    except (KeyError, OSError, ValueError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise RegistryError(
+            f"the launcher that set {way}={env[way]} cannot be reached ({reason}). A wrapper must "
+            f"keep descriptors open and PMI_* set. To run this program alone, set {_SINGLETON}=1"
+        ) from None
 
 
 def _claim(address: str, page: int) -> _socket.socket | None:
@@ -80,7 +124,7 @@ def _claim(address: str, page: int) -> _socket.socket | None:
     except OSError as error:
         raise RegistryError(
             f"the mpirun that set {wire.ADDRESS_VARIABLE} does not answer ({error.strerror}). "
-            "Unset that variable to run this program on its own"
+            f"To run this program alone, set {_SINGLETON}=1"
         ) from None
     if not peer_is_this_user(connection):
         raise RegistryError(f"{wire.ADDRESS_VARIABLE} names a socket of another user")
@@ -95,9 +139,9 @@ def _claim(address: str, page: int) -> _socket.socket | None:
     return connection
 
 
-def _read_reply(connection: _socket.socket) -> dict[str, str]:
+def _read_reply(connection: _socket.socket, lines: int = 1) -> dict[str, str]:
     line = b""
-    while not line.endswith(b"\n"):
+    while line.count(b"\n") < lines:
         if not (piece := connection.recv(65536)):
             raise RegistryError("the launcher closed the connection")
         line += piece

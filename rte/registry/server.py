@@ -59,8 +59,7 @@ class Store:
                 self._values[key] = self._new[key] = value
                 return encode("put_result", rc=0)
             case {"cmd": "init"}:
-                rc = 0 if request.get("pmi_version") == "1" else -1
-                return encode("response_to_init", pmi_version=1, pmi_subversion=1, rc=rc)
+                return encode("response_to_init", pmi_version=1, pmi_subversion=1, rc=0)
             case {"cmd": "get_maxes"}:
                 return encode("maxes", kvsname_max=256, keylen_max=64, vallen_max=LONGEST_VALUE)
             case {"cmd": "get_my_kvsname"}:

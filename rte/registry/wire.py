@@ -11,6 +11,8 @@ Our daemons and our runtime add to it, and use the additions only with each othe
   "count": N, "info": {...}}], "values": {key: value}}``. The info keys that count are host, wdir
   and path, and the values are put in the new world's store. The reply, once the children have
   started, is ``cmd=rte_spawn_result rc=0``, or ``rc=-1 msg=TEXT``.
+- ``RTE_OFFER`` lists the variables that invite other MPIs to join. The runtime unsets them once it
+  has joined, since what a rank starts is not a rank.
 
 PMI has no quoting, so each TEXT goes through `escape`.
 """

@@ -75,6 +75,8 @@ def _start() -> None:
 
     if os.environ.get("RTE_MPI") == "rte":
         compat.install()
+        if "RTE_REGISTRY" in os.environ:  # `subprocess` would close it, so children use PMI_PORT
+            os.environ.pop("PMI_FD", None)
     if "RTE_FORK_SERVER" in os.environ:
         from rte.daemon import starter
 

@@ -1,0 +1,81 @@
+"""Where programs of other MPIs reach their daemon: a loopback port, for PMI-1 and PMIx alike.
+
+A port works behind any wrapper, even one that closes descriptors. But any user can call it, so a
+caller is served only if it is a process of one of the ranks, and only as that rank.
+"""
+
+import _socket
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psutil
+
+from rte.daemon import processes
+from rte.daemon.channel import Channel
+from rte.daemon.desk import MPICH, OPEN_MPI, Desk, started_by_holder
+from rte.daemon.loop import Loop
+from rte.daemon.pmix_link import PmixLink
+from rte.daemon.rank import Rank
+
+
+class Gateway:
+    def __init__(self, loop: Loop, head: Channel, plan: Mapping[str, Any], desk: Desk) -> None:
+        self.pmix = PmixLink(loop, head, plan, desk)
+        self._loop = loop
+        self._desk = desk
+        self._only_pmix = plan["pmi"] == "pmix"
+        self._owners: dict[int, int | None] = {}  # the pid at each port that has called ours
+        self._refused: list[socket.socket] = []  # held open, or they would run on alone
+
+    def accept(self, listener: _socket.socket) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            fd, (_, port) = listener._accept()  # type: ignore[attr-defined]
+            self._loop.on_readable(fd, partial(self._greet, socket.socket(fileno=fd), port))
+
+    def _greet(self, caller: socket.socket, port: int) -> None:
+        self._loop.on_readable(caller.fileno(), None)
+        opening = b""
+        with suppress(OSError):
+            opening = caller.recv(4, socket.MSG_PEEK)
+        pid = self._owner(caller, port) if opening else None
+        rank = self._rank_of(pid) if pid else None
+        if not (pid and rank) or (rank.holder and started_by_holder(pid, rank)):
+            caller.close()
+        elif refusal := self._refusal(rank, pid, mpi := MPICH if opening == b"cmd=" else OPEN_MPI):
+            self._refused.append(caller)
+            self._desk.refuse(rank, *refusal)
+        elif mpi == MPICH:
+            caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._desk.adopt(caller.detach(), rank, pid)
+        else:
+            self._desk.join(rank, pid, mpi)
+            self.pmix.serve(caller, rank)
+
+    def _refusal(self, rank: Rank, pid: int, mpi: str) -> tuple[str, str] | None:
+        if mpi == MPICH and self._only_pmix:
+            return "speaks PMI-1, but --pmi pmix does not serve that", "Leave out --pmi."
+        if rank.holder not in (0, pid):
+            return (
+                f"has started a second MPI program, but process {rank.holder} has already joined "
+                "the job as that rank",
+                "Give each MPI program an mpirun of its own.",
+            )
+        return None
+
+    def _owner(self, caller: socket.socket, port: int) -> int | None:
+        """One look at the host's sockets finds all who have called so far."""
+        if port not in self._owners:
+            ours = caller.getsockname()
+            calls = [each for each in psutil.net_connections("tcp4") if each.raddr == ours]
+            self._owners = {call.laddr.port: call.pid for call in calls if call.laddr}
+        return self._owners.pop(port, None)
+
+    def _rank_of(self, pid: int) -> Rank | None:
+        lineage = {pid, *processes.ancestors(pid)}
+        with suppress(ProcessLookupError):
+            lineage.add(os.getpgid(pid))  # an orphan keeps its group
+        return next((rank for rank in self._desk.ranks.values() if rank.pid in lineage), None)

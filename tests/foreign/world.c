@@ -1,0 +1,36 @@
+/* Each rank prints: rank, size, sum of the ranks, ranks on its host, app, host.
+ * With "abort", the last rank aborts instead. With "wait", each prints its pid and stays.
+ * With "spawn", they try to start one more.
+ */
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    const char *mode = argc > 1 ? argv[1] : "";
+    char host[MPI_MAX_PROCESSOR_NAME];
+    int rank, size, sum, neighbours, length, found, *app;
+    MPI_Comm other;
+
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &app, &found);
+    MPI_Get_processor_name(host, &length);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &other);
+    MPI_Comm_size(other, &neighbours);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+
+    if (!strcmp(mode, "abort") && rank == size - 1) MPI_Abort(MPI_COMM_WORLD, 7);
+    if (!strcmp(mode, "spawn"))
+        MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other,
+                       MPI_ERRCODES_IGNORE);
+    if (!strcmp(mode, "wait")) {
+        printf("rank %d of %d is process %d\n", rank, size, getpid());
+        fflush(stdout);
+        sleep(600);
+    }
+    printf("%d %d %d %d %d %s\n", rank, size, sum, neighbours, found ? *app : 0, host);
+    return MPI_Finalize();
+}
