@@ -45,3 +45,5 @@ from rte.mpi.window.epochs import *
 from rte.mpi.window.win import *
 
 Exception = _Error
+
+del globals()["Final"]  # it came along with the modules that hold only constants

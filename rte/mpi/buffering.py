@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from rte.mpi.constants import _Marker
 from rte.mpi.engine.channel import Channel
 from rte.mpi.engine.handle import Handle
+from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.operation import Batch
 from rte.mpi.engine.request import Request, request_for
 from rte.mpi.engine.transmission import buffered_sends
@@ -42,7 +43,7 @@ class BufferingMethods(Handle):
         """Give a buffer for buffered sends. They work without one too."""
         if buf is None or buf is BUFFER_AUTOMATIC:
             buf = BUFFER_AUTOMATIC
-        elif memoryview(buf).readonly:
+        elif buffer(buf).readonly:
             raise error(ERR_BUFFER, "the buffer is read-only", BufferError)
         if self._live() in _attached:
             raise error(ERR_BUFFER, "a buffer is already attached; call Detach_buffer first")

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from rte.mpi import combiners, derived, fortran, packing, typecodes
 from rte.mpi.attributes import HasAttributes, copy_attributes, delete_attributes
+from rte.mpi.c_api import NotForCython
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.derived import ORDER_C
 from rte.mpi.engine.channel import channel_of
@@ -16,7 +17,7 @@ from rte.mpi.typestate import TypeState
 _VALUES_WITH_INDEX = ("SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "LONG_DOUBLE")
 
 
-class Datatype(HasAttributes):
+class Datatype(HasAttributes, metaclass=NotForCython):
     """The layout and kind of the items in a buffer."""
 
     _kind = "DATATYPE"
@@ -116,8 +117,13 @@ class Datatype(HasAttributes):
         """Return the type of the same data, with other bounds."""
         return self._derive("RESIZED", lb=lb, extent=extent)
 
-    Create_dup = Dup
-    Resized = Create_resized
+    def Create_dup(self) -> Self:
+        """The same as Dup."""
+        return self.Dup()
+
+    def Resized(self, lb: int, extent: int) -> Self:
+        """The same as Create_resized."""
+        return self.Create_resized(lb, extent)
 
     def Commit(self) -> Self:
         """Make it usable in communication, and return it."""

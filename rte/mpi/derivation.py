@@ -188,8 +188,10 @@ def graph_of_any_edges(
     """Each rank tells both ends of the edges that it was given."""
     nodes = integers(sources, "sources")
     counts = integers(degrees, "degrees", len(nodes))
+    if min(counts, default=0) < 0:
+        raise state.fail(ERR_ARG, f"degrees must not be negative, as {min(counts)} is")
+    heads = integers(destinations, "destinations", sum(counts))
     tails = tuple(node for node, count in zip(nodes, counts, strict=True) for _ in range(count))
-    heads = integers(destinations, "destinations", len(tails))
     check_ranks(nodes + heads, state.size)
     given = read_weights(weights, len(heads))
 

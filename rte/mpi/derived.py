@@ -9,6 +9,7 @@ from typing import Any, Final
 from rte.mpi.engine.layout import Layout
 from rte.mpi.errorclasses import ERR_ARG, ERR_COUNT
 from rte.mpi.errors import error
+from rte.mpi.integers import whole
 from rte.mpi.typestate import Recipe, Runs, TypeState
 
 __all__ = [
@@ -59,7 +60,7 @@ def _read(name: str, given: Any) -> Any:
     if name == "datatypes":
         return given
     try:
-        numbers = list(map(index, given if name in _LISTS else [given]))
+        numbers = list(map(index, given)) if name in _LISTS else [whole(given)]
     except TypeError as refusal:
         expected = "a sequence of whole numbers" if name in _LISTS else "a whole number"
         raise error(ERR_ARG, f"{name} must be {expected}: {refusal}", TypeError) from None
@@ -207,9 +208,9 @@ def _block_length(distribution: int, wish: int, length: int, ranks: int) -> int:
 def _dealt(length: int, block: int, position: int, ranks: int) -> _Stretches:
     """One rank's whole blocks of an axis, and the short one that may follow them."""
     first, step = position * block, ranks * block
-    whole = len(range(first, length - block + 1, step))
-    last = first + whole * step
-    return [(first, whole, step, block), (last, 1, 0, max(length - last, 0))]
+    full = len(range(first, length - block + 1, step))
+    last = first + full * step
+    return [(first, full, step, block), (last, 1, 0, max(length - last, 0))]
 
 
 _CONSTRUCTORS: dict[str, Callable[..., TypeState]] = {

@@ -11,7 +11,7 @@ from rte import __version__
 from rte.mpi import diagnosis, dynamic, launcher, process, startup
 from rte.mpi.attributes import delete_attributes
 from rte.mpi.comm import COMM_SELF, COMM_WORLD
-from rte.mpi.engine import channel, clock, farewell
+from rte.mpi.engine import channel, clock, farewell, p2p, ring
 from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
 from rte.mpi.errors import error
 from rte.mpi.info import INFO_ENV, Info
@@ -76,13 +76,28 @@ def start_runtime() -> None:
         COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
         INFO_ENV._state.update(Info.Create_env()._state)
         channel.allow_calls()
+        os.register_at_fork(after_in_child=_stay_out_of_the_job)
         dynamic.meet_parents(COMM_WORLD._state)
     channel.require_running()
+
+
+def _stay_out_of_the_job() -> None:
+    """A forked child shares its parent's inbox and sockets, and would take its messages."""
+    if len(process.world) == 1 and not process.me.card:
+        ring.adopt_after_fork()
+        return
+    p2p.note_fork()
+    channel.refuse_calls(
+        f"this process was forked from rank {process.me.rank}, as by multiprocessing, and only the "
+        "rank itself can make MPI calls; return the data to it, and let it communicate"
+    )
 
 
 def Finalize() -> None:
     """End MPI, once all ranks are here. A program that exits cleanly need not call it."""
     global _finalized
+    if _own_pid not in (0, os.getpid()):  # a forked child, running the rank's exit handlers
+        return
     channel.channel_of(COMM_WORLD)
     delete_attributes(COMM_SELF)
     delete_attributes(COMM_WORLD)

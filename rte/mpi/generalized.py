@@ -66,6 +66,12 @@ class _OwnWork(Operation):
 class Grequest(Request):
     """A request that the program completes itself."""
 
+    def __new__(cls, request: Request | None = None) -> Self:
+        made = super().__new__(cls, request)
+        if made and not isinstance(made._state, _OwnWork):
+            raise error(ERR_REQUEST, "only Grequest.Start makes a Grequest", TypeError)
+        return made
+
     @classmethod
     def Start(
         cls,
@@ -84,7 +90,5 @@ class Grequest(Request):
 
     def complete(self, obj: Any = None) -> None:
         """Mark the work as done, with an object for ``wait`` to return."""
-        work = self._live()
-        if not isinstance(work, _OwnWork):
-            raise error(ERR_REQUEST, "only a request from Grequest.Start can be completed")
+        work: _OwnWork = self._live()
         work.complete(obj)

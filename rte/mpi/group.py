@@ -80,7 +80,10 @@ class Group(Handle):
         second = set(members_of(group2))
         return cls._having(member for member in members_of(group1) if member in second)
 
-    Intersect = Intersection
+    @classmethod
+    def Intersect(cls, group1: "Group", group2: "Group") -> Self:
+        """The same as Intersection."""
+        return cls.Intersection(group1, group2)
 
     @classmethod
     def Difference(cls, group1: "Group", group2: "Group") -> Self:

@@ -7,6 +7,7 @@ from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, parse
 from rte.mpi.errorclasses import ERR_BASE, ERR_NO_MEM, ERR_SIZE
 from rte.mpi.errors import error
+from rte.mpi.info import INFO_NULL, Info
 
 __all__ = ["Aint_add", "Aint_diff", "Alloc_mem", "Free_mem", "Get_address", "buffer", "memory"]
 
@@ -15,7 +16,7 @@ memory = buffer
 _allocated: dict[int, buffer] = {}  # by address, which may be all that a program keeps
 
 
-def Alloc_mem(size: int, info: Any = None) -> buffer:
+def Alloc_mem(size: int, info: Info = INFO_NULL) -> buffer:
     """Return new memory, which lasts until Free_mem."""
     if size < 0:
         raise error(ERR_SIZE, f"size is {size}", ValueError)

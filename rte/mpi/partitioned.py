@@ -21,6 +21,7 @@ from rte.mpi.engine.request import Prequest, persistent_request_for
 from rte.mpi.engine.status import Status
 from rte.mpi.engine.transmission import cut_up
 from rte.mpi.errorclasses import ERR_ARG, ERR_COUNT, ERR_RANK, ERR_REQUEST, ERR_TAG
+from rte.mpi.info import INFO_NULL, Info
 
 _SMALLEST_PIECE = 16 * 1024
 _MOST_PIECES = 64
@@ -120,7 +121,7 @@ class _Receive(_Partitioned):
 
 class PartitionedMethods(PointToPoint):
     def Psend_init(
-        self, buf: Any, partitions: int, dest: int, tag: int = 0, info: Any = None
+        self, buf: Any, partitions: int, dest: int, tag: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent send in equal partitions, each of which waits for its Pready."""
         return persistent_request_for(_Send(self, buf, partitions, dest, tag))
@@ -131,7 +132,7 @@ class PartitionedMethods(PointToPoint):
         partitions: int,
         source: int = ANY_SOURCE,
         tag: int = ANY_TAG,
-        info: Any = None,
+        info: Info = INFO_NULL,
     ) -> Prequest:
         """Make the persistent receive for a Psend_init. It takes no wildcards."""
         if source == ANY_SOURCE or tag == ANY_TAG:

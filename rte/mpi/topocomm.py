@@ -14,6 +14,7 @@ from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.repeats import run
 from rte.mpi.engine.request import Prequest, Request, persistent_request_for
 from rte.mpi.errorclasses import ERR_ARG, ERR_DIMS
+from rte.mpi.info import INFO_NULL, Info
 from rte.mpi.topology import DistributedGraph, Graph, Grid, Topology, flags, integers
 
 __all__ = ["Cartcomm", "Distgraphcomm", "Graphcomm", "Topocomm"]
@@ -68,7 +69,9 @@ class Topocomm(Intracomm):
         """Start a Neighbor_allgather."""
         return started(neighbours.allgather(self, sendbuf, recvbuf, equal_blocks))
 
-    def Neighbor_allgather_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Neighbor_allgather_init(
+        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Neighbor_allgather."""
         return persistent_request_for(neighbours.allgather(self, sendbuf, recvbuf, equal_blocks))
 
@@ -80,7 +83,9 @@ class Topocomm(Intracomm):
         """Start a Neighbor_allgatherv."""
         return started(neighbours.allgather(self, sendbuf, recvbuf, varying_blocks))
 
-    def Neighbor_allgatherv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Neighbor_allgatherv_init(
+        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Neighbor_allgatherv."""
         return persistent_request_for(neighbours.allgather(self, sendbuf, recvbuf, varying_blocks))
 
@@ -92,7 +97,9 @@ class Topocomm(Intracomm):
         """Start a Neighbor_alltoall."""
         return started(neighbours.alltoall(self, sendbuf, recvbuf, equal_blocks))
 
-    def Neighbor_alltoall_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Neighbor_alltoall_init(
+        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Neighbor_alltoall."""
         return persistent_request_for(neighbours.alltoall(self, sendbuf, recvbuf, equal_blocks))
 
@@ -104,7 +111,9 @@ class Topocomm(Intracomm):
         """Start a Neighbor_alltoallv."""
         return started(neighbours.alltoall(self, sendbuf, recvbuf, varying_blocks))
 
-    def Neighbor_alltoallv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Neighbor_alltoallv_init(
+        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Neighbor_alltoallv."""
         return persistent_request_for(neighbours.alltoall(self, sendbuf, recvbuf, varying_blocks))
 
@@ -116,7 +125,9 @@ class Topocomm(Intracomm):
         """Start a Neighbor_alltoallw."""
         return started(neighbours.alltoallw(self, sendbuf, recvbuf))
 
-    def Neighbor_alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Neighbor_alltoallw_init(
+        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Neighbor_alltoallw."""
         return persistent_request_for(neighbours.alltoallw(self, sendbuf, recvbuf))
 

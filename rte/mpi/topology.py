@@ -10,6 +10,7 @@ from typing import Final
 from rte.mpi.constants import PROC_NULL
 from rte.mpi.errorclasses import ERR_ARG, ERR_DIMS, ERR_RANK, ERR_TOPOLOGY
 from rte.mpi.errors import error
+from rte.mpi.integers import whole
 
 __all__ = ["CART", "DIST_GRAPH", "GRAPH", "UNWEIGHTED", "WEIGHTS_EMPTY", "Compute_dims"]
 
@@ -52,7 +53,7 @@ class Grid(Topology):
         check_ranks([rank], prod(self.dims))
         coords = []
         for extent in reversed(self.dims):
-            rank, coordinate = divmod(index(rank), extent)
+            rank, coordinate = divmod(whole(rank), extent)
             coords.append(coordinate)
         return coords[::-1]
 
@@ -156,8 +157,8 @@ def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
     given = integers(dims, "dims") if isinstance(dims, Iterable) else (0,) * dims
     fixed = prod(extent for extent in given if extent)
     chosen = None
-    if index(nnodes) > 0 and min(given, default=0) >= 0 and nnodes % fixed == 0:
-        chosen = _factors(index(nnodes) // fixed, given.count(0))
+    if whole(nnodes) > 0 and min(given, default=0) >= 0 and nnodes % fixed == 0:
+        chosen = _factors(whole(nnodes) // fixed, given.count(0))
     if chosen is None:
         raise error(ERR_DIMS, f"no grid of the form {list(given)} has {nnodes} nodes")
     free = iter(chosen)

@@ -10,6 +10,11 @@ layouts: dict[str, Layout] = {}  # filled by rte.mpi.predefined
 
 OPAQUE = "V1"  # bytes of items that have no datatype: they can be sent, and not reduced
 
+HOLDS_OBJECTS = (
+    "the array holds Python objects, as one of ragged rows does; "
+    "use the method with the lower-case name"
+)
+
 _SIZED = {
     "?": "b1", "b": "i1", "h": "i2", "i": "i4", "l": "i8", "q": "i8", "p": "i8",
     "B": "u1", "H": "u2", "I": "u4", "L": "u8", "Q": "u8",
@@ -26,6 +31,8 @@ def lookup(code: str) -> Layout:
         return layouts[bare]
     if bare[:1] and bare[0] in _OTHER_ORDER:
         raise error(ERR_TYPE, f"format {code!r} is not in this machine's byte order", BufferError)
+    if bare == "O":
+        raise error(ERR_TYPE, HOLDS_OBJECTS, KeyError)
     remedy = "pass [buffer, datatype], with MPI.BYTE or one from mpi4py.util.dtlib"
     raise error(ERR_TYPE, f"no datatype matches format {code!r}; {remedy}", KeyError)
 

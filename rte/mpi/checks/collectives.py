@@ -13,11 +13,11 @@ from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
 from rte.mpi.coll.arguments import equal_blocks, typed_blocks, varying_blocks
 from rte.mpi.comm import Intracomm
 from rte.mpi.commstate import CommState
-from rte.mpi.constants import IN_PLACE
 from rte.mpi.engine import notes, progress
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.operation import Batch, Operation
 from rte.mpi.engine.region import parse
+from rte.mpi.engine.repeats import is_absent
 from rte.mpi.errorclasses import ERR_COUNT, ERR_NOT_SAME, ERR_OP, ERR_ROOT, ERR_TYPE
 from rte.mpi.interception import Call, intercept
 from rte.mpi.op import Op
@@ -87,10 +87,6 @@ class _Agreement(Watch):
             )
 
 
-def _is_in_place(spec: Any) -> bool:
-    return spec is IN_PLACE or spec is None
-
-
 def _whole(spec: Any) -> Contents:
     return contents_of(spec, parse(spec))
 
@@ -114,16 +110,16 @@ def _traffic(kind: str, given: dict[str, Any], state: CommState) -> tuple[_ByRan
         gathers = kind.startswith("Gather")
         own, everyones = (sendbuf, recvbuf) if gathers else (recvbuf, sendbuf)
         at_root = _blocks(kind, everyones, ranks) if rank == root else {}
-        to_root = {root: at_root[root] if at_root and _is_in_place(own) else _whole(own)}
+        to_root = {root: at_root[root] if at_root and is_absent(own) else _whole(own)}
         return (to_root, at_root) if gathers else (at_root, to_root)
     if kind.startswith("Allgather"):
         expects = _blocks(kind, recvbuf, ranks)
-        own = expects[rank] if _is_in_place(sendbuf) else _whole(sendbuf)
+        own = expects[rank] if is_absent(sendbuf) else _whole(sendbuf)
         return dict.fromkeys(expects, own), expects
     if kind.startswith("Alltoall"):
         expects = _blocks(kind, recvbuf, ranks)
-        return expects if _is_in_place(sendbuf) else _blocks(kind, sendbuf, ranks), expects
-    spec = recvbuf if _is_in_place(sendbuf) and kind != "Bcast" else sendbuf
+        return expects if is_absent(sendbuf) else _blocks(kind, sendbuf, ranks), expects
+    spec = recvbuf if is_absent(sendbuf) and kind != "Bcast" else sendbuf
     own = _blocks(kind, spec, ranks)[0] if kind == "Reduce_scatter_block" else _whole(spec)
     return {(rank + 1) % ranks: own}, {(rank - 1) % ranks: own}
 
@@ -146,7 +142,7 @@ def _check(kind: str, call: Call) -> Any:
         spec = given["buf"] if kind == "Bcast" else given["sendbuf"]
         is_read = is_root or not kind.startswith(("Bcast", "Scatter"))
         is_plain = kind not in ("Scatterv", "Alltoallv", "Alltoallw")
-        if is_read and is_plain and not _is_in_place(spec):
+        if is_read and is_plain and not is_absent(spec):
             watches.append(Unchanged(call, parse(spec)))
     return run(call, watches)
 

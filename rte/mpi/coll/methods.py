@@ -10,6 +10,7 @@ from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.p2p import PointToPoint
 from rte.mpi.engine.repeats import run
 from rte.mpi.engine.request import Prequest, Request, persistent_request_for, request_for
+from rte.mpi.info import INFO_NULL, Info
 from rte.mpi.op import SUM, Op
 
 
@@ -27,7 +28,7 @@ class CollectiveMethods(PointToPoint):
         """Start a Barrier."""
         return started(prepare.barrier(self))
 
-    def Barrier_init(self, info: Any = None) -> Prequest:
+    def Barrier_init(self, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Barrier."""
         return persistent_request_for(prepare.barrier(self))
 
@@ -39,7 +40,7 @@ class CollectiveMethods(PointToPoint):
         """Start a Bcast."""
         return started(prepare.bcast(self, buf, root))
 
-    def Bcast_init(self, buf: Any, root: int = 0, info: Any = None) -> Prequest:
+    def Bcast_init(self, buf: Any, root: int = 0, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Bcast."""
         return persistent_request_for(prepare.bcast(self, buf, root))
 
@@ -51,7 +52,9 @@ class CollectiveMethods(PointToPoint):
         """Start a Gather."""
         return started(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
 
-    def Gather_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+    def Gather_init(
+        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Gather."""
         return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
 
@@ -63,7 +66,9 @@ class CollectiveMethods(PointToPoint):
         """Start a Gatherv."""
         return started(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
 
-    def Gatherv_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+    def Gatherv_init(
+        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Gatherv."""
         return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
 
@@ -75,7 +80,9 @@ class CollectiveMethods(PointToPoint):
         """Start a Scatter."""
         return started(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
 
-    def Scatter_init(self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None) -> Prequest:
+    def Scatter_init(
+        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Scatter."""
         return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
 
@@ -88,7 +95,7 @@ class CollectiveMethods(PointToPoint):
         return started(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
 
     def Scatterv_init(
-        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Any = None
+        self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Scatterv."""
         return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
@@ -101,7 +108,7 @@ class CollectiveMethods(PointToPoint):
         """Start an Allgather."""
         return started(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
 
-    def Allgather_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Allgather_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Allgather."""
         return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
 
@@ -113,7 +120,7 @@ class CollectiveMethods(PointToPoint):
         """Start an Allgatherv."""
         return started(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
 
-    def Allgatherv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Allgatherv_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Allgatherv."""
         return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
 
@@ -125,7 +132,7 @@ class CollectiveMethods(PointToPoint):
         """Start an Alltoall."""
         return started(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
 
-    def Alltoall_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Alltoall_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Alltoall."""
         return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
 
@@ -137,7 +144,7 @@ class CollectiveMethods(PointToPoint):
         """Start an Alltoallv."""
         return started(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
 
-    def Alltoallv_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Alltoallv_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Alltoallv."""
         return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
 
@@ -149,7 +156,7 @@ class CollectiveMethods(PointToPoint):
         """Start an Alltoallw."""
         return started(prepare.alltoallw(self, sendbuf, recvbuf))
 
-    def Alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Any = None) -> Prequest:
+    def Alltoallw_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Alltoallw."""
         return persistent_request_for(prepare.alltoallw(self, sendbuf, recvbuf))
 
@@ -162,7 +169,7 @@ class CollectiveMethods(PointToPoint):
         return started(prepare.reduce(self, sendbuf, recvbuf, op, root))
 
     def Reduce_init(
-        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0, info: Any = None
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Reduce."""
         return persistent_request_for(prepare.reduce(self, sendbuf, recvbuf, op, root))
@@ -176,7 +183,7 @@ class CollectiveMethods(PointToPoint):
         return started(prepare.allreduce(self, sendbuf, recvbuf, op))
 
     def Allreduce_init(
-        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Allreduce."""
         return persistent_request_for(prepare.allreduce(self, sendbuf, recvbuf, op))
@@ -190,7 +197,7 @@ class CollectiveMethods(PointToPoint):
         return started(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
 
     def Reduce_scatter_block_init(
-        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Reduce_scatter_block."""
         return persistent_request_for(prepare.reduce_scatter_block(self, sendbuf, recvbuf, op))
@@ -208,7 +215,12 @@ class CollectiveMethods(PointToPoint):
         return started(prepare.reduce_scatter(self, sendbuf, recvbuf, recvcounts, op))
 
     def Reduce_scatter_init(
-        self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Op = SUM, info: Any = None
+        self,
+        sendbuf: Any,
+        recvbuf: Any,
+        recvcounts: Any = None,
+        op: Op = SUM,
+        info: Info = INFO_NULL,
     ) -> Prequest:
         """Make a persistent Reduce_scatter."""
         return persistent_request_for(
@@ -259,7 +271,9 @@ class PrefixMethods(PointToPoint):
         """Start a Scan."""
         return started(prepare.scan(self, sendbuf, recvbuf, op, True))
 
-    def Scan_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+    def Scan_init(
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Scan."""
         return persistent_request_for(prepare.scan(self, sendbuf, recvbuf, op, True))
 
@@ -271,7 +285,9 @@ class PrefixMethods(PointToPoint):
         """Start an Exscan."""
         return started(prepare.scan(self, sendbuf, recvbuf, op, False))
 
-    def Exscan_init(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Any = None) -> Prequest:
+    def Exscan_init(
+        self, sendbuf: Any, recvbuf: Any, op: Op = SUM, info: Info = INFO_NULL
+    ) -> Prequest:
         """Make a persistent Exscan."""
         return persistent_request_for(prepare.scan(self, sendbuf, recvbuf, op, False))
 

@@ -9,11 +9,12 @@ from rte.mpi.coll.arguments import equal_blocks, numbers, typed_blocks
 from rte.mpi.coll.movement import Blocks
 from rte.mpi.coll.plan import INPUT, OUTPUT, plan
 from rte.mpi.commstate import CommState
-from rte.mpi.constants import IN_PLACE, PROC_NULL
+from rte.mpi.constants import PROC_NULL
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.collective import Collective
 from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.region import Region, parse
+from rte.mpi.engine.repeats import is_absent
 from rte.mpi.errorclasses import ERR_COUNT
 from rte.mpi.errors import error
 from rte.mpi.op import Op, check_alike, check_same_type, reducer_for
@@ -22,7 +23,7 @@ Reader = Callable[[Any, bool, int, int], tuple[Region, Blocks]]  # see arguments
 
 
 def _is_in_place(state: CommState, buffer: Any) -> bool:
-    return (buffer is IN_PLACE or buffer is None) and not state.is_inter
+    return is_absent(buffer) and not state.is_inter
 
 
 def _idle(state: CommState, kind: int) -> Collective:

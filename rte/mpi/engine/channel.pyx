@@ -47,6 +47,8 @@ cdef class Channel:
 cpdef Channel channel_of(Handle comm):
     """A communicator's state, if it can be used."""
     check_running()
+    if comm is None:
+        raise errors.error(ERR_COMM, "None is not a communicator", TypeError)
     if comm._state is None:
         raise errors.null_handle("COMM")
     cdef Channel channel = <Channel?>comm._state

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memmove
 cdef enum:
     BOUNCE = 16384
 
-cdef double FARTHEST = 2.0 ** 63
+cdef double FARTHEST = 2.0 ** 62  # a double near 2**63 is too coarse to tell
 
 
 cdef class Layout:

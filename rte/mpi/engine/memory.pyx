@@ -45,6 +45,9 @@ cdef class buffer:
         if source:
             self.borrow(source[0], False)
 
+    def __dealloc__(self):
+        self.keeper = None  # see Region
+
     cdef int borrow(self, object obj, bint writable) except -1:
         cdef Lease lease = Lease.__new__(Lease)
         try:

@@ -14,27 +14,29 @@ from .transmission cimport (
     begin_send, new_receive, new_send,
 )
 
+cdef bint forked = False
+
 
 cdef class PointToPoint(Handle):
     _kind = "COMM"
 
     def Get_rank(self):
         """Return this process's rank."""
-        return channel_of(self).rank
+        return described(self).rank
 
     def Get_size(self):
         """Return the number of ranks."""
-        return channel_of(self).size
+        return described(self).size
 
     @property
     def rank(self):
         """This process's rank."""
-        return channel_of(self).rank
+        return described(self).rank
 
     @property
     def size(self):
         """The number of ranks."""
-        return channel_of(self).size
+        return described(self).size
 
     # Buffers
 
@@ -185,6 +187,8 @@ cdef class PointToPoint(Handle):
 
     def recv(self, buf=None, int source=ANY_SOURCE, int tag=ANY_TAG, Status status=None):
         """Receive an object of any size. ``buf`` is not needed."""
+        if buf is not None:
+            warn_of_unused_buffer()
         return begin_receive(self, None, source, tag, RECEIVE_OBJECT).wait(status, "recv")
 
     def sendrecv(
@@ -211,6 +215,16 @@ cdef class PointToPoint(Handle):
     def irecv(self, buf=None, int source=ANY_SOURCE, int tag=ANY_TAG):
         """Start receiving an object of any size. ``buf`` is not needed."""
         return request_for(begin_receive(self, None, source, tag, RECEIVE_OBJECT))
+
+
+def note_fork():
+    """This process is a rank's forked child. It cannot communicate, but may ask whose it is."""
+    global forked
+    forked = True
+
+
+cdef inline Channel described(Handle comm):
+    return <Channel?>comm._state if forked and comm._state is not None else channel_of(comm)
 
 
 cdef inline int send(Handle comm, object data, int dest, int tag, Mode mode, str call) except -1:
@@ -242,6 +256,14 @@ cdef Batch begin_exchange(Transmission incoming, object data, int dest, int tag)
     cdef Transmission outgoing = begin_send(incoming.channel, data, dest, tag, STANDARD)
     incoming.start()
     return Batch([incoming] if outgoing is None else [incoming, outgoing])
+
+
+cdef int warn_of_unused_buffer() except -1:
+    """``comm.recv(0)`` looks as if it named a source, and takes a message from anyone."""
+    import warnings
+
+    warnings.warn("recv ignores its first argument, buf; to name a sender, say source=...")
+    return 0
 
 
 cdef object snapshot(object buf, int dest):

@@ -15,6 +15,7 @@ from rte.mpi.engine.memory import tensor_instead
 from rte.mpi.errorclasses import ERR_BUFFER, ERR_COUNT, ERR_TYPE
 
 cdef list by_letter = [None] * 128  # layouts for one-letter formats
+cdef object harmless_dtype = None   # the last one seen
 cdef str NO_BUFFER = "with no buffer, the datatype must hold addresses"
 
 
@@ -29,6 +30,7 @@ cdef class Region:
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
+        self.owner = None  # only here is a pending exception hidden from a DLPack destructor
 
     @property
     def address(self):
@@ -99,12 +101,15 @@ cdef enum:
 
 
 cdef bint lies_in_base(Region region, double low, double high) except -1:
-    """Programs pass a view such as ``grid[0, 1:2]`` to say where a strided type starts."""
+    """Programs pass a view such as ``grid[0, 1:2]`` to say where a strided type starts.
+
+    With a contiguous type that is more likely a wrong count, though it endangers no memory.
+    """
     cdef Region whole, root = region
     while isinstance(root.owner, Region):
         root = root.owner
     base = getattr(root.owner, "base", None)
-    if base is None or region.layout.contiguous:
+    if base is None or (region.layout.contiguous and launcher.checks_arguments()):
         return False
     whole = expose(base, "B", False)
     cdef double start = <char*>region.view.buf - <char*>whole.view.buf
@@ -130,8 +135,20 @@ cpdef Region expose(object memory, object datatype, bint writable):
             region.layout = region.layout or typecodes.lookup(tensor.code)
         if region.layout is None:
             region.layout = layout_of_format(region.view.format)
+        elif region.view.itemsize >= <Py_ssize_t>sizeof(void*):
+            refuse_objects(getattr(memory, "dtype", None))
     region.span = region.layout.span(<char*>region.view.buf, 0)
     return region
+
+
+cdef int refuse_objects(object dtype) except -1:
+    """An array of objects holds pointers: to send them is useless, and to overwrite them fatal."""
+    global harmless_dtype
+    if dtype is not harmless_dtype:
+        if getattr(dtype, "hasobject", False):
+            raise errors.error(ERR_BUFFER, typecodes.HOLDS_OBJECTS, TypeError)
+        harmless_dtype = dtype
+    return 0
 
 
 cpdef Region parse(object spec, bint writable=False, int64_t blocks=1):

@@ -115,7 +115,10 @@ cdef Form form_of(object buffer, Region region, bint writable):
     return form
 
 
-cdef inline bint is_absent(object buffer) noexcept:
+cpdef inline bint is_absent(object buffer) except -1:
+    """As in C, IN_PLACE may come with a count and a datatype, which mean nothing."""
+    if isinstance(buffer, (list, tuple)):
+        return len(buffer) > 0 and buffer[0] is IN_PLACE
     return buffer is None or buffer is IN_PLACE
 
 

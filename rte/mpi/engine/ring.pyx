@@ -8,7 +8,7 @@ at `head`, so a message of up to 24 bytes costs one cache line.
 import os
 
 from libc.errno cimport EAGAIN, errno
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap
+from posix.mman cimport MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap
 from posix.uio cimport iovec
 from posix.unistd cimport close, getpid, getppid
 
@@ -55,8 +55,9 @@ def attach(int segment, list endpoints, int index, uint64_t stamp_salt, bint sin
     global own, own_index, neighbours, salt, cookie
     cdef Endpoint endpoint
     cdef size_t i, count = len(endpoints)
+    cdef int sharing = MAP_SHARED if count > 1 else MAP_PRIVATE  # see `adopt_after_fork`
     cdef void* inboxes = mmap(
-        NULL, count * sizeof(Inbox), PROT_READ | PROT_WRITE, MAP_SHARED, segment, 0
+        NULL, count * sizeof(Inbox), PROT_READ | PROT_WRITE, sharing, segment, 0
     )
     if inboxes == MAP_FAILED:
         raise OSError(errno, os.strerror(errno))
@@ -72,6 +73,11 @@ def attach(int segment, list endpoints, int index, uint64_t stamp_salt, bint sin
     if single_copy and count > 1:  # under Yama, admit the other children of our launcher
         linux.prctl(linux.PR_SET_PTRACER, <unsigned long>getppid(), 0, 0, 0)
     open_bell()
+
+
+def adopt_after_fork():
+    """In a world of one, a forked child has a copy of the inbox, and can go on using it."""
+    own.pid = getpid()
 
 
 cdef int open_bell() except -1:

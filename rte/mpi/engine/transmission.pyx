@@ -94,7 +94,9 @@ cdef class Transmission(Operation):
         if transfer.allocates and transfer.data.base != NULL:
             payload = adopt(transfer.data, transfer.frame.in_parts)
             transfer.allocates = False
-            return payload.load() if self.mode == RECEIVE_OBJECT else payload
+            if self.mode != RECEIVE_OBJECT:
+                return payload
+            return payload.load() if transfer.data.size else None  # a bare signal, from Send
 
     cpdef cancel(self):
         if self.done != NULL:

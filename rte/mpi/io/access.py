@@ -2,7 +2,6 @@
 
 from enum import Enum, auto
 from functools import partial
-from operator import index
 from typing import Any
 
 from rte.mpi.engine.operation import Operation
@@ -12,6 +11,7 @@ from rte.mpi.engine.status import Status
 from rte.mpi.errhandler import Fallible, HasErrhandler
 from rte.mpi.errorclasses import ERR_ARG, ERR_FILE, ERR_IO, ERR_UNSUPPORTED_OPERATION
 from rte.mpi.errors import error
+from rte.mpi.integers import whole
 from rte.mpi.io.background import Access
 from rte.mpi.io.constants import MODE_SEQUENTIAL, SEEK_CUR, SEEK_END, SEEK_SET
 from rte.mpi.io.state import FileState
@@ -225,7 +225,7 @@ class AccessMethods(HasErrhandler):
     def Seek_shared(self, offset: int, whence: int = SEEK_SET) -> None:
         """Move the shared pointer, on all ranks together."""
         with self._opened() as file:
-            file.same((index(offset), whence), "pair of offset and whence")
+            file.same((whole(offset), whence), "pair of offset and whence")
             current = file.shared.advance_in_order(0)
             file.shared.move_together(_sought(file, offset, whence, current))
 
@@ -260,7 +260,7 @@ def _locate(file: FileState, writing: bool, where: int | _Pointer, buf: Any) -> 
         if where is _Pointer.OWN:
             offset, file.position = file.position, file.position + etypes
         else:
-            offset = index(where)
+            offset = whole(where)
     return items, file.view.skip_to(offset, size)
 
 
@@ -269,7 +269,7 @@ def _sought(file: FileState, offset: int, whence: int, current: int) -> int:
     origins = {SEEK_SET: 0, SEEK_CUR: current, SEEK_END: file.view.end(file.size())}
     if whence not in origins:
         raise error(ERR_ARG, f"whence is {whence}, and must be SEEK_SET, SEEK_CUR or SEEK_END")
-    position = origins[whence] + index(offset)
+    position = origins[whence] + whole(offset)
     if position < 0:
         raise error(ERR_ARG, f"that would move the pointer to {position}")
     return position

@@ -1,7 +1,6 @@
 """Files."""
 
 import os
-from operator import index
 from typing import Final, Self, TypeAlias
 
 from rte.mpi.comm import Intracomm
@@ -12,6 +11,7 @@ from rte.mpi.errorclasses import ERR_ARG, ERR_COMM
 from rte.mpi.errors import error
 from rte.mpi.group import Group
 from rte.mpi.info import INFO_NULL, Info, hints_in
+from rte.mpi.integers import whole
 from rte.mpi.io.access import AccessMethods, no_file
 from rte.mpi.io.constants import DISPLACEMENT_CURRENT, MODE_RDONLY
 from rte.mpi.io.state import FileState, Reporting
@@ -41,7 +41,7 @@ class File(AccessMethods):
         with Reporting(no_file, path):
             if group.is_inter:
                 raise error(ERR_COMM, "a file needs an intracommunicator; call Merge first")
-            state = FileState(group, path, index(amode))
+            state = FileState(group, path, whole(amode))
         state.hints, state.reaction, state.handle_type = hints, no_file.reaction, cls
         return cls._of(state)
 
@@ -71,14 +71,13 @@ class File(AccessMethods):
     def Set_size(self, size: int) -> None:
         """Cut or extend it to so many bytes, on all ranks together."""
         with self._opened() as file:
-            _agree_on_size(file, size)
+            size = _agreed_size(file, size)
             file.at_first_rank(lambda: os.ftruncate(file.file.fileno(), size))
 
     def Preallocate(self, size: int) -> None:
         """Reserve storage for so many bytes, on all ranks together."""
         with self._opened() as file:
-            _agree_on_size(file, size)
-            if size:
+            if size := _agreed_size(file, size):
                 file.at_first_rank(lambda: os.posix_fallocate(file.file.fileno(), 0, size))
 
     def Get_amode(self) -> int:
@@ -118,7 +117,7 @@ class File(AccessMethods):
             file.hints |= hints_in(info)
             if disp == DISPLACEMENT_CURRENT:
                 disp = file.view.byte_offset(file.shared.advance_in_order(0))
-            file.view = file.together(lambda: View(index(disp), *types, datarep))
+            file.view = file.together(lambda: View(whole(disp), *types, datarep))
             file.position = 0
             file.shared.move_together(0)
 
@@ -171,12 +170,13 @@ def _path_of(filename: _Path) -> str:
     return path.partition(":")[2] if path.startswith(_DRIVERS) else path
 
 
-def _agree_on_size(file: FileState, size: int) -> None:
+def _agreed_size(file: FileState, size: int) -> int:
     file.settle()
-    file.same(index(size), "size")
+    file.same(whole(size), "size")
     file.permit(writing=True)
     if size < 0:
         raise error(ERR_ARG, f"the size is {size}")
+    return whole(size)
 
 
 FILE_NULL: Final = predefine("FILE_NULL", File())

@@ -8,7 +8,7 @@ from io import FileIO
 from threading import Thread
 from typing import Any, Self, TypeVar
 
-from rte.mpi import errorclasses, external32, process
+from rte.mpi import errorclasses, external32
 from rte.mpi.coll import objects
 from rte.mpi.commstate import CommState
 from rte.mpi.engine import disk
@@ -126,7 +126,7 @@ class FileState(Fallible, Reporting):
             result = action()
         except (OSError, Error) as raised:
             failure = self.explain(raised)
-            place = f" (rank {self.group.rank}, on {process.me.host})" * (self.group.size > 1)
+            place = f" (rank {self.group.rank}, on {os.uname().nodename})" * (self.group.size > 1)
             report = int(failure), failure._detail + place + advice
         for first in filter(None, objects.allgather(self.group, report)):
             raise error(*first)

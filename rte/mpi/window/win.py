@@ -1,6 +1,6 @@
 """Windows: memory that other ranks can read and write."""
 
-from operator import attrgetter, index
+from operator import attrgetter
 from typing import Any, Final, Self
 
 from rte.mpi.attributes import HasAttributes, delete_attributes, predefined_keyval
@@ -22,6 +22,7 @@ from rte.mpi.errorclasses import (
 from rte.mpi.errors import error
 from rte.mpi.group import Group
 from rte.mpi.info import INFO_NULL, Info, hints_in
+from rte.mpi.integers import whole
 from rte.mpi.window.epochs import EpochMethods, check_no_epoch, check_rank, withdraw_lock
 from rte.mpi.window.state import (
     WIN_FLAVOR_ALLOCATE,
@@ -64,14 +65,14 @@ class Win(EpochMethods, HasAttributes, HasErrhandler):
         cls, size: int, disp_unit: int = 1, info: Info = INFO_NULL, comm: Intracomm = COMM_SELF
     ) -> Self:
         """Make a window of new, zeroed memory. Within a host, this is the fastest kind."""
-        return cls._open(WIN_FLAVOR_ALLOCATE, index(size), disp_unit, info, comm)
+        return cls._open(WIN_FLAVOR_ALLOCATE, whole(size), disp_unit, info, comm)
 
     @classmethod
     def Allocate_shared(
         cls, size: int, disp_unit: int = 1, info: Info = INFO_NULL, comm: Intracomm = COMM_SELF
     ) -> Self:
         """Like Allocate, for ranks of one host: their parts lie in a row, in shared memory."""
-        return cls._open(WIN_FLAVOR_SHARED, index(size), disp_unit, info, comm)
+        return cls._open(WIN_FLAVOR_SHARED, whole(size), disp_unit, info, comm)
 
     @classmethod
     def Create_dynamic(cls, info: Info = INFO_NULL, comm: Intracomm = COMM_SELF) -> Self:
@@ -87,9 +88,9 @@ class Win(EpochMethods, HasAttributes, HasErrhandler):
         parent, hints = channel_of(comm), hints_in(info)
         if isinstance(memory, int) and memory < 0:
             raise parent.fail(ERR_SIZE, f"size is {memory}")
-        if index(unit) < 1:
+        if whole(unit) < 1:
             raise parent.fail(ERR_DISP, f"disp_unit is {unit}, and must be positive")
-        state = WinState(parent, flavor, memory, index(unit))
+        state = WinState(parent, flavor, memory, whole(unit))
         state.hints = hints
         return cls._of(state)
 
