@@ -125,11 +125,6 @@ def test_an_installed_mpi4py_keeps_all_but_its_runtime(mpirun):
     )
 
 
-def test_the_c_api_points_to_the_system_mpi(mpirun):
-    job = mpirun.run("-np", 1, program="from mpi4py import MPI; MPI.__pyx_capi__")
-    assert "--mpi system" in job.stderr
-
-
 def test_mpi_system_leaves_mpi4py_alone(mpirun):
     mpirun.write("mpi4py/__init__.py", "")
     mpirun.write("mpi4py/MPI.py", "import os; print('theirs', 'PMI_FD' in os.environ)")

@@ -40,6 +40,12 @@ def on_ranks(*sizes, over=("shared-memory",), options=(), timeout=60):
     return decorate
 
 
+def run_across_hosts(cluster, hosts, path, name, *options):
+    """Run the body `name` of a test file, with one rank for each of the `hosts`."""
+    job = cluster.check("--host", ",".join(hosts), *options, __file__, path, name, timeout=110)
+    assert job.stdout.count(f"{PASSED} {len(hosts)}\n") == len(hosts)
+
+
 @contextlib.contextmanager
 def fails_with(error_class, saying=""):
     from rte import MPI

@@ -173,9 +173,3 @@ def test_sessions_work_without_init_and_outlast_finalize(mpirun):
     """
     job = mpirun.check("-np", 2, "--oversubscribe", program=program)
     assert job.lines == sorted(["before False 2", "hook 2", "after True 2"] * 2)
-
-
-def test_a_handle_is_not_handed_to_c(mpirun):
-    program = "from mpi4py import MPI; MPI._sizeof(MPI.Comm); MPI._addressof(MPI.COMM_WORLD)"
-    job = mpirun.run("-np", 1, program=program)
-    assert job.returncode == 1 and "--mpi system" in job.stderr

@@ -114,8 +114,7 @@ def test_shared_pointer(MPI, comm):
 
 
 def test_shared_pointer_across_hosts(cluster):
-    job = cluster.check("--host", "node1:2,node2", ranks.__file__, __file__, "share_the_pointer")
-    assert job.stdout.count(f"{ranks.PASSED} 3\n") == 3
+    ranks.run_across_hosts(cluster, ["node1", "node1", "node2"], __file__, "share_the_pointer")
 
 
 def test_a_file_that_one_host_cannot_see(cluster, tmp_path):

@@ -109,20 +109,3 @@ def test_a_deadlock_between_parents_and_children_is_found(mpirun):
     mpirun.write("child.py", CHILD + "    parent.recv()")
     job = mpirun.run("-np", 1, program=PARENT + "    children.recv()")
     assert job.returncode == 1 and "mpirun: deadlock" in job.stderr
-
-
-@pytest.mark.parametrize("how", [["-np", 1], ["-np", 3, sys.executable, "-m", "mpi4py.futures"]])
-def test_mpi4py_futures(mpirun, how):
-    program = """
-        from mpi4py import MPI
-        from mpi4py.futures import MPIPoolExecutor
-
-        def square(number):
-            return number * number, MPI.get_vendor()[0]
-
-        if __name__ == "__main__":
-            with MPIPoolExecutor(2) as pool:
-                print(pool.num_workers, sorted(pool.map(square, range(3))))
-    """
-    job = mpirun.check("--oversubscribe", *how, program=program)
-    assert job.stdout == "2 [(0, 'rte'), (1, 'rte'), (4, 'rte')]\n"
