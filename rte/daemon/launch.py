@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _socket
 import marshal
+import os
 import resource
 from functools import partial
 
