@@ -122,6 +122,22 @@ TABLE = (
         "How many ports, from the lowest, ranks may use; 0 is all.",
         most=65535,
     ),
+    # Tools
+    Param("mpi_tools", "", "The same as --tool, with commas between several."),
+    Param("mpi_trace", "", "The same as --trace."),
+    Param("mpi_trace_internals", False, "The same as --trace-internals."),
+    Param("mpi_log_calls", False, "Print a line before and after each communication call."),
+    Param(
+        "pml_monitoring_enable",
+        0,
+        "Count the traffic between ranks: 1 all together, 2 with the program's own apart.",
+    ),
+    Param(
+        "pml_monitoring_enable_output",
+        0,
+        "Where the counts go at Finalize: 1 stdout, 2 stderr, 3 files.",
+    ),
+    Param("pml_monitoring_filename", "", "The counts' files are named this, then .RANK.prof."),
 )
 
 BY_NAME = {name: param for param in TABLE for name in (param.name, *param.aliases)}

@@ -34,6 +34,9 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         tags = job.uses("--tag-output", "-prepend-pattern")
         raise contradiction(tags[0], tags[-1])
 
+    if "--trace-internals" in job and not params.text("mpi_trace"):
+        raise UsageError("--trace-internals adds to a trace.", "Pass --trace DIR too.")
+
     notices = list(param_sources.near_misses(params))
     notices += [
         f"{flag.typed} holds for the whole job, not only for {segment.argv[0]}."
@@ -102,7 +105,7 @@ def _with_app_file(segments: Sequence[Segment]) -> Sequence[Segment]:
 
 
 def _settings(job: Given) -> list[tuple[str, Setting]]:
-    flags = job.uses("--mca")
+    flags = job.uses("--mca") + _tool_settings(job)
     for flag in job.uses("-launcher"):
         launcher = flag.values[0].lower()
         flags.append(flag.replace(values=("plm", "local" if launcher == "fork" else launcher)))
@@ -118,6 +121,19 @@ def _settings(job: Given) -> list[tuple[str, Setting]]:
         if first.values[1] != value:
             raise contradiction(first, flag)
     return [(flag.values[0], Setting(flag.values[1], flag.typed)) for flag in flags]
+
+
+def _tool_settings(job: Given) -> list[Flag]:
+    """The flags of tools, as the parameters that take them to the ranks."""
+    values = {
+        "--trace": ("mpi_trace", job.text("--trace") or ""),
+        "--trace-internals": ("mpi_trace_internals", "1"),
+        "--tool": ("mpi_tools", ",".join(job.items("--tool"))),
+    }
+    flags = [job.uses(name)[0].replace(values=values[name]) for name in values if name in job]
+    if flags and job.text("--mpi") == "system":
+        raise UsageError(f"{flags[0].typed} watches rte's MPI, which --mpi system leaves out.")
+    return flags
 
 
 class _Exports:

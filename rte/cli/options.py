@@ -103,6 +103,11 @@ OUTPUT = (
     Option("--output-filename", "DIR", "Also write each rank's output to files under DIR."),
     Option("--quiet -q", "", "Print no notices."),
 )
+TOOLS = (
+    Option("--trace", "DIR", "Record every MPI call and message in DIR."),
+    Option("--trace-internals", "", "Also record the messages inside collectives."),
+    Option("--tool", "MODULE:CLASS", "Show every MPI call to a class of yours.", repeats=True),
+)
 REMOTE = (
     Option("--remote-python", "PATH", "The interpreter to use on other hosts."),
     Option("--preload-files", "FILES", "Copy these files to the hosts first.", repeats=True),
@@ -161,6 +166,7 @@ SECTIONS = {
     "Placement": PLACEMENT,
     "The program": PROGRAM,
     "Input and output": OUTPUT,
+    "Tools": TOOLS,
     "Hosts that lack the files": REMOTE,
     "General": GENERAL,
     "As in Hydra": HYDRA,

@@ -1,8 +1,8 @@
 """The frames between the head and a daemon. docs/launcher.md lists the messages.
 
 A frame is a header and a payload. The payload is either bytes of a rank's stdin, stdout or stderr,
-where no bytes mean the end, or a message: JSON ``[name, fields, ticket]``. A message with a ticket
-is a call, and gets one ``answer``.
+where no bytes mean the end, records of its trace, or a message: JSON ``[name, fields, ticket]``. A
+message with a ticket is a call, and gets one ``answer``.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 HEADER = struct.Struct("!BBiI")  # version, kind, rank's id, length of the payload
-STDIN, STDOUT, STDERR, MESSAGE = range(4)
+STDIN, STDOUT, STDERR, MESSAGE, RECORDS = range(5)
 NO_RANK = -1
 
 

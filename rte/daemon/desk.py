@@ -8,6 +8,9 @@ Beside PMI-1 and the additions in `rte.registry.wire`, the desk answers `rte.dae
     An uncaught exception. Unless the reply has ``shown=1``, the process prints it itself.
 ``cmd=rte_ask rank=R prompt=TEXT``
     The reply has a ``line=TEXT`` from the user's terminal, or ``rc=-1`` if there is none.
+
+A rank that is traced sends ``cmd=rte_trace`` with a memfd. The reply has ``collected=1`` if its
+records are to go there, and otherwise the ``path=HEX`` of its file, if the head knows of a trace.
 """
 
 from __future__ import annotations
@@ -24,10 +27,11 @@ from rte.registry.server import Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from rte.daemon.channel import Channel
+    from rte.daemon.courier import Courier
     from rte.daemon.gateway import Gateway
     from rte.daemon.loop import Loop
 
@@ -54,7 +58,9 @@ class Connection:
 
 
 class Desk:
-    def __init__(self, loop: Loop, channel: Channel, plan: Mapping[str, Any]) -> None:
+    def __init__(
+        self, loop: Loop, channel: Channel, plan: Mapping[str, Any], courier: Callable[[], Courier]
+    ) -> None:
         self.address = f"rte-registry-{os.urandom(12).hex()}"
         self.ranks = {
             placed["rank"]: Rank(plan["first_id"] + placed["rank"], placed["rank"], placed["app"])
@@ -62,6 +68,7 @@ class Desk:
         }
         self._loop = loop
         self._channel = channel
+        self._courier = courier
         self._store = Store(
             plan["name"],
             plan["values"],
@@ -197,6 +204,8 @@ class Desk:
             if rank.page is None:  # MPICH 5 returns from Abort, and counts on being killed at once
                 processes.signal_group(rank.pid, signal.SIGSTOP)
             self._channel.send("aborted", rank_id=rank.id, request=request)
+        elif cmd == "rte_trace" and connection.fds:
+            self._place_trace(connection, rank, connection.fds.pop())
         elif cmd == "initack":  # how a caller at PMI_PORT learns who it is
             connection.reply("initack")
             for field, value in (("size", self._plan["size"]), ("rank", rank.number), ("debug", 0)):
@@ -214,6 +223,17 @@ class Desk:
             connection.outbox.write((line or "").encode())
 
         self._channel.call("request", answer, rank_id=rank.id, request=request)
+
+    def _place_trace(self, connection: Connection, rank: Rank, memory: int) -> None:
+        def answer(place: dict[str, str] | None) -> None:
+            if place and "collected" in place:
+                self._courier().add(rank.id, memory)
+            else:
+                os.close(memory)
+            fields = {name: os.fsencode(value).hex() for name, value in (place or {}).items()}
+            connection.reply("rte_trace_result", rc=0, **fields)
+
+        self._channel.call("trace", answer, rank_id=rank.id)
 
     def _join(self, connection: Connection, rank: Rank, mpi: str) -> None:
         connection.rank, connection.joined = rank, True

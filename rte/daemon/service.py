@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rte.daemon.channel import Answer
+    from rte.daemon.courier import Courier
     from rte.daemon.rank import Rank
     from rte.daemon.rendezvous import Offer
     from rte.daemon.starting import Starter
@@ -79,6 +80,7 @@ class Daemon:
         self._launches: dict[int, Launch] = {}
         self._running: dict[int, Rank] = {}  # by pid
         self._groups = Groups(loop)
+        self._courier: Courier | None = None
         self._oom_kills = deque([processes.oom_kills()], _OOM_SECONDS)  # one reading a second
         self._silence_limit = 0  # in ticks; 0 is none
         self._watching = False
@@ -104,6 +106,8 @@ class Daemon:
             forwarder.finish()
         forwarders = self._output.values()
         loop.run_until(lambda: not channel.open or all(each.finished for each in forwarders))
+        if self._courier:
+            self._courier.finish()
         channel.send("done")
         channel.outbox.when_empty(lambda: channel.close("done"))
         loop.run_until(lambda: not channel.open)
@@ -126,7 +130,9 @@ class Daemon:
     def _prepare(self, plan: Mapping[str, Any], answer: Answer) -> None:
         if self._offer and plan["torch"]:
             self._offer.stop_answering()
-        desk = self._desks[plan["world"]] = Desk(self._loop, self._channel, plan)
+        desk = self._desks[plan["world"]] = Desk(
+            self._loop, self._channel, plan, self._hire_courier
+        )
         launch = self._launches[plan["world"]] = Launch(
             self._loop,
             plan,
@@ -159,6 +165,12 @@ class Daemon:
             desk.adopt(fds["pmi"], rank, pid)
         if desk not in self._desks.values():  # its world has been cancelled
             processes.signal_group(pid, signal.SIGKILL)
+
+    def _hire_courier(self) -> Courier:
+        from rte.daemon.courier import Courier
+
+        self._courier = self._courier or Courier(self._loop, self._channel)
+        return self._courier
 
     def _release(self, world: int, answer: Answer) -> None:
         for rank in self._desks[world].ranks.values():

@@ -11,7 +11,7 @@ import signal
 import time
 from functools import partial
 
-from rte.daemon.channel import NO_RANK, STDERR
+from rte.daemon.channel import NO_RANK, RECORDS, STDERR
 from rte.daemon.processes import KILL_SECONDS
 from rte.head import causes, control, parent, signals, wording
 from rte.head.causes import Cause
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from rte.daemon.channel import Answer
     from rte.head.hosts import Answers, Host, Hosts
+    from rte.head.tracing import Recording
     from rte.head.world import Rank
     from rte.model import Allocation, JobMap, JobSpec
 
@@ -53,6 +54,7 @@ class Job:
         self.final = False  # whatever else went wrong, it must not be started again
         self.worlds: list[World] = []
         self.ranks: list[Rank] = []  # of all worlds, by id
+        self.recording: Recording | None = None
         self._cause: Cause | None = None
         self._ended_by_rank = False  # then what other ranks raise only follows from that
         self._reported = False
@@ -147,7 +149,13 @@ class Job:
             handler(rank, **fields)
 
     def take_output(self, host: Host, kind: int, rank_id: int, data: bytes) -> None:
-        self.output.take(host, None if rank_id == NO_RANK else self.ranks[rank_id], kind, data)
+        if kind == RECORDS and self.recording:
+            self.recording.take(self.ranks[rank_id], data)
+        else:
+            self.output.take(host, None if rank_id == NO_RANK else self.ranks[rank_id], kind, data)
+
+    def _on_trace(self, rank: Rank, answer: Answer) -> None:
+        answer(self.recording and self.recording.place_for(rank))
 
     def _on_notice(self, host: Host, text: str) -> None:
         if text not in self._notices and not self.spec.quiet:

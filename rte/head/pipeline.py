@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from rte.head.tracing import Recording
     from rte.model import Allocation, JobMap, JobSpec
     from rte.pls import Launcher, Link
 
@@ -36,9 +37,11 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
 
     job, status = Job(spec, allocation, hosts), 0
     if not spec.dry_run:
+        job.recording = _start_recording(spec, job_map)
         with timing.stage("PLS"):
             hosts.start(job_map.nodes)
         status = _run(job, job_map)
+        _print_notices(spec, job.recording.finish(status) if job.recording else ())
     launcher.close()
     _print_notices(spec, launcher.notices())
     _report_timing(spec, timing, job)
@@ -63,6 +66,14 @@ def _restart(job: Job, job_map: JobMap, status: int) -> int:
             launcher.close()
         _print_notices(spec, launcher.notices())
     return status
+
+
+def _start_recording(spec: JobSpec, job_map: JobMap) -> Recording | None:
+    if not spec.params.text("mpi_trace"):
+        return None
+    from rte.head.tracing import Recording
+
+    return Recording(spec, job_map)
 
 
 def _run(job: Job, job_map: JobMap) -> int:

@@ -66,6 +66,7 @@ def start_runtime() -> None:
     """Join the job, for Init or for a session, whichever comes first."""
     global _own_pid
     if not _own_pid:
+        began = clock.nanoseconds()
         if launcher.flag("mpi_check", False):
             from rte.mpi import checks
 
@@ -78,6 +79,10 @@ def start_runtime() -> None:
         channel.allow_calls()
         os.register_at_fork(after_in_child=_stay_out_of_the_job)
         dynamic.meet_parents(COMM_WORLD._state)
+        if launcher.wants_tools():
+            from rte.tools import loading
+
+            loading.start(began)
     channel.require_running()
 
 

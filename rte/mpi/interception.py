@@ -1,7 +1,8 @@
-"""Puts a tool round the program's MPI calls, as PMPI does in C.
+"""Puts hooks on the program's MPI calls, as PMPI does in C.
 
-A method is replaced only when a tool asks for it, so an unused one costs nothing. Tools stack. They
-never see the calls that the runtime makes for itself.
+A method is replaced only when something asks for it, so an unused hook costs nothing. rte.tools
+watches calls through it; an interceptor, such as mpi_check's, may also change them. Neither sees
+the calls that the runtime makes for itself.
 """
 
 import functools
@@ -13,42 +14,52 @@ from typing import Any
 
 from rte.mpi import process
 from rte.mpi.engine.handle import replace_method
+from rte.mpi.engine.hooks import Hook
 
-_RUNTIME = os.path.dirname(__file__) + os.sep
+
+def hook(kind: type, name: str) -> Hook:
+    """Return a method's hook, after putting it in place if it is not."""
+    owner = next(base for base in kind.__mro__ if name in vars(base))
+    method = vars(owner)[name]
+    is_on_class = isinstance(method, classmethod)
+    function = method.__func__ if is_on_class else method
+    if isinstance(function, Hook):
+        return function
+    made = Hook(function)
+    replace_method(owner, name, classmethod(made) if is_on_class else made)
+    return made
 
 
 class Call:
-    """`arguments` has every parameter by name, ``self`` too. A tool may change them."""
+    """`arguments` has every parameter by name, ``self`` too. An interceptor may change them."""
 
-    def __init__(self, name: str, arguments: dict[str, Any], place: str, rest: "Tool") -> None:
+    def __init__(
+        self, name: str, arguments: dict[str, Any], place: str, rest: "Interceptor"
+    ) -> None:
         self.name, self.arguments, self.place, self._rest = name, arguments, place, rest
 
     def proceed(self) -> Any:
-        """Go on to the next tool, or to the call itself."""
+        """Go on to the next interceptor, or to the call itself."""
         return self._rest(self)
 
     def __str__(self) -> str:
         return f"rank {process.me.rank}'s {self.name} at {self.place}"
 
 
-Tool = Callable[[Call], Any]
+Interceptor = Callable[[Call], Any]
 
-_stacks: dict[tuple[type, str], list[Tool]] = {}
-
-
-def intercept(kind: type, name: str, tool: Tool) -> None:
-    """Send a method's calls to the tool, which must return what `Call.proceed` does."""
-    owner = next(base for base in kind.__mro__ if name in vars(base))
-    if (owner, name) not in _stacks:
-        method, stack = vars(owner)[name], _stacks.setdefault((owner, name), [])
-        if isinstance(method, classmethod):
-            replace_method(owner, name, classmethod(_wrap(method.__func__, stack)))
-        else:
-            replace_method(owner, name, _wrap(method, stack))
-    _stacks[owner, name].append(tool)
+_stacks: dict[Hook, list[Interceptor]] = {}
 
 
-def _wrap(function: Callable[..., Any], stack: list[Tool]) -> Callable[..., Any]:
+def intercept(kind: type, name: str, interceptor: Interceptor) -> None:
+    """Send a method's calls to the interceptor, which must return what `Call.proceed` does."""
+    hooked = hook(kind, name)
+    if hooked not in _stacks:
+        hooked.interceptor = _wrap(hooked.function, _stacks.setdefault(hooked, []))
+    _stacks[hooked].append(interceptor)
+
+
+def _wrap(function: Callable[..., Any], stack: list[Interceptor]) -> Callable[..., Any]:
     name, signature = function.__name__, inspect.signature(function)
 
     def descend(depth: int, call: Call) -> Any:
@@ -59,8 +70,6 @@ def _wrap(function: Callable[..., Any], stack: list[Tool]) -> Callable[..., Any]
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
-        if caller.f_code.co_filename.startswith(_RUNTIME):
-            return function(*args, **kwargs)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"

@@ -28,6 +28,13 @@ def checks_arguments() -> bool:
     return flag("mpi_param_check", True)
 
 
+def wants_tools() -> bool:
+    switches = "mpi_log_calls", "pml_monitoring_enable"
+    return bool(parameter("mpi_tools") or parameter("mpi_trace")) or any(
+        flag(name, False) for name in switches
+    )
+
+
 def abort(status: int, reason: str = "") -> NoReturn:
     """End the job. Without a reason, the cause is the user's own call of Abort."""
     if reason and not (registry and registry.ours):

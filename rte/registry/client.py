@@ -52,6 +52,13 @@ class Client:
             raise RegistryError(f"the launcher refused '{cmd}': {reply.get('msg', reply['rc'])}")
         return reply
 
+    def hand_over(self, cmd: str, descriptor: int) -> dict[str, str]:
+        """Make a request of our own daemon, with a descriptor attached."""
+        attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+        with self._turn:
+            self.connection.sendmsg([wire.encode(cmd)], attached)
+            return _read_reply(self.connection)
+
     def put(self, key: str, value: str) -> None:
         self.request("put", kvsname=self.job, key=key, value=value)
 

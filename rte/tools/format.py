@@ -1,17 +1,41 @@
 """The files of a trace. docs/trace-format.md describes them; engine/recorder.pyx writes them."""
 
+import glob
 import os
 import struct
 
 VERSION = 1
 MAGIC = b"rtetrace"
-MANIFEST = "trace.json"
+MANIFEST = "rte-trace.json"
 RANK_FILES = "rank-*.events"
 
-HEADER = struct.Struct("<8sQQQ16x")  # magic, version, bytes written, bytes taken by the daemon
+HEADER = struct.Struct("<8sQ32x")  # magic, version
 RECORD = struct.Struct("<HHIqqqiiII")
 NOTHING, TEXT, BEGIN, END, SEND, RECEIVE, INTERNAL_SEND, INTERNAL_RECEIVE, COMPLETE = range(9)
+WINDOW = 8192 * RECORD.size  # what a rank maps at a time: whole pages, of up to 64 KiB
 
 
-def rank_file(directory: str, rank: int) -> str:
-    return os.path.join(directory, RANK_FILES.replace("*", str(rank)))
+def rank_file(directory: str, rank: int, world: int = 0) -> str:
+    inner = f"world-{world}" if world else ""
+    return os.path.join(directory, inner, RANK_FILES.replace("*", str(rank)))
+
+
+def rank_files(directory: str) -> list[str]:
+    """Those of all worlds."""
+    patterns = RANK_FILES, os.path.join("world-*", RANK_FILES)
+    found = (name for pattern in patterns for name in glob.glob(pattern, root_dir=directory))
+    return [os.path.join(directory, name) for name in found]
+
+
+def make_room(directory: str) -> None:
+    """Make the directory, or rid it of an earlier trace and of nothing else."""
+    os.makedirs(directory, exist_ok=True)
+    for path in [*rank_files(directory), os.path.join(directory, MANIFEST)]:
+        if os.path.exists(path):
+            os.unlink(path)
+
+
+def filled(window: bytes) -> int:
+    """How many bytes of a stretch of records have been written."""
+    records = window[:: RECORD.size].find(NOTHING)
+    return records * RECORD.size if records >= 0 else len(window)

@@ -95,7 +95,7 @@ def _records(path: Path) -> Iterator[Iterator[tuple[int, ...]]]:
         header = file.read(HEADER.size)
         if len(header) < HEADER.size or not any(header):  # killed while it made the file
             return
-        magic, version, _, _ = HEADER.unpack(header)
+        magic, version = HEADER.unpack(header)
         if magic != MAGIC:
             raise ValueError
         _check_version(path, version)
@@ -135,8 +135,8 @@ class _Joiner:
                     if call := find(number):
                         call.end, call.finished, call.collective = time / 1e9, True, serial
                         call.sent, call.received = size, extra
-                        if peer >= 0:
-                            call.peer, call.tag = comms[comm_id][1][peer], tag
+                        if 0 <= peer < len(peers := comms[comm_id][1]):
+                            call.peer, call.tag = peers[peer], tag if tag >= 0 else None
                 elif kind in (SEND, INTERNAL_SEND):
                     comm, peers = comms[comm_id]
                     if (other := peers[peer]) is not None:

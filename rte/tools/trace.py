@@ -92,7 +92,7 @@ class Trace:
     unreceived: list[Message]  # sent, with no record of a receive
     communicators: list[Communicator]
     simulated: bool
-    job: dict[str, Any]  # trace.json, or nothing if another launcher ran the job
+    job: dict[str, Any]  # rte-trace.json, or nothing if another launcher ran the job
 
     @property
     def end(self) -> float:

@@ -17,6 +17,9 @@ Facing Python:
     handle, status, dlpack, memory, region, disk, smallpickle, pickling, channel, operation,
     transmission, request, message, p2p, collective, repeats, conversation, farewell, notes
 
+For tools, and loaded only with one:
+    footprint, events, hooks, recorder
+
 One-sided communication, of which the first two need no GIL:
     guard, orders, site, access
 """

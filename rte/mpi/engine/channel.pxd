@@ -13,6 +13,7 @@ cdef class Channel:
     cdef public bint alive
     cdef unsigned collectives
     cdef list recent        # see repeats.pyx
+    cdef object roll        # see events.pyx
     cdef object __weakref__
 
     cpdef int next_tag(self, int kind) noexcept

@@ -13,6 +13,7 @@ cdef class Plan:
     cdef int kind
     cdef int64_t scratch, widest, volume
     cdef bint writes_input
+    cdef tuple traffic      # see events.pyx
 
 
 cdef class Reducer:

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 
 from . cimport progress
 from .channel cimport Channel
-from .core cimport NO_FAULT, READY, SCHEDULE_LANE, Transfer
+from .core cimport NO_FAULT, READY, SCHEDULE_LANE, Transfer, engine
 from .layout cimport Span, plain
 from .operation cimport Operation
 from .region cimport Region
@@ -105,6 +105,7 @@ cdef class Collective(Operation):
 
     def __dealloc__(self):
         PyMem_Free(self.schedule.slots)
+        PyMem_Free(self.schedule.log)
 
     cpdef run(self):
         """The blocking form."""
@@ -116,6 +117,8 @@ cdef class Collective(Operation):
         schedule.step, schedule.end = self.plan.steps, self.plan.steps + self.plan.count
         schedule.done, schedule.used, schedule.task.fault = 0, 0, NO_FAULT
         self.done, self.active, self.failure = &schedule.done, True, None
+        if engine.witness != NULL:
+            engine.witness.collective_starts(self)
         if self.plan.volume <= BRIEF:
             go_on(schedule)
         else:
@@ -141,6 +144,8 @@ cdef class Collective(Operation):
             progress.leave()
 
     cpdef object finish(self):
+        if self.schedule.log != NULL:
+            engine.witness.collective_finished(self)
         if not self.persistent:
             self.regions = None
         if self.failure is not None:

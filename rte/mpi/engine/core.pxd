@@ -56,6 +56,7 @@ cdef struct Transfer:       # a send, a receive, or a message that waits for its
     Transfer* next_out
     int64_t moved           # payload bytes sent; negative while the frame itself is not
     uint64_t order          # of posting
+    uint32_t serial         # its message's number among all from its sender to its receiver
     Fault fault
     bint cancelled
     bint disposable         # the engine made it, and frees it once it is sent
@@ -82,6 +83,8 @@ cdef struct Peer:
     int64_t credit          # eager bytes that we may still send
     int64_t owed            # eager bytes of its own that we have consumed and not yet told it
     int64_t refund_at
+    uint32_t serial_out     # of the latest message to it
+    uint32_t serial_in
     Frame frame             # the one that is arriving
     int64_t offset          # payload bytes that have arrived; negative within the frame itself
     Transfer* sink          # where they go; NULL for `control`
@@ -96,6 +99,15 @@ cdef struct Seam:           # what stands in for the transports in a simulated r
     void (*found_nothing)() noexcept
     int (*wait)(uint64_t* word, uint64_t seen, object subject) except -1  # may leave it to us
 
+cdef struct Witness:        # takes what tools may want to know; see events.pyx
+    int (*sent_at_once)(object channel, Peer* peer, const Frame* frame, uint32_t serial) except -1
+    int (*started)(object transmission) except -1
+    int (*finished)(object transmission) except -1
+    int (*probed)(int source, int tag) except -1
+    int (*collective_starts)(object collective) except -1
+    int (*collective_finished)(object collective) except -1
+    int (*concluded)(object operation) except -1
+
 cdef struct Engine:
     Seam* seam              # NULL in a real run
     uint64_t events         # counts completions and arrivals: all that anyone can wait for
@@ -105,6 +117,7 @@ cdef struct Engine:
     Peer* stalled
     Peer* wanted
     Task* runnable
+    Witness* witness        # NULL unless a tool is on
     int epoll
 
 

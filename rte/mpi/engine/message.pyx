@@ -13,7 +13,7 @@ from rte.mpi.engine.handle import predefine
 
 cdef class Matched:
     cdef Transfer* message  # NULL once received
-    cdef Channel channel
+    cdef readonly Channel channel
     cdef object __weakref__
 
 

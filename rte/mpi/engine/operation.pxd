@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from .status cimport Status
@@ -5,6 +6,7 @@ from .status cimport Status
 
 cdef class Operation:
     cdef uint64_t* done     # set by the engine; NULL where `is_done` decides
+    cdef PyObject* origin   # for tools, the call that started it; untyped, to stay out of the GC
     cdef public bint active, persistent
     cdef object __weakref__
 

@@ -1,5 +1,7 @@
 """Work that completes later: the state behind a Request."""
 
+from cpython.ref cimport Py_XDECREF
+
 from . cimport progress
 from .core cimport ANY_SOURCE, ANY_TAG, engine
 from .system cimport load_acquire
@@ -20,6 +22,9 @@ cdef class Operation:
     def __del__(self):
         if self.done != NULL and not load_acquire(self.done):
             shelter(self)
+
+    def __dealloc__(self):
+        Py_XDECREF(self.origin)
 
     cpdef start(self):
         """Begin, or if persistent begin again."""

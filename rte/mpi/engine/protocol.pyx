@@ -49,6 +49,7 @@ cdef bint send_at_once(Peer* peer, Frame* frame, const Span* data) noexcept nogi
     if not ring.put(peer, frame, data, 0, data.size):
         return False
     peer.credit -= data.size + KEEPING_COST
+    peer.serial_out += 1
     engine.sent += 1
     return True
 
@@ -57,6 +58,8 @@ cdef void send(Transfer* transfer, bint synchronous) noexcept nogil:
     cdef Peer* peer = transfer.peer
     cdef Span* data = &transfer.data
     cdef uint64_t address = <uint64_t>data.base if data.shape == NULL else 0
+    peer.serial_out += 1
+    transfer.serial = peer.serial_out
     if engine.seam != NULL:
         engine.seam.send(transfer, synchronous)
     elif synchronous or data.size > EAGER_LIMIT or peer.credit < data.size + KEEPING_COST:
@@ -157,6 +160,7 @@ cdef void receive_kept(Transfer* transfer, Transfer* message) noexcept nogil:
     if engine.seam != NULL:
         engine.seam.receive(transfer, message)
         return
+    transfer.serial = message.serial
     accept(transfer, peer, &message.frame)
     if message.frame.kind == READY:
         transfer.remote = message.remote
@@ -218,7 +222,7 @@ cdef Transfer* new_transfer(Peer* peer, int64_t room) noexcept nogil:
 
 cdef Transfer* keep(Peer* peer, int64_t room) noexcept nogil:
     cdef Transfer* message = new_transfer(peer, room)
-    message.frame = peer.frame
+    message.frame, message.serial = peer.frame, peer.serial_in
     matching.keep(message)
     announce()
     return message
@@ -303,10 +307,12 @@ cdef void begin(Peer* peer) noexcept nogil:
     cdef Frame* frame = &peer.frame
     peer.offset = 0
     if frame.kind == EAGER:
+        peer.serial_in += 1
         peer.sink = matching.take_posted(frame)
         if peer.sink == NULL:
             peer.sink = keep(peer, frame.length)
         else:
+            peer.sink.serial = peer.serial_in
             accept(peer.sink, peer, frame)
             refund(peer, frame.length)
     else:
@@ -339,13 +345,14 @@ cdef void obey(Peer* peer) noexcept nogil:
     cdef Control* control = &peer.control
     cdef Transfer* transfer = <Transfer*>peer.frame.context
     if kind == READY:
+        peer.serial_in += 1
         peer.frame.length = control.size
         transfer = matching.take_posted(&peer.frame)
         if transfer == NULL:
             keep(peer, 0).remote = control[0]
         else:
             accept(transfer, peer, &peer.frame)
-            transfer.remote = control[0]
+            transfer.remote, transfer.serial = control[0], peer.serial_in
             fetch(transfer)
     elif kind == CLEAR:
         transfer.frame.kind = DATA

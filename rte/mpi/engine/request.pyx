@@ -266,6 +266,8 @@ cdef object conclude(Request request, Status status, Manner manner):
     operation.active = False
     if not operation.persistent:
         request._state = None
+    if operation.origin != NULL:
+        engine.witness.concluded(operation)
     return operation.finish()
 
 

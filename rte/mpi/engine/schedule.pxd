@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .core cimport Peer, Task, Transfer
 from .layout cimport Span
@@ -22,6 +22,13 @@ cdef struct Step:
     Operand left            # what is sent or copied
     Operand right
 
+cdef struct Passage:        # a message, noted for tools
+    int64_t time
+    int64_t size
+    Peer* peer
+    Transfer* receive       # NULL for a send
+    uint32_t serial
+
 cdef struct Schedule:
     Task task               # first, so that a runnable Task is its Schedule
     uint64_t done
@@ -38,6 +45,8 @@ cdef struct Schedule:
     Kernel kernel           # NULL: Python reduces
     Schedule* next_in_python
     void* owner
+    Passage* log            # has room for every step; NULL unless a tool wants it
+    int64_t logged
 
 
 cdef void resume(Schedule* schedule) noexcept nogil

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from . cimport protocol
+from . cimport clock, protocol
 from .core cimport Frame, announce, engine
 from .layout cimport copy, part
 from .system cimport store_release
@@ -17,8 +17,12 @@ cdef void resume(Schedule* schedule) noexcept nogil:
     while schedule.step != schedule.end:
         step = schedule.step
         if step.action == SEND:
+            if schedule.log != NULL:
+                log(schedule, NULL)
             send(schedule)
         elif step.action == RECEIVE:
+            if schedule.log != NULL:
+                log(schedule, &schedule.transfers[schedule.used])
             protocol.receive(next_transfer(schedule, step.peer, &step.target))
         elif step.action == COPY:
             left, target = operand(schedule, &step.left), operand(schedule, &step.target)
@@ -27,6 +31,8 @@ cdef void resume(Schedule* schedule) noexcept nogil:
             if schedule.task.pending > 1:
                 schedule.task.pending -= 1
                 return
+            if schedule.log != NULL:
+                log_arrivals(schedule)
             schedule.used = 0
         elif schedule.kernel == NULL:
             hand_to_python(schedule)
@@ -81,6 +87,27 @@ cdef Transfer* next_transfer(Schedule* schedule, int source, Operand* place) noe
     schedule.task.pending += 1
     schedule.used += 1
     return transfer
+
+
+cdef void log(Schedule* schedule, Transfer* receive) noexcept nogil:
+    """Note the message of the step that is about to be taken."""
+    cdef Peer* peer = schedule.peers[schedule.step.peer]
+    schedule.log[schedule.logged] = Passage(
+        clock.read(), schedule.step.size, peer, receive, peer.serial_out + 1
+    )
+    schedule.logged += 1
+
+
+cdef void log_arrivals(Schedule* schedule) noexcept nogil:
+    """Complete the notes of the round that has just ended."""
+    cdef Passage* passage = schedule.log + schedule.logged
+    cdef Step* step = schedule.step
+    cdef int64_t now = clock.read()
+    while passage != schedule.log and step[-1].action != WAIT:
+        step -= 1
+        passage -= step.action in (SEND, RECEIVE)
+        if step.action == RECEIVE:
+            passage.time, passage.serial = now, passage.receive.serial
 
 
 cdef void hand_to_python(Schedule* schedule) noexcept nogil:

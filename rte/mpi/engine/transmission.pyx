@@ -1,7 +1,7 @@
 """One send or receive, from its arguments to its result."""
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
@@ -40,13 +40,15 @@ cdef class Transmission(Operation):
                 self.post(NULL)
         else:
             self.post(NULL)
+        if engine.witness != NULL:
+            engine.witness.started(self)
         progress.serve()
 
     cdef int start_matched(self, Transfer* message) except -1:
         self.reset()
         with nogil:
             self.post(message)
-        return 0
+        return engine.witness.started(self) if engine.witness != NULL else 0
 
     cdef void reset(self) noexcept:
         if self.done != NULL:
@@ -81,6 +83,8 @@ cdef class Transmission(Operation):
     cpdef object finish(self):
         cdef Transfer* transfer = &self.transfer
         cdef Payload payload
+        if self.origin != NULL:
+            engine.witness.finished(self)
         if not self.persistent:
             self.data = None
         if transfer.fault:
@@ -175,6 +179,7 @@ cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mo
     cdef Frame frame
     cdef Span span
     cdef bint sent
+    cdef uint32_t serial
     if mode != SYNCHRONOUS and 0 <= dest < channel.remote_size and tag >= 0:
         if type(data) not in (Payload, Region):
             data = parse(data, False, 1)
@@ -182,8 +187,11 @@ cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mo
         span = span_of(data)
         progress.enter()
         sent = protocol.send_at_once(channel.peers[dest], &frame, &span)
+        serial = channel.peers[dest].serial_out
         progress.leave()
         if sent:
+            if engine.witness != NULL:
+                engine.witness.sent_at_once(channel, channel.peers[dest], &frame, serial)
             return None
     cdef Transmission made = new_send(channel, data, dest, tag, mode)
     made.start()
@@ -214,6 +222,7 @@ def buffered_sends():
 cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) except? NULL:
     """Find the message that `pattern` would receive. With a `call` to name, wait for one."""
     cdef Transfer* message
+    cdef Frame found
     cdef uint64_t seen
     progress.poll()
     while True:
@@ -221,12 +230,15 @@ cdef Transfer* probe(Transmission pattern, Status status, bint take, str call) e
         seen = load_acquire(&engine.events)
         message = matching.find_kept(&pattern.envelope)
         if message != NULL:
-            if status is not None:
-                status.fill(message.frame.source, message.frame.tag, message.frame.length)
+            found = message.frame
             if take:
                 matching.remove_kept(message)
         progress.leave()
         if message != NULL:
+            if status is not None:
+                status.fill(found.source, found.tag, found.length)
+            if engine.witness != NULL:
+                engine.witness.probed(found.source, found.tag)
             return message
         if call is None:
             progress.be_polite()

@@ -1,0 +1,93 @@
+"""The head's part of ``--trace``: the directory, its manifest, and the records of other hosts."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from rte.errors import RteError
+from rte.params import Setting
+from rte.tools import format
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rte.head.world import Rank
+    from rte.model import JobMap, JobSpec
+
+
+def traced_into(spec: JobSpec, directory: str) -> JobSpec:
+    setting = Setting(directory, "--trace")
+    return spec.replace(
+        params=spec.params.replace(settings={**spec.params.settings, "mpi_trace": setting})
+    )
+
+
+class Recording:
+    """With a `store`, all records go to it, as ``(world, rank, bytes)``, and not to files."""
+
+    def __init__(
+        self, spec: JobSpec, job_map: JobMap, store: Callable[[int, int, bytes], None] | None = None
+    ) -> None:
+        self._directory = os.path.abspath(spec.params.text("mpi_trace"))
+        self._store = store
+        self._failure = ""
+        self._manifest = {
+            "version": format.VERSION,
+            "command": [app.argv for app in spec.apps],
+            "hosts": [job_map.nodes[placed.node].name for placed in job_map.ranks],
+            "started": time.time(),
+        }
+        try:
+            format.make_room(self._directory)
+            self._write_manifest()
+        except OSError as error:
+            raise RteError(
+                f"cannot write the trace to {self._directory}: {error.strerror}.",
+                remedy="Give --trace a directory that you can write to.",
+            ) from None
+
+    def place_for(self, rank: Rank) -> dict[str, str]:
+        """A rank on this host writes its own file."""
+        if self._store or not rank.host.link.node.local:
+            return {"collected": "1"}
+        return {"path": format.rank_file(self._directory, rank.number, rank.world.index)}
+
+    def take(self, rank: Rank, records: bytes) -> None:
+        try:
+            if not self._failure:  # a file may end anywhere, but must have no gap
+                (self._store or self._append)(rank.world.index, rank.number, records)
+        except OSError as error:
+            self._failure = str(error.strerror)
+
+    def finish(self, status: int) -> list[str]:
+        """Return what the user should know."""
+        files = format.rank_files(self._directory)
+        try:
+            for path in files:
+                _trim(path)
+            self._write_manifest(status=status)
+        except OSError as error:
+            self._failure = str(error.strerror)
+        if self._failure:
+            return [f"the trace in {self._directory} is incomplete: {self._failure}."]
+        return [] if files or status else ["the trace is empty, since no rank used rte's MPI."]
+
+    def _append(self, world: int, rank: int, records: bytes) -> None:
+        path = format.rank_file(self._directory, rank, world)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            file.write(records)
+
+    def _write_manifest(self, **more: object) -> None:
+        with open(os.path.join(self._directory, format.MANIFEST), "w") as file:
+            json.dump(self._manifest | more, file)
+
+
+def _trim(path: str) -> None:
+    """Cut off what a rank did not use of its last window."""
+    with open(path, "r+b") as file:
+        start = file.seek(max(file.seek(0, os.SEEK_END) - 1, 0) // format.WINDOW * format.WINDOW)
+        file.truncate(start + format.filled(file.read()))

@@ -1,0 +1,86 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint16_t, uint32_t
+
+from .channel cimport Channel
+from .operation cimport Operation
+
+
+cdef enum:
+    ABSENT = -0x7FFF_FFFF   # the peer or tag of a call that has none
+
+cdef enum Trait:            # of an MPI function
+    CARRIES = 1             # its messages are the program's own
+    FINDS = 2               # its peer and tag are a receive's, and may be wildcards
+    ON_BUFFERS = 4          # it starts collectives on the program's buffers
+    ON_OBJECTS = 8          # it is a collective on objects
+    NAMES = 16              # it may change its communicator's name
+    REGION = 32
+
+
+@cython.final
+cdef class Site:
+    cdef readonly str name, kind, file, caller
+    cdef readonly int line
+    cdef int traits
+    cdef uint32_t recorded_as
+
+
+@cython.final
+cdef class Roll:
+    cdef dict ranks
+    cdef uint32_t recorded_as
+    cdef object recorded_name
+
+
+@cython.final
+cdef class Call:
+    cdef readonly Site site
+    cdef readonly Channel channel
+    cdef readonly Call completed
+    cdef readonly tuple arguments
+    cdef readonly dict keywords
+    cdef readonly int64_t sent, received
+    cdef readonly int requests
+    cdef readonly bint failed
+    cdef PyObject* outer
+    cdef void* frame
+    cdef uint32_t number, collective
+    cdef uint16_t thread
+    cdef int64_t began, latest
+    cdef int partner, label
+
+
+@cython.final
+cdef class Message:
+    cdef readonly Channel channel
+    cdef readonly int peer, tag
+    cdef readonly int64_t size
+    cdef readonly bint is_internal
+    cdef bint is_received
+    cdef int64_t moment
+    cdef uint32_t serial, within, posted_in
+
+
+cdef class Observer:
+    cdef bint wants_internals, wants_arguments
+
+    cdef int begin(self, Call call) except -1
+    cdef int end(self, Call call) except -1
+    cdef int message(self, Message message) except -1
+    cdef int completed(self, Call call, Call origin) except -1
+
+
+cdef bint is_on, wants_arguments, is_paused
+
+cdef Call current()
+cdef bint is_muted() noexcept
+cdef PyObject* mute() noexcept
+cdef void unmute(PyObject* outer) noexcept
+cdef Call new_call(Site site)
+cdef int announce_begin(Call call) except -1
+cdef int announce_end(Call call) except -1
+cdef void enter(Call call) noexcept
+cdef void leave(Call call) noexcept
+cdef void set_origin(Operation operation, Call call) noexcept
+cdef Roll roll_of(Channel channel)

@@ -1,0 +1,394 @@
+"""What tools are told: calls, the messages within them, and the requests that they complete.
+
+hooks.pyx makes a Call the current one of its thread. What the engine then reports through its
+`witness` belongs to that call. A thread with none is the runtime's own, and one that runs a tool's
+code is muted: nothing that those do is an event.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+
+from . cimport clock
+from .collective cimport Collective
+from .core cimport LANES, PARTITION_LANE, USER_LANE, Frame, Peer, Witness, engine
+from .footprint cimport bytes_in_and_out
+from .schedule cimport Passage, Schedule
+from .transmission cimport BUFFERED, RECEIVE_BUFFER, Transmission
+
+from rte.mpi.comm import Intercomm, Intracomm
+
+cdef extern from *:
+    """
+    static __thread PyObject* innermost;
+    static __thread int thread_number = -1;
+    """
+    PyObject* innermost     # the thread's current Call, MUTED, or NULL
+    int thread_number
+
+cdef object MUTED = object()
+
+cdef bint is_on = False, wants_arguments = False, is_paused = False
+cdef bint wants_internals = False
+cdef Witness witness
+cdef tuple observers = ()
+cdef uint32_t calls = 0
+cdef int threads = 0
+
+
+@cython.final
+cdef class Site:
+    """An MPI function, or a region, at one line of the program."""
+
+    def __init__(self, str name, str kind, int traits, str file, int line, str caller):
+        self.name, self.kind, self.traits = name, kind, traits
+        self.file, self.line, self.caller = file, line, caller
+
+
+@cython.final
+cdef class Roll:
+    """What is kept for each communicator that a tool has seen."""
+
+
+cdef Roll roll_of(Channel channel):
+    cdef Roll roll = channel.roll
+    if roll is None:
+        channel.roll = roll = Roll()
+        roll.ranks = {endpoint: rank for rank, endpoint in enumerate(channel.endpoints)}
+    return roll
+
+
+cdef object handle_of(Channel channel):
+    return None if channel is None else (Intercomm if channel.is_inter else Intracomm)._of(channel)
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Call:
+    """See rte.tools.Call. `completed` is the call that started the last request it completed."""
+
+    @property
+    def name(self):
+        return self.site.name
+
+    @property
+    def file(self):
+        return self.site.file
+
+    @property
+    def line(self):
+        return self.site.line
+
+    @property
+    def comm(self):
+        return handle_of(self.channel)
+
+    @property
+    def peer(self):
+        return None if self.partner == ABSENT else self.partner
+
+    @property
+    def tag(self):
+        return None if self.label == ABSENT else self.label
+
+    @property
+    def time(self):
+        return self.latest / 1e9
+
+    def __repr__(self):
+        return f"<{self.site.name} at {self.site.file}:{self.site.line}>"
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Message:
+    """See rte.tools.Message."""
+
+    @property
+    def comm(self):
+        return handle_of(self.channel)
+
+    @property
+    def world_peer(self):
+        return self.channel.endpoints[self.peer].world_rank
+
+    @property
+    def time(self):
+        return self.moment / 1e9
+
+    def __repr__(self):
+        way = "from" if self.is_received else "to"
+        return f"<{self.size} bytes {way} rank {self.peer} with tag {self.tag}>"
+
+
+cdef class Observer:
+    cdef int begin(self, Call call) except -1:
+        return 0
+
+    cdef int end(self, Call call) except -1:
+        return 0
+
+    cdef int message(self, Message message) except -1:
+        return 0
+
+    cdef int completed(self, Call call, Call origin) except -1:
+        return 0
+
+
+cdef class Relay(Observer):
+    """Relay(tool, in_depth=False): tells a tool written in Python, with its thread muted.
+
+    `in_depth` adds the runtime's own messages, and each call's arguments.
+    """
+
+    cdef object tool
+
+    def __init__(self, tool, bint in_depth=False):
+        self.tool, self.wants_internals, self.wants_arguments = tool, in_depth, in_depth
+
+    cdef int begin(self, Call call) except -1:
+        if call.site.traits & REGION:
+            return run_muted(self.tool.enter_region, call.site.name)
+        return run_muted(self.tool.begin, call)
+
+    cdef int end(self, Call call) except -1:
+        if call.site.traits & REGION:
+            return run_muted(self.tool.exit_region, call.site.name)
+        return run_muted(self.tool.end, call)
+
+    cdef int message(self, Message message) except -1:
+        return run_muted(self.tool.received if message.is_received else self.tool.sent, message)
+
+
+cdef int run_muted(object function, object argument) except -1:
+    cdef PyObject* outer = mute()
+    try:
+        function(argument)
+    finally:
+        unmute(outer)
+    return 0
+
+
+def unseen(function):
+    """Call a function, and show no tool the MPI calls that it makes."""
+    cdef PyObject* outer = mute()
+    try:
+        return function()
+    finally:
+        unmute(outer)
+
+
+def watch(stack):
+    """Make these the observers. The first is the outermost: first at a begin, and last at an end."""
+    global observers, is_on, wants_internals, wants_arguments
+    cdef Observer each
+    observers = tuple(stack)
+    is_on = len(observers) > 0
+    wants_internals = any([each.wants_internals for each in observers])
+    wants_arguments = any([each.wants_arguments for each in observers])
+    engine.witness = &witness  # never NULL again: operations under way still report
+
+
+# The current call
+
+cdef Call current():
+    return None if innermost == NULL or innermost == <PyObject*>MUTED else <Call>innermost
+
+
+cdef bint is_muted() noexcept:
+    return innermost == <PyObject*>MUTED
+
+
+cdef PyObject* mute() noexcept:
+    global innermost
+    cdef PyObject* outer = innermost
+    innermost = <PyObject*>MUTED
+    return outer
+
+
+cdef void unmute(PyObject* outer) noexcept:
+    global innermost
+    innermost = outer
+
+
+cdef void enter(Call call) noexcept:
+    global innermost
+    call.outer, innermost = innermost, <PyObject*>call
+
+
+cdef void leave(Call call) noexcept:
+    global innermost
+    innermost = call.outer
+
+
+cdef Call new_call(Site site):
+    global calls, threads, thread_number
+    cdef Call call = Call.__new__(Call)
+    if thread_number < 0:
+        thread_number, threads = threads, threads + 1
+    calls = calls + 1 if calls < 0xFFFF_FFFFU else 1
+    call.site, call.number, call.thread = site, calls, thread_number
+    call.partner = call.label = ABSENT
+    call.began = call.latest = clock.read()
+    return call
+
+
+cdef int announce_begin(Call call) except -1:
+    for observer in observers:
+        (<Observer>observer).begin(call)
+    return 0
+
+
+cdef int announce_end(Call call) except -1:
+    call.latest = clock.read()
+    for observer in reversed(observers):
+        (<Observer>observer).end(call)
+    call.arguments = call.keywords = None  # a request keeps the call, and must not keep these
+    return 0
+
+
+cdef void set_origin(Operation operation, Call call) noexcept:
+    cdef PyObject* former = operation.origin
+    operation.origin = <PyObject*>call
+    Py_XINCREF(operation.origin)
+    Py_XDECREF(former)
+
+
+# What the engine reports
+
+cdef Message describe(Call cause, Channel channel, Peer* peer, const Frame* frame, uint32_t serial):
+    """None for a message that no tool wants."""
+    cdef bint is_users = cause.site.traits & CARRIES and (
+        frame.context % LANES in (USER_LANE, PARTITION_LANE)
+    )
+    if not is_users and (
+        frame.context - channel.context >= LANES  # one of mpi_check's notes
+        or not (wants_internals or cause.site.traits & ON_OBJECTS)
+    ):
+        return None
+    cdef Message message = Message.__new__(Message)
+    message.channel, message.peer = channel, roll_of(channel).ranks[<object>peer.owner]
+    message.tag, message.size, message.serial = frame.tag, frame.length, serial
+    message.is_internal = not is_users
+    return message
+
+
+cdef int announce_message(Message message, Call call) except -1:
+    if call is not None:
+        message.within = call.number
+        if not message.is_internal or call.site.traits & ON_OBJECTS:
+            if message.is_received:
+                call.received += message.size
+            else:
+                call.sent += message.size
+    for observer in observers:
+        if not message.is_internal or (<Observer>observer).wants_internals:
+            (<Observer>observer).message(message)
+    return 0
+
+
+cdef int on_sent(object channel, Peer* peer, const Frame* frame, uint32_t serial) except -1:
+    """It is dated to the call's last reading of the clock, which is sure to precede its arrival."""
+    cdef Call call = current()
+    cdef Message message = None if call is None else describe(call, channel, peer, frame, serial)
+    if message is None:
+        return 0
+    message.moment = call.latest
+    return announce_message(message, call)
+
+
+cdef int on_started(object transmission) except -1:
+    cdef Transmission it = <Transmission>transmission
+    cdef Call call = current()
+    cdef Frame frame = it.envelope
+    if call is None or it.no_peer or it.mode == BUFFERED:  # Bsend's copy reports for itself
+        return 0
+    if it.mode < RECEIVE_BUFFER:
+        frame.length = it.span.size
+        return on_sent(it.channel, it.peer, &frame, it.transfer.serial)
+    if it.origin == NULL or (<Call>it.origin).number != call.number:
+        set_origin(it, call)
+    return 0
+
+
+cdef int on_finished(object transmission) except -1:
+    cdef Transmission it = <Transmission>transmission
+    if it.mode < RECEIVE_BUFFER or it.no_peer or it.transfer.cancelled or is_paused or is_muted():
+        return 0
+    cdef Call origin = <Call>it.origin, call = current()
+    cdef Message message = describe(
+        origin, it.channel, it.transfer.peer, &it.transfer.frame, it.transfer.serial
+    )
+    if message is None:
+        return 0
+    message.is_received, message.posted_in, message.moment = True, origin.number, clock.read()
+    if call is not None:
+        call.latest = message.moment
+        if not message.is_internal:
+            on_probed(message.peer, message.tag)
+    return announce_message(message, call)
+
+
+cdef int on_probed(int source, int tag) except -1:
+    cdef Call call = current()
+    if call is not None and call.site.traits & FINDS:
+        call.partner, call.label = source, tag
+    return 0
+
+
+cdef int on_collective_starts(object collective) except -1:
+    cdef Collective it = <Collective>collective
+    cdef Call call = current()
+    PyMem_Free(it.schedule.log)
+    it.schedule.log, it.schedule.logged = NULL, 0
+    if call is None:
+        return 0
+    if call.site.traits & ON_BUFFERS:
+        if it.plan.traffic is None:
+            it.plan.traffic = bytes_in_and_out(it.plan)
+        call.sent += <int64_t>it.plan.traffic[0]
+        call.received += <int64_t>it.plan.traffic[1]
+    if wants_internals:
+        it.schedule.log = <Passage*>PyMem_Calloc(it.plan.count, sizeof(Passage))
+        if it.schedule.log == NULL:
+            raise MemoryError
+    return 0
+
+
+cdef int on_collective_finished(object collective) except -1:
+    cdef Collective it = <Collective>collective
+    cdef Schedule* schedule = &it.schedule
+    cdef dict ranks = roll_of(it.channel).ranks
+    cdef Call call = current()
+    cdef Call origin = call if it.origin == NULL else <Call>it.origin
+    cdef Message message
+    cdef Passage passage
+    for passage in schedule.log[:0 if is_paused else schedule.logged]:
+        message = Message.__new__(Message)
+        message.channel, message.peer = it.channel, ranks[<object>passage.peer.owner]
+        message.tag, message.size, message.serial = schedule.tag, passage.size, passage.serial
+        message.is_internal, message.is_received = True, passage.receive != NULL
+        message.moment = passage.time
+        message.posted_in = 0 if origin is None else origin.number
+        announce_message(message, call if message.is_received else origin)
+    return 0
+
+
+cdef int on_concluded(object operation) except -1:
+    cdef Call call = current()
+    if call is not None:
+        call.completed = <Call>(<Operation>operation).origin
+        for observer in observers:
+            (<Observer>observer).completed(call, call.completed)
+    return 0
+
+
+witness.sent_at_once = on_sent
+witness.started = on_started
+witness.finished = on_finished
+witness.probed = on_probed
+witness.collective_starts = on_collective_starts
+witness.collective_finished = on_collective_finished
+witness.concluded = on_concluded

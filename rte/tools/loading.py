@@ -1,0 +1,79 @@
+"""Starts the tools that the MCA parameters ask for, at the end of Init, and ends them."""
+
+import os
+import sys
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from rte import tools
+from rte.mpi import environment, launcher
+from rte.mpi.comm import COMM_WORLD
+from rte.mpi.engine import clock, events, hooks
+from rte.registry import wire
+from rte.tools import catalogue
+
+
+def start(init_began: int) -> None:
+    if wire.ADDRESS_VARIABLE in os.environ and not launcher.registry:
+        return  # a rank's child, which would overwrite its parent's files
+    init_began = 0 if clock.is_simulated() else init_began
+    catalogue.hook_everything()
+    names = filter(None, map(str.strip, launcher.parameter("mpi_tools").split(",")))
+    stack: list[Any] = [_users_tool(name) for name in names]
+    observers: list[events.Observer] = [events.Relay(tool) for tool in stack]
+    if launcher.flag("mpi_log_calls", False):
+        from rte.tools.smpe import CallLog
+
+        observers.append(events.Relay(CallLog()))
+    if launcher.flag("pml_monitoring_enable", False):
+        from rte.tools.monitoring import Monitor
+
+        stack.append(Monitor())
+        observers.append(events.Relay(stack[-1], in_depth=True))
+    if directory := launcher.parameter("mpi_trace"):
+        from rte.tools import recording
+
+        observers.append(recording.start(directory, init_began))
+
+    events.watch(observers)
+    vars(tools)["_hooks"] = hooks
+    os.register_at_fork(after_in_child=lambda: events.watch(()))
+    environment.last_duties.append(partial(_finish, stack))
+    hooks.close(hooks.open_implied("Init", COMM_WORLD._state, init_began))
+
+
+def _finish(stack: list[tools.Tool]) -> None:
+    implied = None if hooks.is_in_finalize() else hooks.open_implied("Finalize", COMM_WORLD._state)
+    for tool in reversed(stack):
+        events.unseen(tool.finalize)
+    if implied:
+        hooks.close(implied)
+        events.watch(())
+
+
+def _users_tool(name: str) -> tools.Tool:
+    module_name, _, class_name = name.partition(":")
+    if not (class_name.isidentifier() and all(map(str.isidentifier, module_name.split(".")))):
+        launcher.abort(1, f"--tool takes module:Class, not {name!r}")
+    if "mpi4py.MPI" in sys.modules:  # still a placeholder, if its import is what called Init
+        sys.modules["mpi4py.MPI"] = sys.modules["rte.MPI"]
+    sys.path.append(here := os.getcwd())
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as missing:
+        if not f"{module_name}.".startswith(f"{missing.name}."):
+            raise
+        launcher.abort(
+            1,
+            f"--tool {name}: there is no module {missing.name!r} beside the program, in the "
+            "working directory or on PYTHONPATH",
+        )
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+    kind = getattr(module, class_name, None)
+    if not (isinstance(kind, type) and issubclass(kind, tools.Tool)):
+        launcher.abort(
+            1, f"--tool {name}: {module_name} has no subclass of rte.tools.Tool named {class_name}"
+        )
+    return kind()

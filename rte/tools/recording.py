@@ -1,0 +1,28 @@
+"""A rank's part of ``--trace``."""
+
+import os
+
+from rte.mpi import environment, launcher, process
+from rte.mpi.engine import clock
+from rte.mpi.engine.recorder import Recorder
+from rte.tools import alignment
+from rte.tools.spool import Spool
+
+
+def start(directory: str, init_began: int) -> Recorder:
+    try:
+        spool = Spool(directory)
+        name, offset = ("simulated", 0) if clock.is_simulated() else alignment.align(init_began)
+        spool.open()
+    except OSError as error:
+        launcher.abort(1, f"cannot write the trace to {error.filename}: {error.strerror}")
+    recorder = Recorder(spool.next_window, offset, launcher.flag("mpi_trace_internals", False))
+    recorder.define(
+        rank=process.me.rank,
+        size=len(process.world),
+        host=environment.Get_processor_name(),
+        clock=name,
+        cpus=sorted(os.sched_getaffinity(0)),
+        simulated=clock.is_simulated(),
+    )
+    return recorder

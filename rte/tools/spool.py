@@ -1,0 +1,63 @@
+"""Where a rank's records go: a file that it maps one window at a time, so a kill loses nothing.
+
+On mpirun's host that is the rank's file in the trace. Elsewhere it is a memfd, which the daemon
+sends home and empties from the front.
+"""
+
+import mmap
+import os
+import sys
+import time
+
+from rte.mpi import launcher, process
+from rte.tools import format
+from rte.tools.format import HEADER, MAGIC, VERSION, WINDOW
+
+_MOST_UNSENT = 8 * WINDOW
+_PAUSE = 0.002
+_BLANK = bytes(WINDOW)
+
+
+class Spool:
+    """On making one, rank 0 clears `directory` unless mpirun has. The others must wait for that."""
+
+    def __init__(self, directory: str) -> None:
+        self._descriptor = os.memfd_create("rte-trace")
+        self._size = 0
+        registry = launcher.registry
+        is_ours = registry and registry.ours
+        place = registry.hand_over("rte_trace", self._descriptor) if registry and is_ours else {}
+        self._is_collected = "collected" in place
+        self._path = os.fsdecode(bytes.fromhex(place.get("path", "")))
+        if not (self._is_collected or self._path):
+            self._path = format.rank_file(directory, process.me.rank)
+            if process.me.rank == 0:
+                format.make_room(directory)
+
+    def open(self) -> None:
+        if not self._is_collected:
+            os.close(self._descriptor)
+            os.makedirs(os.path.dirname(self._path), exist_ok=True)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666)
+
+    def next_window(self) -> memoryview | None:
+        """A full disk ends the recording, and not the job."""
+        start = self._size
+        while self._is_collected and self._is_unsent(start - _MOST_UNSENT):
+            time.sleep(_PAUSE)
+        try:
+            while self._size < start + WINDOW:  # a store to a page with no room would be a SIGBUS
+                rest = _BLANK[self._size - start :]
+                self._size += os.pwrite(self._descriptor, rest, self._size)
+            window = memoryview(mmap.mmap(self._descriptor, WINDOW, offset=start))
+        except OSError as error:
+            what = f"rank {process.me.rank} cannot write more of its trace"
+            print(f"rte: {what}: {error.strerror}.", file=sys.stderr)
+            return None
+        if start:
+            return window
+        HEADER.pack_into(window, 0, MAGIC, VERSION)
+        return window[HEADER.size :]
+
+    def _is_unsent(self, position: int) -> bool:
+        return position >= 0 and os.pread(self._descriptor, 1, position) != b"\0"
