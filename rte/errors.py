@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -36,20 +38,36 @@ class MappingError(RteError):
     """The ranks cannot be placed or bound as asked."""
 
 
-def limit_remedy(reason: str) -> str:
-    """Return the way out if `reason` quotes the system's words for a limit that was reached."""
-    import errno
-    import os
+# By the words of the C library and of Python, which are all that crosses from another process.
+_LIMITS = {
+    "temporarily unavailable": "The limit on processes has been reached: see `ulimit -u`.",
+    "start new thread": "Threads count as processes: see `ulimit -u`, and `ulimit -v`.",
+    "Too many open files": "Raise the limit on open files: see `ulimit -n`.",
+    "File too large": "The limit on a file's size holds for shared memory too: see `ulimit -f`.",
+    "Cannot allocate memory": "Free some memory, or see `ulimit -v`.",
+    "No space left": "Make room, or write elsewhere.",
+    "quota exceeded": "Make room, or write elsewhere.",
+}
 
-    remedies = {
-        errno.EAGAIN: "The limit on processes has been reached: see `ulimit -u`.",
-        errno.EMFILE: "Raise the limit on open files: see `ulimit -n`.",
-        errno.EFBIG: "The limit on a file's size counts for memory too: see `ulimit -f`.",
-        errno.ENOMEM: "Free some memory, or see `ulimit -v`.",
-        errno.ENOSPC: "Make room, or write the output elsewhere.",
-        errno.EDQUOT: "Make room, or write the output elsewhere.",
-    }
-    return next((text for code, text in remedies.items() if os.strerror(code) in reason), "")
+
+def limit_remedy(reason: str) -> str:
+    """Return the way out if `reason` speaks of a limit of the machine."""
+    return next((remedy for words, remedy in _LIMITS.items() if words in reason), "")
+
+
+def deleted_directory() -> RteError:
+    return RteError("the working directory has been deleted.", remedy="Change to another.")
+
+
+def of_the_machine(error: Exception) -> RteError | None:
+    """Explain what can strike at any line: a limit, or the loss of the working directory."""
+    if remedy := limit_remedy(str(error)):
+        return RteError(f"{error}.", remedy)
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return deleted_directory() if isinstance(error, FileNotFoundError) else None
+    return None
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

@@ -7,7 +7,7 @@ import sys
 
 from rte import __version__
 from rte.cli import grammar, jobspec
-from rte.errors import RteError, limit_remedy
+from rte.errors import RteError, of_the_machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,12 +38,12 @@ def reporting(command: str, action: Callable[[], int]) -> int:
     except BrokenPipeError:
         sys.stdout = None  # or the flush at exit would fail again
         return 141
-    except OSError as error:
-        if not (remedy := limit_remedy(str(error))):
+    except (OSError, RuntimeError) as error:
+        if not (explained := of_the_machine(error)):
             raise
         sys.stdout = None
-        print(f"{command}: {error.strerror}.\n  {remedy}", file=sys.stderr)
-        return 1
+        print(f"{command}: {explained}", file=sys.stderr)
+        return explained.status
 
 
 def _run(words: Sequence[str], command: str) -> int:

@@ -11,6 +11,7 @@ import signal
 import sys
 
 from rte.daemon import environment, starting
+from rte.errors import of_the_machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,8 +39,11 @@ def main(read_fd: int, write_fd: int) -> NoReturn:
             Daemon(read_fd, write_fd, guardian_ended, early).serve()
         elif code := os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1]):
             os.write(2, f"The daemon {processes.ending(code)}.\n".encode())
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
+    except BaseException as error:
+        if explained := isinstance(error, OSError) and of_the_machine(error):
+            os.write(2, f"{explained}\n".encode())
+        else:
+            sys.excepthook(*sys.exc_info())
     finally:
         from rte.daemon.processes import kill_descendants
 

@@ -42,7 +42,7 @@ def find(app: Mapping[str, Any], env: Mapping[str, str], remote: bool) -> Progra
         program = _find_in(home if os.path.isdir(home) else "/", app, env, remote, here=False)
     except RteError:
         raise missing from None
-    return program.replace(notice=f"{directory} does not exist, so ranks start in the home folder")
+    return program.replace(notice=f"{directory} cannot be entered, so ranks start at home")
 
 
 def _find_in(

@@ -40,6 +40,7 @@ class Rank:
         self.number = number
         self.app = app
         self.pid = 0  # also its process group
+        self.refused = False  # its host could not run the program
         self.exited = False
         self.holder = 0  # the process that called Init
         self.finalized = False

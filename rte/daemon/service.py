@@ -173,9 +173,16 @@ class Daemon:
         return self._courier
 
     def _release(self, world: int, answer: Answer) -> None:
-        for rank in self._desks[world].ranks.values():
+        ranks = self._desks[world].ranks.values()
+
+        def released(refusal: object) -> None:
+            for rank in ranks:
+                rank.refused = refusal is not None
+            answer(refusal)
+
+        for rank in ranks:
             rank.mark("released")
-        self._launches[world].release(answer)
+        self._launches[world].release(released)
 
     def _cancel(self, world: int) -> None:
         for pid in self._launches[world].unreaped:
@@ -217,7 +224,8 @@ class Daemon:
                 return
         if rank := self._running.pop(pid, None):
             self._groups.leader_exited(rank)
-            self._report_exit(rank, code)
+            if not rank.refused:  # or its status could reach the head before the reason
+                self._report_exit(rank, code)
         elif code < 0:
             for launch in self._launches.values():
                 launch.stranger_killed()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from rte.errors import RteError
+from rte.errors import deleted_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,9 +82,7 @@ def _working_directory() -> str:
     try:
         actual = os.getcwd()
     except FileNotFoundError:
-        raise RteError(
-            "the working directory has been deleted.", remedy="Change to another, or pass --wdir."
-        ) from None
+        raise deleted_directory() from None
     named = os.environ.get("PWD", "")
     return named if os.path.isabs(named) and os.path.realpath(named) == actual else actual
 

@@ -6,6 +6,7 @@ import signal
 
 from rte.daemon.processes import ending, signal_name
 from rte.daemon.program import NOT_FOUND
+from rte.errors import limit_remedy
 from rte.head import wording
 from rte.record import Record
 from rte.registry import wire
@@ -86,7 +87,9 @@ def aborted(rank: Rank, request: Mapping[str, str]) -> Cause:
     except (KeyError, ValueError):
         code, reason = 1, ""
     what = f"ended the job: {reason}" if reason else f"called Abort with code {code}."
-    return Cause(code % 256 or int(code != 0), f"{wording.placed(rank)} {what}")
+    return Cause(
+        code % 256 or int(code != 0), f"{wording.placed(rank)} {what}", remedy=limit_remedy(reason)
+    )
 
 
 def unserved(rank: Rank, reason: str, remedy: str) -> Cause:

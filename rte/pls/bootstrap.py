@@ -227,11 +227,18 @@ def make_environment(root: str, final_root: str) -> None:
         with open(os.path.join(scripts, name), "r+b") as script:
             body = script.read()
             script.seek(0)
-            script.write(b"#!%s/bin/python\n%s" % (os.fsencode(final_root), body))
+            script.write(first_lines(os.fsencode(f"{final_root}/bin/python")) + body)
     for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
         os.symlink(python, os.path.join(scripts, name))
     with open(os.path.join(root, "pyvenv.cfg"), "w", encoding="utf-8") as config:
         config.write(f"home = {os.path.dirname(python)}\ninclude-system-site-packages = false\n")
+
+
+def first_lines(python: bytes) -> bytes:
+    """A #! line holds no space and no long path. Then sh starts Python, which reads a string."""
+    if len(python) < 126 and b" " not in python:
+        return b"#!%s\n" % python
+    return b"""#!/bin/sh\n'''exec' "${0%/*}/python" "$0" "$@"\n' '''\n"""
 
 
 def receive(head: Head, bundle: str, root: str, placed: dict[str, object]) -> None:

@@ -72,6 +72,13 @@ def test_hosts_that_lack_the_program_are_listed_and_nothing_runs(cluster):
     assert "--ship" in job.stderr
 
 
+def test_a_program_that_fails_to_start_on_every_host_says_why(cluster):
+    cluster.write("orphan", "#!/no/such/shell\n")
+    job = cluster.run("--host", "head,node1,node2,node3", "./orphan")
+    assert "on head, node1, node2, node3," in job.stderr
+    assert (job.returncode, job.stderr.count("its interpreter is missing")) == (1, 1)
+
+
 def test_a_host_that_lacks_the_directory(cluster):
     directory = cluster.write("project/work/prog.py", "print('ran')").parent
     cluster.hide(directory.parent, hosts=["node2"])

@@ -109,10 +109,8 @@ def test_a_message_that_the_locale_cannot_spell(mpirun):
 def test_mpiruns_own_output_on_a_full_disk(mpirun, flag):
     with open("/dev/full", "w") as full:
         job = mpirun.run(flag, "-np", 1, "true", stdout=full)
-    assert (job.returncode, job.stderr.splitlines()[:-1]) == (
-        1,
-        ["mpirun: No space left on device."],
-    )
+    assert job.returncode == 1
+    assert job.stderr.splitlines()[:-1] == ["mpirun: [Errno 28] No space left on device."]
 
 
 def test_tags(mpirun):

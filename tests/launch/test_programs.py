@@ -195,6 +195,18 @@ def test_a_low_hard_limit_on_files_is_named(mpirun):
     assert "ulimit -n" in job.stderr
 
 
+def test_a_limit_on_file_size_is_named(mpirun):
+    mpirun.write("prog.py", "from mpi4py import MPI")
+    job = mpirun.command("sh", "-c", "ulimit -f 200; mpirun -np 2 prog.py").wait()
+    assert job.returncode == 1 and "ulimit -f" in job.stderr, job
+
+
+@pytest.mark.parametrize("command", ["mpirun true", "mpirun --preload-files x true", "rte check"])
+def test_a_deleted_working_directory_is_named(mpirun, command):
+    job = mpirun.command("sh", "-c", f"mkdir gone; cd gone; rmdir ../gone; {command}").wait()
+    assert job.returncode == 1 and job.stderr.splitlines()[0].endswith("has been deleted."), job
+
+
 @pytest.mark.parametrize("odd", ["/no/such/place", "/proc", "/tmp/" + "long name " * 20])
 def test_home_and_the_temporary_directory_are_not_needed(mpirun, odd):
     program = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))"

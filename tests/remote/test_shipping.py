@@ -205,6 +205,10 @@ def test_ship_env_is_cached_by_content(cluster, hosts, tmp_path_factory):
     assert environments("tool", expected="1.6") == 2
     assert environments("sh", "-c", "python prog.py", expected="1.6") == 2
 
+    (cluster.home / ".bashrc").write_text("export XDG_CACHE_HOME=~/'my cache'")
+    assert environments("tool", expected="1.6") == 2
+    assert (cluster.home / "my cache/rte").exists()
+
 
 def test_an_install_path_with_a_space(cluster, hosts):
     venv = cluster.directory / "my tools/venv"

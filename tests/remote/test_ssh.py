@@ -44,6 +44,22 @@ def test_a_hostfile_gives_user_and_port(cluster, hosts):
     hosts.assert_ran(cluster.run("--hostfile", "hosts", "where.py"), ["node1"])
 
 
+def test_hosts_by_ipv6_address(cluster):
+    for number, host in enumerate(cluster.nodes[:2], 1):
+        cluster.add_address(host, f"fd00::{number}/64")
+        cluster.trust(host, f"fd00::{number}")
+    cluster.add_address("head", "fd00::ff/64")
+    cluster.write("hosts", "[fd00::1]:2\nfd00::2 slots=1\n")
+    job = cluster.check(
+        *("--hostfile", "hosts", "--mca", "btl_tcp_if_include", "fd00::/64"),
+        program="""
+            from mpi4py import MPI
+            print(*MPI.COMM_WORLD.allgather(MPI.Get_processor_name()))
+        """,
+    )
+    assert job.lines == ["node1 node1 node2"] * 3
+
+
 def test_a_bad_configuration_is_quoted(hosts):
     hosts.configure("Hots node1")
     assert "Bad configuration option: hots" in hosts.fail("node1")

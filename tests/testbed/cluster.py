@@ -160,6 +160,10 @@ class Cluster:
         self.on(host, "mount", "--no-mtab", *source, target)
         self._undo.callback(self.on, host, "umount", "--no-mtab", "--lazy", target)
 
+    def add_address(self, host, address):
+        self.on(host, "ip", "address", "add", address, "dev", "eth0", "nodad")
+        self._undo.callback(self.on, host, "ip", "address", "delete", address, "dev", "eth0")
+
     def decoy(self):
         """Give every host a dead-end docker0 of the same address, and its name at 127.0.1.1."""
         bridge = "link add docker0 up type bridge\naddr add 172.17.0.1/16 dev docker0\n"
