@@ -7,6 +7,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 ENGINE = Path("rte/mpi/engine")
+GENERATED = Path("build/cython")
 C_SOURCES = {"collective": ["kernels.c"]}
 
 extensions = [
@@ -20,10 +21,15 @@ extensions = [
     for source in sorted(ENGINE.glob("*.pyx"))
 ]
 jobs = len(os.sched_getaffinity(0))
+# Cython does not notice that a module depends on what it gets by `from . cimport name`.
+newest_header = max(header.stat().st_mtime for header in ENGINE.glob("*.pxd"))
+generated = [GENERATED / source.with_suffix(".c") for source in ENGINE.glob("*.pyx")]
+is_stale = any(path.exists() and path.stat().st_mtime < newest_header for path in generated)
 setup(
     ext_modules=cythonize(
         extensions,
-        build_dir="build/cython",
+        build_dir=str(GENERATED),
+        force=is_stale,
         nthreads=jobs,
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
