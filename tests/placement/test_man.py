@@ -36,11 +36,19 @@ def test_mpirun_has_every_flag_and_no_other():
     assert documented == {flag: each.per_app for each in options for flag in each.flags.split()}
 
 
+def commands(group, prefix):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix} {name}")
+        else:
+            yield f"{prefix} {name}", command
+
+
 def test_rte_has_every_command_with_its_flags():
     documented = {words[0]: set(words[1:]) for words, _ in entries("rte.1", "COMMANDS")}
     assert documented == {
-        f"rte {name}": {flag for each in command.params for flag in each.opts if flag[0] == "-"}
-        for name, command in typer.main.get_command(app).commands.items()
+        name: {flag for each in command.params for flag in each.opts if flag[0] == "-"}
+        for name, command in commands(typer.main.get_command(app), "rte")
     }
 
 

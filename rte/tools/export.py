@@ -1,0 +1,160 @@
+"""Writes a trace in the formats of other viewers."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from rte.tools.trace import Call, Trace
+
+_PAJE_EVENTS = (  # numbered as in SimGrid's traces
+    (0, "DefineContainerType", "Alias Type Name"),
+    (2, "DefineStateType", "Alias Type Name"),
+    (4, "DefineLinkType", "Alias Type StartContainerType EndContainerType Name"),
+    (6, "CreateContainer", "Time Alias Type Container Name"),
+    (7, "DestroyContainer", "Time Type Name"),
+    (12, "PushState", "Time Type Container Value Sent Received Requests"),
+    (13, "PopState", "Time Type Container"),
+    (15, "StartLink", "Time Type Container Value StartContainer Key Size Tag"),
+    (16, "EndLink", "Time Type Container Value EndContainer Key"),
+)
+_PAJE_TYPES = dict.fromkeys(("Sent", "Received", "Requests", "Size", "Tag"), "int")
+_PAJE_TYPES["Time"] = "date"
+
+
+def _steps(calls: Iterable[Call]) -> Iterator[tuple[float, Call, bool]]:
+    """Each call's start and end, in order, and whether it is the start.
+
+    Viewers need them nested. The regions of two coroutines are not, so the inner one is cut short.
+    """
+    by_thread: dict[int, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_thread[call.thread].append(call)
+    for own in by_thread.values():
+        unended: list[tuple[float, Call, bool]] = []
+        for call in own:
+            while unended and unended[-1][0] <= call.start:
+                yield unended.pop()
+            yield call.start, call, True
+            unended.append((min(call.end, unended[-1][0]) if unended else call.end, call, False))
+        yield from reversed(unended)
+
+
+def write_perfetto(trace: Trace, path: Path) -> None:
+    with path.open("w") as file:
+        file.write('{"displayTimeUnit":"ns","traceEvents":[\n')
+        events = _perfetto_events(trace)
+        file.write(next(events))
+        file.writelines(",\n" + event for event in events)
+        file.write("\n]}\n")
+
+
+def _perfetto_events(trace: Trace) -> Iterator[str]:
+    """Rank N is process N + 1, since viewers take 0 for the kernel. No thread's id repeats."""
+    quoted, size = cache(json.dumps), len(trace.ranks)
+
+    def where(rank: int, call: Call | None, time: float) -> str:
+        thread = rank + 1 + size * (call.thread if call else 0)
+        return f'"pid":{rank + 1},"tid":{thread},"ts":{time * 1e6:.3f}'
+
+    for rank in trace.ranks:
+        for name, args in (
+            ("process_name", {"name": f"rank {rank.number} on {rank.host or 'an unknown host'}"}),
+            ("process_sort_index", {"sort_index": rank.number}),
+        ):
+            yield json.dumps({"ph": "M", "pid": rank.number + 1, "name": name, "args": args})
+        calls = sorted(rank.regions + rank.calls, key=lambda call: call.start)
+        for time, call, is_start in _steps(calls):
+            place = where(rank.number, call, time)
+            if not is_start:
+                yield f'{{"ph":"E",{place}}}'
+                continue
+            site = call.site
+            args_text = ",".join(
+                f'"{name}":{value}'
+                for name, value in (
+                    ("at", quoted(f"{site.file}:{site.line}") if site.file else None),
+                    ("comm", quoted(call.comm.name) if call.comm and call.comm.name else None),
+                    ("peer", call.peer),
+                    ("tag", call.tag),
+                    ("sent", call.sent or None),
+                    ("received", call.received or None),
+                    ("requests", call.requests or None),
+                    ("unfinished", None if call.finished else "true"),
+                )
+                if value is not None
+            )
+            named = f'"name":{quoted(site.name)},"cat":"{site.kind}"'
+            yield f'{{"ph":"B",{place},{named},"args":{{{args_text}}}}}'
+    for number, message in enumerate(trace.messages, 1):
+        kind = "internal" if message.internal else "message"
+        flow = f'"id":{number},"name":"{kind}","cat":"{kind}"'
+        facts = f'"args":{{"tag":{message.tag},"size":{message.size}}}'
+        sent = where(message.source, message.send, message.sent_at)
+        received = where(message.dest, message.receive, message.received_at)
+        yield f'{{"ph":"s",{sent},{flow},{facts}}}'
+        yield f'{{"ph":"f","bp":"e",{received},{flow}}}'
+
+
+def write_paje(trace: Trace, path: Path) -> None:
+    with path.open("w", encoding="utf-8", errors="replace") as file:
+        for number, name, fields in _PAJE_EVENTS:
+            file.write(f"%EventDef Paje{name} {number}\n")
+            for field in fields.split():
+                file.write(f"% {field} {_PAJE_TYPES.get(field, 'string')}\n")
+            file.write("%EndEventDef\n")
+        file.write("0 1 0 MPI\n2 2 1 MPI_STATE\n2 4 1 REGION\n4 3 0 1 1 MPI_LINK\n")
+        events = sorted(_paje_events(trace), key=itemgetter(0))
+        file.writelines(f"{number} {time:.9f} {rest}\n" for time, number, rest in events)
+
+
+def _paje_events(trace: Trace) -> Iterator[tuple[float, int, str]]:
+    """In an order that a stable sort by time keeps valid. A further thread is a container too."""
+
+    def alias(rank: int, call: Call | None) -> str:
+        return f"{rank + 1}.{call.thread}" if call and call.thread else str(rank + 1)
+
+    containers = {}
+    for rank in trace.ranks:
+        for thread in sorted({0} | {call.thread for call in rank.calls + rank.regions}):
+            name = f"rank-{rank.number}-thread-{thread}" if thread else f"rank-{rank.number}"
+            containers[f"{rank.number + 1}.{thread}".removesuffix(".0")] = name
+    yield from ((0.0, 6, f"{key} 1 0 {name}") for key, name in containers.items())
+    for rank in trace.ranks:
+        for kind, calls in (2, rank.calls), (4, rank.regions):
+            for time, call, is_start in _steps(calls):
+                state = f"{kind} {alias(rank.number, call)}"
+                if is_start:
+                    amounts = f"{call.sent} {call.received} {call.requests}"
+                    yield time, 12, f"{state} {_paje_text(call.site.name)} {amounts}"
+                else:
+                    yield time, 13, state
+    for number, message in enumerate(trace.messages, 1):
+        link = "3 0 INTERNAL" if message.internal else "3 0 PTP"
+        source, dest = alias(message.source, message.send), alias(message.dest, message.receive)
+        key = f"{source}_{dest}_{message.tag}_{number}"
+        yield message.sent_at, 15, f"{link} {source} {key} {message.size} {message.tag}"
+        yield message.received_at, 16, f"{link} {dest} {key}"
+    end = trace.end
+    yield from ((end, 7, f"1 {key}") for key in containers)
+
+
+@cache
+def _paje_text(text: str) -> str:
+    """Paje has no escapes, and no empty string."""
+    plain = "".join(each if each.isprintable() else " " for each in text.replace('"', "'"))
+    return f'"{plain or " "}"'
+
+
+class Format(NamedTuple):
+    write: Callable[[Trace, Path], None]
+    file_name: str
+
+
+FORMATS = {
+    "perfetto": Format(write_perfetto, "perfetto.json"),
+    "paje": Format(write_paje, "trace.paje"),
+}
