@@ -9,13 +9,14 @@ from rte.daemon.agent import STACK_SIGNAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
 
     from rte.daemon.channel import Answer
     from rte.daemon.loop import Loop
     from rte.daemon.rank import Rank
 
 _SAMPLE_SECONDS = 0.25
+_STOP_SECONDS = 3.0
 _STACK_SAMPLES = 12  # a rank that is stopped, or stuck in the kernel, never answers
 
 
@@ -27,6 +28,23 @@ def rest(ranks: Iterable[Rank]) -> list[int] | None:
             return None
         totals = [total + count for total, count in zip(totals, waiting, strict=False)]
     return totals
+
+
+def watch_stops(
+    loop: Loop, ranks: Callable[[], Iterable[Rank]], on_stopped: Callable[[Rank, int], object]
+) -> None:
+    """Report a rank and its pid whenever two looks in a row find it stopped."""
+    earlier: dict[Rank, int] = {}
+
+    def look() -> None:
+        nonlocal earlier
+        pids = {rank: rank.holder or rank.pid for rank in ranks()}
+        stopped = {rank: pid for rank, pid in pids.items() if processes.is_stopped(pid)}
+        for rank in stopped.keys() & earlier.keys():
+            on_stopped(rank, stopped[rank])
+        earlier = stopped
+
+    loop.every(_STOP_SECONDS, look)
 
 
 def describe(ranks: Sequence[Rank]) -> list[dict[str, object]]:

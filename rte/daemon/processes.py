@@ -77,6 +77,11 @@ def catches(pid: int, number: int) -> bool:
     return bool(int(_field(f"/proc/{pid}/status", "SigCgt:") or "0", 16) >> (number - 1) & 1)
 
 
+def is_stopped(pid: int) -> bool:
+    """By a signal, that is. A debugger's stop is a small t."""
+    return (_field(f"/proc/{pid}/status", "State:") or "").strip().startswith("T")
+
+
 def ancestors(pid: int) -> Iterable[int]:
     while pid := int(_field(f"/proc/{pid}/status", "PPid:") or 0):
         yield pid

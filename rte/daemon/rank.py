@@ -67,11 +67,14 @@ class Rank:
         return next((pid for pid in candidates if pid in self.dumps and self.dumps[pid].open), None)
 
     def crash(self) -> str:
-        """Return what faulthandler wrote if a fatal signal hit."""
+        """Return the stack of the thread that a fatal signal hit, or of all if it has none."""
         for dumps in self.dumps.values():
             dumps.read()
             if CRASH_MARK in dumps.text:
-                return dumps.text[dumps.text.index(CRASH_MARK) :].partition("\nExtension mod")[0]
+                text = dumps.text[dumps.text.index(CRASH_MARK) :].partition("\nExtension mod")[0]
+                title, *threads = text.split("\n\n")
+                hit = [thread for thread in threads if thread.startswith("Current thread")]
+                return "\n\n".join([title, *(hit or threads)])
         return ""
 
     def forward(self, number: int) -> None:

@@ -88,6 +88,7 @@ class Daemon:
 
         loop.on_readable(guardian_ended, self._guardian_ended)
         loop.every(1.0, lambda: self._oom_kills.append(processes.oom_kills()))
+        inspection.watch_stops(loop, lambda: () if self._paused else self._ranks(), self._stopped)
         loop.on_signal(signal.SIGCHLD, lambda: processes.reap(self._exited))
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             loop.on_signal(number, partial(channel.send, "signalled", number=number))
@@ -199,6 +200,10 @@ class Daemon:
         self._paused = number == signal.SIGSTOP
         self._groups.signal(number)
         answer(None)
+
+    def _stopped(self, rank: Rank, pid: int) -> None:
+        text = f"rank {rank.number} has been stopped by a signal: `kill -CONT {pid}` resumes it"
+        self._channel.send("notice", text=text)
 
     def _watch_head(self, tick: float, limit: int) -> None:
         """Take the head for dead after `limit` ticks of silence. With 0, wait for ever."""

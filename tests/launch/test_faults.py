@@ -1,6 +1,7 @@
 """Each fault ends the job with one message that names it. The fixture checks what is left."""
 
 import os
+import re
 import signal
 import socket
 
@@ -128,6 +129,24 @@ def test_a_rank_late_to_init_is_named_and_the_job_goes_on(mpirun):
     job.wait_for("to call Init").type("\n")
     assert (job.wait().returncode, job.lines) == (0, ["3"] * 3)
     assert "for rank 2 on" in job.stderr
+
+
+def test_a_stopped_rank_is_named_and_the_job_goes_on(mpirun):
+    job = mpirun.start("-np", 2, "sh", "-c", "[ $PMI_RANK = 0 ] || kill -STOP $$; echo done")
+    job.wait_for("resumes it")
+    assert "rank 1 has been stopped" in job.stderr
+    os.kill(int(re.search(r"kill -CONT (\d+)", job.stderr)[1]), signal.SIGCONT)
+    assert (job.wait().returncode, job.lines) == (0, ["done"] * 2)
+
+
+def test_a_crash_shows_only_the_thread_that_it_hit(mpirun):
+    program = """
+        import ctypes, threading
+        threading.Thread(target=threading.Event().wait).start()
+        ctypes.string_at(0)
+    """
+    job = mpirun.run("-np", 1, program=program)
+    assert "line 3 in <module>" in job.stderr and "threading.py" not in job.stderr
 
 
 def test_a_bad_status_may_be_tolerated(mpirun):

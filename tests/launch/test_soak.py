@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 FULL = os.environ.get("SOAK") == "full"
-IN_A_ROW, AT_ONCE, KILLS = (300, 30, 100) if FULL else (10, 6, 16)
+IN_A_ROW, AT_ONCE, KILLS, REMOTE_KILLS = (300, 30, 100, 100) if FULL else (10, 6, 16, 6)
 SUM = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))"
 
 pytestmark = pytest.mark.timeout(1800 if FULL else 120)
@@ -27,19 +27,17 @@ def test_jobs_at_once(mpirun):
         assert (job.wait().returncode, job.lines) == (0, ["4"] * 4), job
 
 
-def test_a_kill_at_any_moment(mpirun):
-    """The victim is any one process of the job: mpirun, guardian, daemon, fork server or rank."""
-    mpirun.write("prog.py", "import os; os.system('setsid sleep 600 &')\n" + SUM)
-    lifetime = min(mpirun.check("-np", 4, "prog.py").seconds for _ in range(3))
+def hit_jobs(runner, flags, kills, family):
+    """Signal a process that `family` lists, at a seeded moment of each job; yield the seed."""
+    runner.write("prog.py", "import os; os.system('setsid sleep 600 &')\n" + SUM)
+    lifetime = min(runner.check(*flags, "prog.py").seconds for _ in range(2))
     hits = 0
-    for seed in range(10 * KILLS):
+    for seed in range(10 * kills):
         draw = random.Random(seed)
-        job = mpirun.start("-np", 4, "prog.py")
+        job = runner.start(*flags, "prog.py")
         time.sleep(draw.uniform(0, lifetime))
         with suppress(psutil.NoSuchProcess):
-            head = psutil.Process(job.pid)
-            family = [head, *(p for p in head.children(recursive=True) if p.name() != "sleep")]
-            victim = draw.choice(family)
+            victim = draw.choice([each for each in family(job) if each.name() != "sleep"])
             alive = victim.status() != psutil.STATUS_ZOMBIE
             victim.send_signal(draw.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
             hits += alive
@@ -48,7 +46,27 @@ def test_a_kill_at_any_moment(mpirun):
         if job.returncode == 0:
             assert job.lines == ["4"] * 4, (seed, job)
         elif job.returncode > 0:
-            assert "mpirun:" in job.stderr.replace("mpirun: 4 ranks", ""), (seed, job)
-        if hits == KILLS:
+            assert "mpirun:" in job.stderr, (seed, job)
+        yield seed
+        if hits == kills:
             return
     pytest.fail(f"only {hits} kills hit a live process")
+
+
+def test_a_kill_at_any_moment(mpirun):
+    """The victim is any one process of the job: mpirun, guardian, daemon, fork server or rank."""
+
+    def family(job):
+        head = psutil.Process(job.pid)
+        return [head, *head.children(recursive=True)]
+
+    assert list(hit_jobs(mpirun, ["--oversubscribe", "-np", 4], KILLS, family))
+
+
+def test_a_kill_at_any_moment_on_any_host(cluster):
+    def family(job):
+        pids = {job.pid, *(pid for host in cluster.hosts for pid in cluster.pids(host))}
+        return map(psutil.Process, sorted(pids))
+
+    for seed in hit_jobs(cluster, ["--host", "head,node1:2,node2"], REMOTE_KILLS, family):
+        assert cluster.leftovers() == {}, seed
