@@ -100,6 +100,8 @@ def _require(registry: client.Client, key: str) -> str:
 
 
 def _is_transport_allowed(names: set[str]) -> bool:
+    if launcher.parameter("pml").lower() in ("ucx", "cm"):
+        return True  # they use no btl, so scripts that choose one turn every btl off
     choice = launcher.parameter("btl").lower()
     listed = bool(names & {name.strip() for name in choice.lstrip("^").split(",")})
     return not choice or listed != choice.startswith("^")

@@ -60,6 +60,10 @@ def test_a_job_on_one_host_opens_no_port_unless_told_to_use_tcp(mpirun):
         assert all(rank["peers"] == ["127.0.0.1"] for rank in found)
 
 
+def test_a_script_that_turns_every_btl_off_for_ucx_runs(cluster):
+    sockets(cluster, *TWO, "--mca", "pml", "ucx", "--mca", "btl", "^vader,tcp,openib", ranks=2)
+
+
 def test_decoy_addresses_do_no_harm(cluster):
     cluster.decoy()
     found = sockets(cluster, "--host", "node1:2,node2:2", *PORTS, ranks=4)
