@@ -66,3 +66,25 @@ def folded(numbers: Iterable[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def host_list(names: Iterable[str], most: int) -> str:
+    """Name up to `most` hosts one by one. More are folded as in ``node[01-16]``, then cut short."""
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) <= most:
+        return ", ".join(distinct)
+    families: dict[tuple[str, int], list[str]] = {}
+    for name in distinct:
+        stem = name.rstrip("0123456789")
+        families.setdefault((stem, len(name) - len(stem)), []).append(name)
+    shown = [_family(*kind, members) for kind, members in families.items()]
+    hidden = sum(map(len, list(families.values())[most:]))
+    return ", ".join(shown[:most]) + (f" and {counted(hidden, 'more host')}" if hidden else "")
+
+
+def _family(stem: str, digits: int, members: list[str]) -> str:
+    if not members[1:]:
+        return members[0]
+    runs = folded(int(name[len(stem) :]) for name in members).split(",")
+    padded = ("-".join(end.zfill(digits) for end in run.split("-")) for run in runs)
+    return f"{stem}[{','.join(padded)}]"

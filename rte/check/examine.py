@@ -109,6 +109,7 @@ def _request(spec: JobSpec) -> dict[str, Any]:
         "programs": files,
         "packages": sorted({name for script in scripts for name in required_packages(script)}),
         "python_path": list(filter(None, os.environ.get("PYTHONPATH", "").split(":"))),
+        "interfaces": [spec.params.text(f"btl_tcp_if_{way}") for way in ("include", "exclude")],
         "ports": (lowest, min(lowest + count, 65536)),
     }
 
@@ -191,8 +192,13 @@ def _network_problems(
     if facts["contact"] is None:
         yield Problem("none of the ports for ranks is free", f"Choose others with {ports}.")
     for name in missed:
-        addresses = ", ".join(peers[name]["addresses"]) or "no address but loopback"
-        yield Problem(
-            f"it cannot reach {name} (tried {addresses})",
-            f"Let TCP through between the hosts; if only some ports are open, give {ports}.",
-        )
+        if addresses := ", ".join(peers[name]["addresses"]):
+            yield Problem(
+                f"it cannot reach {name} (tried {addresses})",
+                f"Let TCP through between the hosts; if only some ports are open, give {ports}.",
+            )
+        else:
+            yield Problem(
+                f"it cannot reach {name}, which offers no address but loopback",
+                "Check that host's interfaces against btl_tcp_if_include and btl_tcp_if_exclude.",
+            )

@@ -18,11 +18,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any, NoReturn
 
-import psutil
-
-from rte import hostinfo
+from rte import addresses, hostinfo
 
 REACH_SECONDS = 3.0
 
@@ -46,7 +45,7 @@ def describe(request: Mapping[str, Any]) -> dict[str, object]:
         "directory": os.path.isdir(directory) and os.access(directory, os.X_OK),
         "missing": [path for path in request["programs"] if not os.access(path, os.R_OK)],
         "packages": package_versions(request["packages"]),
-        "contact": _open_port(request["ports"]),
+        "contact": _open_port(request["ports"], _addresses(*request["interfaces"])),
     }
 
 
@@ -75,7 +74,7 @@ def _version(distribution: str) -> str | None:
         return None
 
 
-def _open_port(ports: Sequence[int]) -> dict[str, object] | None:
+def _open_port(ports: Sequence[int], offered: list[str]) -> dict[str, object] | None:
     """Greet callers with a token: several hosts may have one address, such as docker0's."""
     token = secrets.token_hex(8)
     both = socket.has_dualstack_ipv6()
@@ -84,7 +83,7 @@ def _open_port(ports: Sequence[int]) -> dict[str, object] | None:
         with suppress(OSError):
             server = socket.create_server(("", port), family=family, dualstack_ipv6=both)
             threading.Thread(target=_greet, args=(server, token), daemon=True).start()
-            return {"addresses": _addresses(), "port": server.getsockname()[1], "token": token}
+            return {"addresses": offered, "port": server.getsockname()[1], "token": token}
     return None
 
 
@@ -94,10 +93,13 @@ def _greet(server: socket.socket, token: str) -> None:
             caller.sendall(token.encode())
 
 
-def _addresses() -> list[str]:
-    entries = [entry for entries in psutil.net_if_addrs().values() for entry in entries]
-    found = [e.address for e in entries if e.family in (socket.AF_INET, socket.AF_INET6)]
-    return [address for address in found if not address.startswith(("127.", "::1", "fe80:"))]
+def _addresses(include: str, exclude: str) -> list[str]:
+    """Return those that ranks would offer to other hosts."""
+    try:
+        chosen = addresses.choose(include, exclude)
+    except OSError:
+        return []
+    return [address for address in chosen if not ip_address(address).is_loopback]
 
 
 def _answers(address: str, contact: Mapping[str, Any]) -> bool:

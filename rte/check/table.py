@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from rte.check.examine import Problem, Report
+from rte.pls.failure import listed
 
 HEADINGS = ("HOST", "ACCESS", "PYTHON", "RTE", "CORES", "LOAD", "DIRECTORY", "REACHES", "PACKAGES")
 
@@ -22,7 +23,7 @@ def render(reports: Sequence[Report]) -> str:
     lines.append("")
     for problem, hosts in hosts_by_problem.items():
         cause, *printed = problem.problem.split("\n")
-        lines.append(f"{', '.join(hosts)}: {cause}.")
+        lines.append(f"{listed(hosts)}: {cause}.")
         lines.append(textwrap.indent("\n".join([*printed, problem.fix]), "  "))
     if not hosts_by_problem:
         lines.append("No problems found.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rte.text import folded
+from rte.text import folded, host_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,9 +29,7 @@ def ranks(group: Iterable[Rank]) -> str:
 
 
 def hosts(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _MOST_HOSTS
-    return ", ".join(distinct[:_MOST_HOSTS]) + (f" and {more} more hosts" if more > 0 else "")
+    return host_list(names, _MOST_HOSTS)
 
 
 def placed(*group: Rank) -> str:

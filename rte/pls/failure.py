@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rte.errors import RteError
+from rte.text import counted, host_list
 
 PRINTED_LINES = 6
 NAMES_SHOWN = 40
@@ -38,15 +39,14 @@ def timed_out(what: str, seconds: float, remedy: str, printed: str = "") -> Host
 
 
 def listed(hosts: Sequence[str]) -> str:
-    more = len(hosts) - NAMES_SHOWN
-    return ", ".join(hosts[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return host_list(hosts, NAMES_SHOWN)
 
 
 def launch_error(failures: Mapping[str, HostFailure]) -> RteError:
     groups: dict[tuple[str, str], list[str]] = {}
     for host, failure in failures.items():
         groups.setdefault((failure.cause, failure.remedy), []).append(host)
-    lines = [f"Could not start on {len(failures)} host{'s' * (len(failures) > 1)}."]
+    lines = [f"Could not start on {counted(len(failures), 'host')}."]
     for hosts in groups.values():
         first = hosts[0]
         failure = failures[first]

@@ -8,7 +8,7 @@ from rte.errors import HostError
 from rte.model import HostList, Share
 from rte.rds.entry import Entry
 from rte.rds.roster import Roster
-from rte.text import counted
+from rte.text import counted, host_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Lists:
                 hosts = [self.roster.nodes[node].name for node in bounds[0].by_node]
                 raise HostError(
                     f"{entries[0].where}: {entries[0].name} is not a host of {bounds[0].source}.",
-                    remedy=f"Choose from {', '.join(hosts[:8])}{', ...' if hosts[8:] else '.'}",
+                    remedy=f"Choose from {host_list(hosts, 8)}.",
                 )
 
     def finish(self, draft: Draft, default_slots: int | str) -> HostList:

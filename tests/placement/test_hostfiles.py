@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rte.errors import RteError
+from rte.rds import hostlist
+from rte.text import host_list
 
 EXAMPLES = Path(__file__).parents[2] / "hostfiles"
 CLUSTER = {
@@ -155,3 +157,17 @@ def test_a_rankfile_names_its_hosts_in_any_order(plan):
 def test_a_bad_rankfile(plan, line, words):
     plan.write(hosts="a slots=1\nb slots=1\n", ranks=f"rank 0=a slot=0\n{line}\n")
     assert words in plan.error("--hostfile hosts --rankfile ranks")
+
+
+def test_many_hosts_are_named_by_ranges():
+    names = [f"n{number:02}" for number in (*range(1, 12), 20)] + ["login", "gpu7", "gpu8"]
+    assert host_list(names[:3], most=3) == "n01, n02, n03"
+    assert host_list(names, most=3) == "n[01-11,20], login, gpu[7-8]"
+    assert host_list(names, most=1) == "n[01-11,20] and 3 more hosts"
+
+
+@settings(derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck))
+@given(st.sets(st.from_regex(r"[ab][0-9]{0,3}", fullmatch=True), min_size=9))
+def test_folded_hosts_read_back_as_the_same(names):
+    entries = hostlist.parse_list(host_list(names, most=8), "the list")
+    assert sorted(entry.name for entry in entries) == sorted(names)

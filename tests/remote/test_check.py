@@ -46,6 +46,12 @@ def test_each_problem_has_its_fix(cluster, hosts, tmp_path_factory):
     assert "nowhere: the name is not known" in job.stdout
 
 
+def test_only_the_chosen_interfaces_are_tried(cluster):
+    job = cluster.rte("check", "--host", "node1,node2", "--mca", "btl_tcp_if_include", "ib0")
+    assert job.returncode == 1
+    assert "node1: it cannot reach node2, which offers no address" in job.stdout
+
+
 def test_hosts_that_cannot_reach_each_other(cluster, hosts):
     cluster.decoy()
     route = ("blackhole", cluster.address("node2"))
