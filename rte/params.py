@@ -124,6 +124,7 @@ TABLE = (
     ),
     # Tools
     Param("mpi_tools", "", "The same as --tool, with commas between several."),
+    Param("mpi_profile", False, "The same as --profile."),
     Param("mpi_trace", "", "The same as --trace."),
     Param("mpi_trace_internals", False, "The same as --trace-internals."),
     Param("mpi_log_calls", False, "Print a line before and after each communication call."),

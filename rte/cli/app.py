@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import check, info, jobs, trace
+from rte.cli import check, info, jobs, report, trace
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -45,3 +45,4 @@ app.command()(jobs.stacks)
 app.command()(jobs.kill)
 app.command(context_settings=check.SETTINGS)(check.check)
 app.add_typer(trace.app, name="trace")
+app.command()(report.report)

@@ -126,6 +126,7 @@ def _settings(job: Given) -> list[tuple[str, Setting]]:
 def _tool_settings(job: Given) -> list[Flag]:
     """The flags of tools, as the parameters that take them to the ranks."""
     values = {
+        "--profile": ("mpi_profile", "1"),
         "--trace": ("mpi_trace", job.text("--trace") or ""),
         "--trace-internals": ("mpi_trace_internals", "1"),
         "--tool": ("mpi_tools", ",".join(job.items("--tool"))),

@@ -104,6 +104,7 @@ OUTPUT = (
     Option("--quiet -q", "", "Print no notices."),
 )
 TOOLS = (
+    Option("--profile", "", "When the job ends, say where its time went and what to mend."),
     Option("--trace", "DIR", "Record every MPI call and message in DIR."),
     Option("--trace-internals", "", "Also record the messages inside collectives."),
     Option("--tool", "MODULE:CLASS", "Show every MPI call to a class of yours.", repeats=True),

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from rte.daemon.channel import Answer
     from rte.head.hosts import Answers, Host, Hosts
+    from rte.head.profiling import Sampling
     from rte.head.tracing import Recording
     from rte.head.world import Rank
     from rte.model import Allocation, JobMap, JobSpec
@@ -54,7 +55,7 @@ class Job:
         self.final = False  # whatever else went wrong, it must not be started again
         self.worlds: list[World] = []
         self.ranks: list[Rank] = []  # of all worlds, by id
-        self.recording: Recording | None = None
+        self.recording: Recording | Sampling | None = None
         self._cause: Cause | None = None
         self._ended_by_rank = False  # then what other ranks raise only follows from that
         self._reported = False

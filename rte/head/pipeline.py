@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from rte.head.profiling import Sampling
     from rte.head.tracing import Recording
     from rte.model import Allocation, JobMap, JobSpec
     from rte.pls import Launcher, Link
@@ -45,6 +46,7 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     launcher.close()
     _print_notices(spec, launcher.notices())
     _report_timing(spec, timing, job)
+    _print_profile(job)
     return _restart(job, job_map, status) if spec.max_restarts else status
 
 
@@ -61,19 +63,33 @@ def _restart(job: Job, job_map: JobMap, status: int) -> int:
             hosts = Hosts(launcher, None, spec.params.number("heartbeat_timeout"))
             hosts.start(job_map.nodes)
             job = Job(spec, job.allocation, hosts)
+            job.recording = _start_recording(spec, job_map)
             status = job.run(job_map)
+            _print_notices(spec, job.recording.finish(status) if job.recording else ())
         finally:
             launcher.close()
         _print_notices(spec, launcher.notices())
+        _print_profile(job)
     return status
 
 
-def _start_recording(spec: JobSpec, job_map: JobMap) -> Recording | None:
-    if not spec.params.text("mpi_trace"):
-        return None
-    from rte.head.tracing import Recording
+def _start_recording(spec: JobSpec, job_map: JobMap) -> Recording | Sampling | None:
+    if spec.params.text("mpi_trace"):
+        from rte.head.tracing import Recording
 
-    return Recording(spec, job_map)
+        return Recording(spec, job_map)
+    if spec.params.flag("mpi_profile"):
+        from rte.head.profiling import Sampling
+
+        return Sampling(len(job_map.ranks))
+    return None
+
+
+def _print_profile(job: Job) -> None:
+    if job.recording and job.spec.params.flag("mpi_profile"):
+        from rte.head.profiling import profile
+
+        print(profile(job), file=sys.stderr)
 
 
 def _run(job: Job, job_map: JobMap) -> int:
@@ -86,7 +102,9 @@ def _run(job: Job, job_map: JobMap) -> int:
 
 def _report_timing(spec: JobSpec, timing: Timing, job: Job) -> None:
     level, path = spec.params.integer("orte_timing"), spec.params.text("orte_timing_file")
-    phases = timing.phases(job) if level or path else []
+    phases = timing.phases(job) if level or path or job.recording else []
+    if job.recording:
+        job.recording.add_launch(phases)
     if level:
         print(as_text(phases, level), file=sys.stderr)
     if path:

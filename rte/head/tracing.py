@@ -5,34 +5,24 @@ from __future__ import annotations
 import json
 import os
 import time
+from contextlib import suppress
 
 from rte.errors import RteError
-from rte.params import Setting
+from rte.head.timing import write_json
 from rte.tools import format
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Sequence
 
+    from rte.head.timing import Phase
     from rte.head.world import Rank
     from rte.model import JobMap, JobSpec
 
 
-def traced_into(spec: JobSpec, directory: str) -> JobSpec:
-    setting = Setting(directory, "--trace")
-    return spec.replace(
-        params=spec.params.replace(settings={**spec.params.settings, "mpi_trace": setting})
-    )
-
-
 class Recording:
-    """With a `store`, all records go to it, as ``(world, rank, bytes)``, and not to files."""
-
-    def __init__(
-        self, spec: JobSpec, job_map: JobMap, store: Callable[[int, int, bytes], None] | None = None
-    ) -> None:
+    def __init__(self, spec: JobSpec, job_map: JobMap) -> None:
         self._directory = os.path.abspath(spec.params.text("mpi_trace"))
-        self._store = store
         self._failure = ""
         self._manifest = {
             "version": format.VERSION,
@@ -51,14 +41,14 @@ class Recording:
 
     def place_for(self, rank: Rank) -> dict[str, str]:
         """A rank on this host writes its own file."""
-        if self._store or not rank.host.link.node.local:
+        if not rank.host.link.node.local:
             return {"collected": "1"}
         return {"path": format.rank_file(self._directory, rank.number, rank.world.index)}
 
     def take(self, rank: Rank, records: bytes) -> None:
         try:
             if not self._failure:  # a file may end anywhere, but must have no gap
-                (self._store or self._append)(rank.world.index, rank.number, records)
+                self._append(rank.world.index, rank.number, records)
         except OSError as error:
             self._failure = str(error.strerror)
 
@@ -74,6 +64,10 @@ class Recording:
         if self._failure:
             return [f"the trace in {self._directory} is incomplete: {self._failure}."]
         return [] if files or status else ["the trace is empty, since no rank used rte's MPI."]
+
+    def add_launch(self, phases: Sequence[Phase]) -> None:
+        with suppress(RteError):  # `finish` has said so, if the directory cannot be written
+            write_json(phases, os.path.join(self._directory, format.LAUNCH))
 
     def _append(self, world: int, rank: int, records: bytes) -> None:
         path = format.rank_file(self._directory, rank, world)

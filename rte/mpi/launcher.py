@@ -29,7 +29,7 @@ def checks_arguments() -> bool:
 
 
 def wants_tools() -> bool:
-    switches = "mpi_log_calls", "pml_monitoring_enable"
+    switches = "mpi_log_calls", "mpi_profile", "pml_monitoring_enable"
     return bool(parameter("mpi_tools") or parameter("mpi_trace")) or any(
         flag(name, False) for name in switches
     )

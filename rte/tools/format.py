@@ -7,6 +7,7 @@ import struct
 VERSION = 1
 MAGIC = b"rtetrace"
 MANIFEST = "rte-trace.json"
+LAUNCH = "launch.json"
 RANK_FILES = "rank-*.events"
 
 HEADER = struct.Struct("<8sQ32x")  # magic, version
@@ -30,7 +31,8 @@ def rank_files(directory: str) -> list[str]:
 def make_room(directory: str) -> None:
     """Make the directory, or rid it of an earlier trace and of nothing else."""
     os.makedirs(directory, exist_ok=True)
-    for path in [*rank_files(directory), os.path.join(directory, MANIFEST)]:
+    others = (os.path.join(directory, name) for name in (MANIFEST, LAUNCH))
+    for path in [*rank_files(directory), *others]:
         if os.path.exists(path):
             os.unlink(path)
 

@@ -31,7 +31,9 @@ def start(init_began: int) -> None:
 
         stack.append(Monitor())
         observers.append(events.Relay(stack[-1], in_depth=True))
-    if directory := launcher.parameter("mpi_trace"):
+    directory = launcher.parameter("mpi_trace")
+    has_mpirun = launcher.registry and launcher.registry.ours  # which alone makes a profile
+    if directory or (has_mpirun and launcher.flag("mpi_profile", False)):
         from rte.tools import recording
 
         observers.append(recording.start(directory, init_began))

@@ -1,0 +1,53 @@
+"""The head's part of ``--profile``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rte.report import loading
+from rte.report.sample import Sample
+from rte.report.summary import summarise
+from rte.tools.reader import TraceError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from rte.head.job import Job
+    from rte.head.timing import Phase
+    from rte.head.world import Rank
+
+
+class Sampling:
+    """Stands in for a `Recording` where no trace is asked for, and keeps a sample in memory."""
+
+    def __init__(self, ranks: int) -> None:
+        self.sample = Sample(loading.records_for_profile(ranks))
+
+    def place_for(self, rank: Rank) -> dict[str, str]:
+        return {"collected": "1"}
+
+    def take(self, rank: Rank, records: bytes) -> None:
+        if rank.world.index == 0:
+            self.sample.append(rank.number, records)
+
+    def finish(self, status: int) -> list[str]:
+        return []
+
+    def add_launch(self, phases: Sequence[Phase]) -> None:
+        """The summary has no use for them."""
+
+
+def profile(job: Job) -> str:
+    """Return the summary, or why there is none: the job's own status must stand."""
+    try:
+        with loading.uncollected():
+            if not isinstance(job.recording, Sampling):
+                directory = Path(job.spec.params.text("mpi_trace"))
+                most = loading.records_for_profile(len(job.ranks))
+                return summarise(loading.analyse_trace(directory, most))
+            if job.recording.sample.is_empty:
+                return "mpirun: there is no profile, since no rank used rte's MPI."
+            return summarise(loading.analyse_sample(job.recording.sample))
+    except TraceError as error:
+        return f"mpirun: there is no profile: {error.message}"
