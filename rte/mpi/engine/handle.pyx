@@ -119,7 +119,7 @@ def constant(str name):
     return constants[name]
 
 
-def replace_method(type owner, str name, method):
+def replace_method(owner, str name, method):
     """``setattr`` that compiled classes cannot refuse."""
     (<dict>(<PyTypeObject*>owner).tp_dict)[name] = method
     PyType_Modified(owner)
