@@ -40,10 +40,11 @@ def on_ranks(*sizes, over=("shared-memory",), options=(), timeout=60):
     return decorate
 
 
-def run_across_hosts(cluster, hosts, path, name, *options):
-    """Run the body `name` of a test file, with one rank for each of the `hosts`."""
-    job = cluster.check("--host", ",".join(hosts), *options, __file__, path, name, timeout=110)
-    assert job.stdout.count(f"{PASSED} {len(hosts)}\n") == len(hosts)
+def run_across_hosts(cluster, size, path, name):
+    """Run the body `name` of a test file, with its ranks dealt to two hosts in turn."""
+    flags = "-np", size, "--host", f"node1:{size},node2:{size}", "--map-by", "node"
+    job = cluster.check(*flags, __file__, path, name, timeout=110)
+    assert job.stdout.count(f"{PASSED} {size}\n") == size
 
 
 @contextlib.contextmanager

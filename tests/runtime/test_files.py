@@ -114,7 +114,7 @@ def test_shared_pointer(MPI, comm):
 
 
 def test_shared_pointer_across_hosts(cluster):
-    ranks.run_across_hosts(cluster, ["node1", "node1", "node2"], __file__, "share_the_pointer")
+    ranks.run_across_hosts(cluster, 3, __file__, "share_the_pointer")
 
 
 def test_a_file_that_one_host_cannot_see(cluster, tmp_path):

@@ -45,7 +45,9 @@ def test_a_server_outlasts_a_long_wait_and_a_client_that_leaves(mpirun):
 
 def test_ctrl_c_interrupts_accept(mpirun):
     program = """
+        import signal
         from rte import MPI
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         port = MPI.Open_port()
         print("open", flush=True)
         MPI.COMM_SELF.Accept(port)

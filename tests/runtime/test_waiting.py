@@ -19,6 +19,7 @@ def raise_alarm(*_):
 def blocking_calls(MPI, world):
     """Each is on a communicator or window of its own, and blocks unless rank 1 joins in."""
     large, one = np.zeros(1 << 20), np.zeros(1)
+    port = MPI.Open_port()  # in advance, or the signal could come during its imports
 
     def flush(comm):
         comm.Bsend(large, 1)
@@ -52,7 +53,7 @@ def blocking_calls(MPI, world):
         lambda comm: comm.Allreduce(MPI.IN_PLACE, large),
         lambda comm: comm.allgather(None),
         lambda comm: comm.Split(),
-        lambda comm: MPI.COMM_SELF.Accept(MPI.Open_port()),
+        lambda comm: MPI.COMM_SELF.Accept(port),
         lambda comm: MPI.File.Open(comm, "never", MPI.MODE_CREATE | MPI.MODE_RDWR),
         lambda comm: MPI.Win.Allocate(8, comm=comm),
     ]

@@ -13,7 +13,8 @@ LARGE = 100_000
 
 def each_kind(MPI, comm, length):
     """Yield a window of zeroed integers, this rank's array, and each rank's first byte."""
-    for kind in ("Create", "Allocate", "Allocate_shared", "Create_dynamic"):
+    on_one_host = len(set(comm.allgather(MPI.Get_processor_name()))) == 1
+    for kind in ["Create", "Allocate", "Create_dynamic"] + ["Allocate_shared"] * on_one_host:
         own, starts = np.zeros(length, int), [0] * comm.size
         if kind == "Create":
             win = MPI.Win.Create(own, comm=comm)
