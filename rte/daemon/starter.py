@@ -42,11 +42,19 @@ def serve(socket_fd: int, orders_fd: int) -> None:
             _preload(orders["preload"], orders["program_directory"])
         sys.stdout.flush()
         gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
+        _renew_main()
         become_rank(daemon, orders)
         _reseed()
     except BaseException as error:  # `site` would swallow it, and run the program regardless
         refuse(daemon, error)
     daemon.close()
+
+
+def _renew_main() -> None:
+    """Frozen globals would outlive the exit, and files that the program left open lose data."""
+    main = type(sys)("__main__")
+    vars(main).update(vars(sys.modules["__main__"]))
+    sys.modules["__main__"] = main
 
 
 def await_orders(daemon: _socket.socket, orders_fd: int) -> Orders:
