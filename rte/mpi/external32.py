@@ -25,6 +25,8 @@ _X87 = os.uname().machine == "x86_64"  # elsewhere, a long double is IEEE's quad
 
 def encode(items: Region) -> bytearray:
     state = _state_of(items)
+    if state.size and not state.members:
+        return _to_portable(bytearray(packed(items)), state)
     native, portable = packed(items), bytearray(items.count * state.external_size)
     for basic in _basic_types(state):
         values = _gather(native, items.count, _places(state, basic, "size"))
@@ -38,6 +40,10 @@ def decode(source: Region, items: Region) -> int:
     state = _state_of(items)
     portable = packed(source)
     count = min(items.count, len(portable) // max(state.external_size, 1))
+    if state.size and not state.members:
+        values = _to_native(bytearray(portable[: count * state.external_size]), state)
+        parse(values).copy_to(items)
+        return len(values)
     native = bytearray(count * state.size)
     for basic in _basic_types(state):
         values = _gather(portable, count, _places(state, basic, "external_size"))
