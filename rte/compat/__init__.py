@@ -69,10 +69,13 @@ class _StandIn:
 
 def _refuse_c_api(runtime: ModuleType) -> None:
     """An extension's ``import_mpi4py()`` starts by asking the module for ``__pyx_capi__``."""
-    from rte.mpi.c_api import REFUSAL
 
     def __getattr__(name: str) -> object:
-        absent = f"module 'mpi4py.MPI' has no attribute {name!r}"
-        raise AttributeError(REFUSAL if name == "__pyx_capi__" else absent)
+        if name == "__pyx_capi__":
+            raise AttributeError(
+                "a compiled extension wants mpi4py's C API, which rte's runtime does not have. "
+                "Run with `mpirun --mpi system` to use the MPI that it was built with."
+            )
+        raise AttributeError(f"module 'mpi4py.MPI' has no attribute {name!r}")
 
     vars(runtime)["__getattr__"] = __getattr__

@@ -37,6 +37,8 @@ class Cause(Record):
 
 def raised(rank: Rank, kind: str, traceback: str) -> Cause:
     remedy = _shipping(rank, "Install it") if kind == "ModuleNotFoundError" else ""
+    if "ValueError: mpi4py.MPI." in traceback and " size changed" in traceback:  # Cython's words
+        remedy = "A compiled extension wants mpi4py's C API. Run with `mpirun --mpi system`."
     status = 128 + signal.SIGINT if kind == "KeyboardInterrupt" else 1
     return Cause(status, f"{wording.placed(rank)} raised an exception:", traceback, remedy)
 

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from rte.mpi import combiners, derived, fortran, packing, typecodes
 from rte.mpi.attributes import HasAttributes, copy_attributes, delete_attributes
-from rte.mpi.c_api import NotForCython
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.derived import ORDER_C
 from rte.mpi.engine.channel import channel_of
@@ -17,7 +16,7 @@ from rte.mpi.typestate import TypeState
 _VALUES_WITH_INDEX = ("SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "LONG_DOUBLE")
 
 
-class Datatype(HasAttributes, metaclass=NotForCython):
+class Datatype(HasAttributes):
     """The layout and kind of the items in a buffer."""
 
     _kind = "DATATYPE"

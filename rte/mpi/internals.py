@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
-from rte.mpi import c_api, environment
+from rte.mpi import environment
 from rte.mpi.comm import Comm, Intercomm, Intracomm
 from rte.mpi.commstate import CommState
 from rte.mpi.engine.channel import channel_of
@@ -62,7 +62,8 @@ def _addressof(arg: object) -> NoReturn:
     """Raise an error, as no object here has a handle that C could use."""
     _check_is_object(type(arg))
     raise NotImplementedError(
-        f"a library in C or Fortran wants an MPI handle, and rte's runtime has none. {c_api.REMEDY}"
+        "this code hands an MPI handle to a C or Fortran library, and rte's runtime has none. "
+        "Run with `mpirun --mpi system` to use the MPI that the library was built with."
     )
 
 

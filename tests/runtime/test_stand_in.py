@@ -98,7 +98,6 @@ def test_util(mpirun):
     "first_step",
     [
         "MPI.__pyx_capi__",  # of import_mpi4py(), in C
-        "MPI.Datatype.__basicsize__",  # of `cimport mpi4py.MPI`, in Cython
         "MPI._sizeof(MPI.Comm); MPI._addressof(MPI.COMM_WORLD)",  # with ctypes or CFFI
     ],
 )
@@ -106,3 +105,13 @@ def test_the_c_api_points_to_the_system_mpi(mpirun, first_step):
     program = f"from mpi4py import MPI; assert not hasattr(MPI, '__pyx_capi__'); {first_step}"
     job = mpirun.run("-np", 1, program=program)
     assert job.returncode == 1 and "Run with `mpirun --mpi system`" in job.stderr
+
+
+def test_an_extension_that_cimports_mpi4py_is_stopped_and_pointed_there_too(mpirun):
+    """Cython refuses a class that is smaller than mpi4py's, whose Request has 40 bytes or more."""
+    program = """
+        from mpi4py import MPI
+        if MPI.Request.__basicsize__ < 40:
+            raise ValueError("mpi4py.MPI.Request size changed, may indicate binary incompatibility")
+    """
+    assert "Run with `mpirun --mpi system`" in mpirun.run("-np", 1, program=program).stderr
