@@ -16,7 +16,7 @@ USER_FILE = "~/.openmpi/mca-params.conf"
 
 _PRTE_PREFIX = "PRTE_MCA_"
 # Real parameters of Open MPI that look much like ours, and so must not be taken for slips.
-_FOREIGN_STARTS = ("oob_", "prte_if_", "btl_openib_", "btl_usnic_", "btl_ofi_", "btl_uct_")
+_FOREIGN_STARTS = ("fbtl", "oob_", "prte_if_", "btl_openib_", "btl_usnic_", "btl_ofi_", "btl_uct_")
 _FOREIGN_ENDS = ("_v6", "_verbose", "_delimiter")
 
 

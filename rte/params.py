@@ -77,6 +77,7 @@ TABLE = (
     Param("ras", "", "Schedulers to heed: queue, slurm, pbs, lsf, gridengine; '^' first excludes."),
     Param("rmaps", "", "'seq' is the same as --map-by seq."),
     Param("rmaps_base_oversubscribe", False, "The same as --oversubscribe."),
+    Param("rmaps_base_no_oversubscribe", False, "The same as --nooversubscribe."),
     Param("rmaps_base_no_schedule_local", False, "The same as --nolocal."),
     Param("rmaps_rank_file_path", "", "The default for --rankfile.", ("orte_rankfile",)),
     Param("hwloc_base_use_hwthreads_as_cpus", False, "The same as --use-hwthread-cpus."),

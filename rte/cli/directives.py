@@ -40,6 +40,7 @@ _SWITCHES = {
 _SWITCHES["--use-hwthread-cpus"] = {"cpu": "hwthread", "thread_slots": True}
 _SWITCH_PARAMS = {
     "rmaps_base_oversubscribe": "--oversubscribe",
+    "rmaps_base_no_oversubscribe": "--nooversubscribe",
     "rmaps_base_no_schedule_local": "--nolocal",
     "hwloc_base_use_hwthreads_as_cpus": "--use-hwthread-cpus",
 }

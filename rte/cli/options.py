@@ -154,6 +154,9 @@ OTHER_SPELLINGS = (
     _old("--default-hostfile", "FILE", "--mca", "orte_default_hostfile", "{}"),
     _old("--pernode", "", "-N", "1"),
     _old("--npersocket", "N", "--map-by", "ppr:{}:package"),
+    _old("--ppr", "N:OBJECT", "--map-by", "ppr:{}"),
+    _old("--display-devel-map", "", "--display-map"),
+    _old("--display-devel-allocation", "", "--display-allocation"),
     _old("--bynode", "", "--map-by", "node"),
     _old("--byslot", "", "--map-by", "slot"),
     _old("--bycore", "", "--map-by", "core"),
@@ -179,7 +182,8 @@ IGNORED = (
     Option(
         "--allow-run-as-root --noprefix --verbose -v --debug-daemons -d --leave-session-attached "
         "--report-state-on-timeout --get-stack-traces -print-all-exitcodes --hetero-nodes --novm "
-        "-enable-x -disable-x",
+        "--disable-recovery --do-not-resolve --show-progress --debug-devel --debug-daemons-file "
+        "--fwd-mpirun-port -enable-x -disable-x -disable-hostname-propagation",
         "",
         "",
     ),
@@ -196,6 +200,14 @@ REFUSED = (
         refused=True,
     ),
     Option("--xterm --debug --debugger -tv", "", "use breakpoint() or 'rte stacks'", refused=True),
+    Option("--report-pid", "", "use the shell's $!, or 'rte ps'", refused=True),
+    Option("--xml --xml-file", "", "use --tag-output", refused=True),
+    Option(
+        "--dvm --hnp --ompi-server -nameserver --report-uri",
+        "",
+        "rte has no server that outlives a job",
+        refused=True,
+    ),
     Option("-rankmap", "", "use --rankfile or --map-by seq", refused=True),
 )
 

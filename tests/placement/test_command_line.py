@@ -13,6 +13,7 @@ from rte.errors import RteError
 OPTIONS = [option for options in SECTIONS.values() for option in options]
 SAMPLES = {
     "--map-by": "node",
+    "--ppr": "2:node",
     "--rank-by": "node",
     "--bind-to": "core",
     "--mpi": "system",
@@ -61,6 +62,7 @@ def test_no_flag_is_dropped_before_or_after_a_colon(plan, option):
         ("--cpu-list 1,2 --bind-to cpu-list:ordered", "--map-by pe-list=1-2:ordered"),
         ("--display MAP,bind", "--display-map --report-bindings"),
         ("--output timestamp,dir=a=b", "--timestamp-output --output-filename a=b"),
+        ("--ppr 2:socket", "--npersocket 2"),
         ("-genv A=b=c", "-genv A b=c"),
         ("-genv A -n", "-x A=-n"),
         ("-n 2 -n 2 --", "-n 2"),

@@ -29,6 +29,10 @@ def test_a_parameter_that_is_exported_to_the_ranks_holds_for_mpirun_too(plan):
         assert plan.spec(flags).params.integer("orte_timing") == 2
 
 
+def test_a_parameter_can_forbid_oversubscribing(plan):
+    assert "has room for 1" in plan.error("--mca rmaps_base_no_oversubscribe 1 -H a -n 2")
+
+
 def test_a_file_as_people_type_it(plan):
     text = b'\xef\xbb\xbf# x\r\n\r\n\tBTL\t=  tcp,self  # y\r\nplm_rsh_args = "-p #2" # z\r\nplm ='
     write_user_file(".", text)
