@@ -1,4 +1,4 @@
-"""Builds the engine. Everything else about the package is in pyproject.toml."""
+"""Builds the compiled modules. Everything else about the package is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -12,13 +12,13 @@ C_SOURCES = {"collective": ["kernels.c"]}
 
 extensions = [
     Extension(
-        f"rte.mpi.engine.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(source), *(str(ENGINE / name) for name in C_SOURCES.get(source.stem, []))],
         include_dirs=[str(ENGINE)],
         depends=[str(header) for header in ENGINE.glob("*.h")],
         extra_compile_args=["-O2", "-ftree-vectorize", "-fno-plt", "-g0"],
     )
-    for source in sorted(ENGINE.glob("*.pyx"))
+    for source in sorted(Path("rte").rglob("*.pyx"))
 ]
 jobs = len(os.sched_getaffinity(0))
 # Cython does not notice that a module depends on what it gets by `from . cimport name`.

@@ -82,6 +82,7 @@ class JobSpec(Record):
     restarts: int = 0  # how many attempts have failed before this one
     preload: tuple[str, ...] = ()  # modules for the fork server to import
     timeout: float | None = None
+    simulate: str | None = None  # a platform's file, or its description
 
     stdin: int | Literal["all", "none"] = 0
     tag_output: bool = False

@@ -140,6 +140,9 @@ TABLE = (
         "Where the counts go at Finalize: 1 stdout, 2 stderr, 3 files.",
     ),
     Param("pml_monitoring_filename", "", "The counts' files are named this, then .RANK.prof."),
+    # Simulation
+    Param("sim_computation", True, "Add CPU time to simulated time; 0 makes runs repeat exactly."),
+    Param("sim_host_speed", "1Gf", "How fast a core of this machine is, in a platform's terms."),
 )
 
 BY_NAME = {name: param for param in TABLE for name in (param.name, *param.aliases)}

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import check, info, jobs, report, trace
+from rte.cli import check, info, jobs, report, scale, trace
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -46,3 +46,4 @@ app.command()(jobs.kill)
 app.command(context_settings=check.SETTINGS)(check.check)
 app.add_typer(trace.app, name="trace")
 app.command()(report.report)
+app.command(cls=scale.Command)(scale.scale)

@@ -65,6 +65,7 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         max_restarts=job.count("--max-restarts", least=0) or 0,
         preload=job.items("--preload"),
         timeout=_timeout(job, env),
+        simulate=job.text("--simulate"),
         stdin=_stdin(job.text("--stdin") or "0"),
         tag_output="--tag-output" in job,
         prepend_pattern=job.text("-prepend-pattern"),

@@ -94,6 +94,12 @@ PROGRAM = (
         repeats=True,
     ),
     Option("--timeout", "SECONDS", "After this long, print every rank's stack and end the job."),
+    Option(
+        "--simulate",
+        "PLATFORM",
+        "Run here, and predict the time on a platform: SimGrid's XML, or words such as "
+        "hosts=64,cores=16,bandwidth=10Gbps,latency=20us.",
+    ),
 )
 OUTPUT = (
     Option("--stdin", "RANK|all|none", "Who reads standard input; rank 0 by default."),

@@ -20,7 +20,8 @@ def export(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="perfetto or paje. By default, what the output's suffix says, or else perfetto.",
+            help="perfetto, paje, or simgrid for smpirun -replay. By default, what the output's "
+            "suffix says, or else perfetto.",
         ),
     ] = None,
     output: Annotated[

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from rte.head.profiling import Sampling
+    from rte.head.simulation import Simulation
     from rte.head.tracing import Recording
     from rte.model import Allocation, JobMap, JobSpec
     from rte.pls import Launcher, Link
@@ -28,20 +29,22 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     if timing_file := spec.params.text("orte_timing_file"):
         check_writable(timing_file)
     with timing.stage("RDS"):
-        inventory = rds.discover(spec, hosts.probe)
+        simulation = _simulation(spec)
+        inventory = simulation.discover() if simulation else rds.discover(spec, hosts.probe)
     with timing.stage("RAS"):
         allocation = ras.allocate(inventory, spec)
     with timing.stage("RMAPS"):
         job_map = rmaps.map_job(allocation, spec)
     _print_notices(spec, (*inventory.notices, *allocation.notices, *job_map.notices))
     _display(spec, allocation, job_map)
+    spec, real_map = simulation.bring_here(spec, job_map) if simulation else (spec, job_map)
 
     job, status = Job(spec, allocation, hosts), 0
     if not spec.dry_run:
         job.recording = _start_recording(spec, job_map)
         with timing.stage("PLS"):
-            hosts.start(job_map.nodes)
-        status = _run(job, job_map)
+            hosts.start(real_map.nodes)
+        status = simulation.oversee(job, _run, real_map) if simulation else _run(job, job_map)
         _print_notices(spec, job.recording.finish(status) if job.recording else ())
     launcher.close()
     _print_notices(spec, launcher.notices())
@@ -90,6 +93,14 @@ def _print_profile(job: Job) -> None:
         from rte.head.profiling import profile
 
         print(profile(job), file=sys.stderr)
+
+
+def _simulation(spec: JobSpec) -> Simulation | None:
+    if not spec.simulate:
+        return None
+    from rte.head.simulation import Simulation
+
+    return Simulation(spec, spec.simulate)
 
 
 def _run(job: Job, job_map: JobMap) -> int:

@@ -69,6 +69,9 @@ class Recording:
         with suppress(RteError):  # `finish` has said so, if the directory cannot be written
             write_json(phases, os.path.join(self._directory, format.LAUNCH))
 
+    def add_speeds(self, speeds: Sequence[float]) -> None:
+        self._manifest["speeds"] = speeds
+
     def _append(self, world: int, rank: int, records: bytes) -> None:
         path = format.rank_file(self._directory, rank, world)
         os.makedirs(os.path.dirname(path), exist_ok=True)

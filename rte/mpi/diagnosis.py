@@ -28,7 +28,7 @@ _lost_since: dict[Process, float] = {}
 
 def describe_wait(subject: Any, call: str) -> bytes | None:
     """`subject` is an Operation or a sequence of requests. None keeps the status page blank."""
-    operations = _operations_in(subject)
+    operations = operations_in(subject)
     waits = [wait for operation in operations for wait in operation.waits()]
     if _thread.get_ident() in threads.services:
         return None
@@ -71,7 +71,7 @@ def _encode(**report: object) -> bytes:
     return json.dumps({**report, "unmatched": unmatched}).encode()
 
 
-def _operations_in(subject: Any) -> list[Operation]:
+def operations_in(subject: Any) -> list[Operation]:
     if isinstance(subject, Operation):
         return [subject]
     states = (each._state if isinstance(each, Handle) else each for each in subject)

@@ -5,7 +5,7 @@ import atexit
 import os
 import time
 from collections.abc import Callable
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from rte import __version__
 from rte.mpi import diagnosis, dynamic, launcher, process, startup
@@ -15,6 +15,9 @@ from rte.mpi.engine import channel, clock, farewell, p2p, ring
 from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
 from rte.mpi.errors import error
 from rte.mpi.info import INFO_ENV, Info
+
+if TYPE_CHECKING:
+    from rte.sim.rank import Rank
 
 __all__ = [
     "MAX_LIBRARY_VERSION_STRING", "MAX_PROCESSOR_NAME", "SUBVERSION", "THREAD_FUNNELED",
@@ -39,6 +42,7 @@ _LEVEL_NAMES = "SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE"
 last_duties: list[Callable[[], None]] = []  # run by Finalize, called or implied; the latest first
 sessions: set[object] = set()  # those that are open
 abort_status = 0  # if set, an exit aborts the job
+simulation: "Rank | None" = None  # under mpirun --simulate
 _thread_level: int | None = None
 _main_thread = _own_pid = 0
 _finalized = _wound_down = False
@@ -72,6 +76,7 @@ def start_runtime() -> None:
 
             checks.install()
         startup.join_job()
+        _join_simulation()
         _own_pid = os.getpid()
         COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
         COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
@@ -83,6 +88,8 @@ def start_runtime() -> None:
             from rte.tools import loading
 
             loading.start(began)
+        if simulation:
+            simulation.start_clock()
     channel.require_running()
 
 
@@ -96,6 +103,15 @@ def _stay_out_of_the_job() -> None:
         f"this process was forked from rank {process.me.rank}, as by multiprocessing, and only the "
         "rank itself can make MPI calls; return the data to it, and let it communicate"
     )
+
+
+def _join_simulation() -> None:
+    global simulation
+    if (address := os.environ.pop("RTE_SIMULATION", "")) and launcher.registry:
+        from rte.sim.rank import Rank
+
+        simulation = Rank(address)
+        last_duties.append(simulation.finish)
 
 
 def Finalize() -> None:
@@ -174,12 +190,12 @@ def get_vendor() -> tuple[str, tuple[int, ...]]:
 
 def Get_processor_name() -> str:
     """Return the host's name."""
-    return os.uname().nodename
+    return simulation.host if simulation else os.uname().nodename
 
 
 def Wtime() -> float:
     """Return seconds since some moment in the past, on a clock that all of a host's ranks share."""
-    return clock.seconds()
+    return simulation.wtime() if simulation else clock.seconds()
 
 
 def Wtick() -> float:

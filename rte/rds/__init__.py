@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
     from rte.model import JobSpec, Node
+    from rte.rds.entry import Entry
 
     Probe = Callable[[Sequence[Node]], Mapping[str, HostFacts]]
 
@@ -33,10 +34,21 @@ SCHEDULERS = {
 _SLOT_LEVELS = {f"{level}s": level for level in LEVELS} | {"sockets": "package"}
 
 
-def discover(spec: JobSpec, probe: Probe, env: Mapping[str, str] = os.environ) -> Inventory:
-    """Read every source of hosts. `probe` asks other hosts for their facts, by name."""
+def discover(
+    spec: JobSpec,
+    probe: Probe,
+    env: Mapping[str, str] = os.environ,
+    grant: tuple[list[Entry], str] | None = None,
+) -> Inventory:
+    """Read every source of hosts. `probe` asks other hosts for their facts, by name.
+
+    A `grant`, of hosts and their source, takes the place of a scheduler's.
+    """
     lists = Lists(spec)
-    _read_scheduler(lists, spec, env)
+    if grant:
+        lists.set_grant(*grant)
+    else:
+        _read_scheduler(lists, spec, env)
     drafts = _read_apps(lists, spec, env)
     named = next(filter(None, drafts), None)
     pins: dict[int, Pin] = {}

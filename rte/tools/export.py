@@ -8,6 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from rte.tools.replay import write_replay
 from rte.tools.trace import Call, Trace
 
 _PAJE_EVENTS = (  # numbered as in SimGrid's traces
@@ -157,4 +158,5 @@ class Format(NamedTuple):
 FORMATS = {
     "perfetto": Format(write_perfetto, "perfetto.json"),
     "paje": Format(write_paje, "trace.paje"),
+    "simgrid": Format(write_replay, "trace.ti"),
 }

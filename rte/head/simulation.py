@@ -1,0 +1,154 @@
+"""``--simulate``: the job is mapped onto a platform's hosts, and then runs on this one."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+
+from rte import rds
+from rte.daemon.environment import THREAD_POOLS
+from rte.errors import RteError, UsageError, quoted
+from rte.head.causes import Cause
+from rte.head.tracing import Recording
+from rte.model import HostFacts, JobMap, Node, Placement
+from rte.rds.entry import Entry
+from rte.sim.description import read_platform
+from rte.sim.platform import PlatformError
+from rte.sim.server import Server
+from rte.sim.units import SPEED
+from rte.synthetic import synthetic_topology
+from rte.text import counted
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from rte.head.job import Job
+    from rte.model import Inventory, JobSpec
+
+RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # how `rte scale` asks for the result
+
+_IDLE_SECONDS = 10
+_TIME_FOR_OTHER_CAUSE = 2
+
+
+class Simulation:
+    def __init__(self, spec: JobSpec, description: str) -> None:
+        if spec.mpi == "system":
+            raise UsageError("--simulate works only with rte's own MPI.", "Drop --mpi system.")
+        if spec.max_restarts or spec.torch:
+            flag = "--torch" if spec.torch else "--max-restarts"
+            raise UsageError(f"{flag} cannot be simulated.", "Drop it, or --simulate.")
+        if spec.params.flag("mpi_check"):
+            raise UsageError(
+                "mpi_check cannot be simulated: its own messages would change the prediction.",
+                remedy="Check the program in a run without --simulate.",
+            )
+        text = spec.params.text("sim_host_speed")
+        if (own_speed := SPEED.read(text)) is None:
+            raise UsageError(f"sim_host_speed cannot be {quoted(text)}.", f"Give {SPEED.example}.")
+        self._spec = spec
+        self._own_speed = own_speed if spec.params.flag("sim_computation") else 0
+        self._platform = read_platform(description, own_speed)
+        self._by_name = {host.name: host for host in self._platform.hosts}
+
+    def discover(self) -> Inventory:
+        """RDS, with the platform in the place of a scheduler's grant."""
+        hosts, source = self._platform.hosts, f"the platform {self._platform.title}"
+        entries = [Entry(host.name, source, host.cores) for host in hosts]
+        inventory = rds.discover(self._spec, self._probe, grant=(entries, source))
+        if [node.name for node in inventory.nodes] != list(self._by_name):
+            raise PlatformError(
+                f"{source} has host names that differ only in letter case or domain, or that "
+                "orte_keep_fqdn_hostnames cuts short."
+            )
+        return inventory
+
+    def _probe(self, nodes: Sequence[Node]) -> dict[str, HostFacts]:
+        cores = {node.name: self._by_name[node.name].cores for node in nodes}
+        facts = {count: _facts_of(count) for count in set(cores.values())}
+        return {name: facts[count] for name, count in cores.items()}
+
+    def bring_here(self, spec: JobSpec, job_map: JobMap) -> tuple[JobSpec, JobMap]:
+        """Return what really runs. A rank stands for one core, so its thread pools have one."""
+        self._hosts = [self._by_name[job_map.nodes[placed.node].name] for placed in job_map.ranks]
+        self._server = Server(self._hosts, self._own_speed)
+        env = {} if THREAD_POOLS[0] in os.environ else dict.fromkeys(THREAD_POOLS, "1")
+        env["RTE_SIMULATION"] = self._server.address
+        apps = tuple(app.replace(env={**env, **app.env}) for app in spec.apps)
+        ranks = tuple(Placement(each.rank, each.app, 0, each.rank) for each in job_map.ranks)
+        here = Node(os.uname().nodename, len(ranks), local=True)
+        return spec.replace(apps=apps), JobMap((here,), ranks, job_map.universe_size)
+
+    def oversee(self, job: Job, run: Callable[[Job, JobMap], int], job_map: JobMap) -> int:
+        """Run the job with a sequencer beside it, and print the prediction."""
+        server = self._server
+        if isinstance(job.recording, Recording):
+            job.recording.add_speeds([host.speed for host in self._hosts])
+        server.start()
+        job.loop.on_readable(server.failed, lambda: self._end_soon(job))
+        self._watch_turns(job)
+        status = run(job, job_map)
+        if server.pids and not status:
+            server.wait()
+            if server.failure:
+                raise server.failure
+        if status:
+            if server.pids:
+                _say(f"the simulation had reached {server.sequencer.now:.9f} s.")
+        elif len(server.sequencer.finished) < len(self._hosts):
+            raise PlatformError(
+                "there is no prediction: the program did not start and end rte's MPI.",
+                remedy="--simulate needs a Python program that imports mpi4py.MPI or rte.MPI.",
+            )
+        else:
+            self._report(max(server.sequencer.finished.values()))
+        return status
+
+    def _end_soon(self, job: Job) -> None:
+        """The delay lets a rank's death, which also stops the sequencer, be named as the cause."""
+        job.loop.on_readable(self._server.failed, None)
+        if not isinstance(failure := self._server.failure, RteError):
+            raise RuntimeError("the sequencer failed") from failure
+        cause = Cause(failure.status, failure.message, remedy=failure.remedy)
+        delay = 0 if isinstance(failure, PlatformError) else _TIME_FOR_OTHER_CAUSE
+        job.loop.after(delay, lambda: None if job.stopped_at else job.end(cause))
+
+    def _report(self, seconds: float) -> None:
+        ranks, hosts = len(self._hosts), len(set(self._hosts))
+        if path := os.environ.get(RESULT_VARIABLE):
+            with open(path, "w") as file:
+                json.dump({"ranks": ranks, "hosts": hosts, "seconds": seconds}, file)
+        else:
+            where = f"{counted(ranks, 'rank')} on {counted(hosts, 'host')}"
+            _say(f"simulated time: {seconds:.9f} s, for {where} of {self._platform.title}")
+
+    def _watch_turns(self, job: Job) -> None:
+        """Ranks take turns, so one that waits for another outside MPI waits for ever."""
+        seen: list[object] = []
+
+        def check() -> None:
+            with suppress(psutil.Error):
+                turn = self._server.turn
+                seen.append(turn and (turn, psutil.Process(self._server.pids[turn[0]]).cpu_times()))
+                if turn and seen.count(seen[-1]) == 2 and not job.stopped_at:
+                    job.output.say(
+                        f"rank {turn[0]} has been idle outside MPI for {_IDLE_SECONDS} s. "
+                        "In a simulation, the other ranks stand still until it calls MPI again."
+                    )
+                del seen[:-2]
+
+        job.loop.every(_IDLE_SECONDS, check)
+
+
+def _facts_of(cores: int) -> HostFacts:
+    topology = synthetic_topology(f"package:1 core:{cores} pu:1")
+    return HostFacts.from_json({"topology": topology, "quota": None, "gpus": ()})
+
+
+def _say(message: str) -> None:
+    print(f"mpirun: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,21 @@
+"""Simulation: the ranks and their data are real, and time is that of another platform.
+
+In mpirun:
+    description             reads a platform, through elements and units
+    platform                its hosts and links, and the routes between them
+    sharing                 compiled: max-min sharing of links and cores
+    network                 SMPI's model of a message
+    mailbox                 pairs messages with the receives that wait for them
+    sequencer               takes the ranks' actions in the order of simulated time
+    server                  the sequencer's thread and sockets
+
+In each rank:
+    seam                    compiled: stands in for the engine's transports, and keeps the clock
+    rank                    the rank's side of the sequencer's socket
+    limits                  what cannot be simulated
+    cost                    rte.declare_cost
+
+Besides:
+    wire                    what the two sides tell each other
+    scaling                 the table and the plot of `rte scale`
+"""

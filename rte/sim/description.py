@@ -1,0 +1,233 @@
+"""Reading what ``--simulate`` is given: SimGrid's XML, or a cluster in a few words."""
+
+import os
+from dataclasses import replace
+
+from rte.errors import UsageError, closest, quoted
+from rte.model import MAX_HOSTS
+from rte.sim.elements import Element, parse
+from rte.sim.platform import (
+    LOOPBACK_BANDWIDTH,
+    Cluster,
+    FloydZone,
+    Host,
+    Leg,
+    Link,
+    Platform,
+    Point,
+    Zone,
+)
+from rte.sim.units import BANDWIDTH, SPEED, TIME
+from rte.text import MAX_CPU, read_text, whole
+
+_DEFAULTS = {"cores": "1", "bandwidth": "10Gbps", "latency": "20us"}
+_KEYS = ("hosts", *_DEFAULTS, "speed")
+_POLICIES = ("SHARED", "SPLITDUPLEX", "FATPIPE")
+_ZONES = {"Full": Zone, "Floyd": FloydZone}
+_ELSEWHERE = "'man rte-platform' lists what is, and how to replay a trace in SimGrid instead."
+
+Cable = tuple[Link, Link]  # up and down, which are one link unless it is SPLITDUPLEX
+
+
+def read_platform(description: str, own_speed: float) -> Platform:
+    """Hosts that are described in words are as fast as this one, unless the words say otherwise."""
+    if "=" in description and not os.path.exists(description):
+        return _from_words(description, own_speed)
+    root = parse(description, read_text(description, "platform file"))
+    return Platform(description, _Reader().read(root))
+
+
+def _from_words(description: str, own_speed: float) -> Platform:
+    given: dict[str, str] = {}
+    for word in filter(str.strip, description.split(",")):
+        key, _, value = word.partition("=")
+        key = key.strip().lower()
+        if key in given:
+            raise UsageError(f"--simulate gives {key} twice.")
+        if key not in _KEYS:
+            meant = closest(key, _KEYS)
+            remedy = f"Did you mean {meant}?" if meant else f"It takes {', '.join(_KEYS)}."
+            raise UsageError(f"--simulate has no setting {quoted(key)}.", remedy)
+        given[key] = value.strip()
+    if "hosts" not in given:
+        raise UsageError("--simulate needs the number of hosts.", "Add hosts=N.")
+    given = {"hosts": ""} | _DEFAULTS | given
+    words = Element("", given, "--simulate")
+    cores, speed = words.count("cores", MAX_CPU), words.quantity("speed", SPEED, repr(own_speed))
+    link = Link(words.quantity("bandwidth", BANDWIDTH), words.quantity("latency", TIME))
+    cluster = Cluster("cluster", None, loopback=Link(LOOPBACK_BANDWIDTH, 0, shared=False))
+    hosts = [Host(f"n{n}", cluster, speed, cores) for n in range(words.count("hosts", MAX_HOSTS))]
+    for host in hosts:
+        cluster.up[host], cluster.down[host] = [replace(link)], [replace(link)]
+    return Platform(",".join(map("=".join, given.items())), hosts)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._hosts: list[Host] = []
+        self._points: dict[str, Point] = {}
+        self._cables: dict[str, Cable] = {}
+
+    def read(self, root: Element) -> list[Host]:
+        if root.tag != "platform":
+            raise root.error(f"a platform file starts with <platform>, not <{root.tag}>")
+        root.choice("version", ("4.1", "4", "3"), "4.1")
+        self._read_inside(root, Zone("", None))
+        _refuse_the_rest(root)
+        if not self._hosts:
+            raise root.error("the platform has no host")
+        return self._hosts
+
+    def _read_inside(self, parent: Element, zone: Zone) -> None:
+        """Routes come last, so they may name what is declared below them."""
+        for element in _take(parent, "zone", "as", "cluster", "host", "router", "link"):
+            if element.tag in ("zone", "as"):
+                kind = _ZONES[element.choice("routing", _ZONES)]
+                self._add(element, inner := kind(element.text("id"), zone))
+                self._read_inside(element, inner)
+            elif element.tag == "cluster":
+                self._read_cluster(element, zone)
+            elif element.tag == "host":
+                self._add(element, Host(element.text("id"), zone, *_power(element)))
+            elif element.tag == "router":
+                self._add(element, Point(element.text("id"), zone))
+            else:
+                self._read_link(element)
+            _refuse_the_rest(element)
+        routes = _take(parent, "route", "zoneroute", "asroute")
+        _refuse_the_rest(parent)
+        for element in routes:
+            self._read_route(element, zone)
+            _refuse_the_rest(element)
+
+    def _add(self, element: Element, point: Point) -> None:
+        if self._points.setdefault(point.name, point) is not point:
+            raise element.error(f"the name {quoted(point.name)} is already taken")
+        assert point.zone
+        point.zone.members.append(point)
+        if isinstance(point, Host):
+            if len(self._hosts) == MAX_HOSTS:
+                raise element.error(f"the platform is over the limit of {MAX_HOSTS:,} hosts")
+            self._hosts.append(point)
+
+    def _read_link(self, element: Element) -> None:
+        name = element.text("id")
+        if name in self._cables:
+            raise element.error(f"there is already a link {quoted(name)}")
+        self._cables[name] = _cable(
+            element.quantity("bandwidth", BANDWIDTH),
+            element.quantity("latency", TIME, "0"),
+            element.choice("sharing_policy", _POLICIES, "SHARED"),
+        )
+
+    def _read_cluster(self, element: Element, zone: Zone) -> None:
+        element.choice("topology", ("FLAT",), "FLAT")
+        self._add(element, cluster := Cluster(element.text("id"), zone))
+        prefix, suffix = element.text("prefix", ""), element.text("suffix", "")
+        router = element.text("router_id", f"{prefix}{cluster.name}_router{suffix}")
+        self._add(element, Point(router, cluster))
+
+        bandwidth, latency = element.quantity("bw", BANDWIDTH), element.quantity("lat", TIME)
+        policy = element.choice("sharing_policy", _POLICIES, "SPLITDUPLEX")
+        shared = element.choice("bb_sharing_policy", ("SHARED", "FATPIPE"), "SHARED") == "SHARED"
+        backbone = _optional_link(element, "bb_bw", "bb_lat", shared)
+        limiter = _optional_link(element, "limiter_link", "", shared=True)
+        cluster.loopback = _optional_link(element, "loopback_bw", "loopback_lat", shared=False)
+        power = _power(element)
+        for numbers in _radical(element):
+            for number in numbers:
+                self._add(element, host := Host(f"{prefix}{number}{suffix}", cluster, *power))
+                up, down = _cable(bandwidth, latency, policy)
+                both_ways = [link for link in (limiter and replace(limiter), backbone) if link]
+                cluster.up[host], cluster.down[host] = [up, *both_ways], [*both_ways, down]
+
+    def _read_route(self, element: Element, zone: Zone) -> None:
+        source, start = self._end(element, "src", zone)
+        target, end = self._end(element, "dst", zone)
+        cables = [self._cable_of(use) for use in _take(element, "link_ctn")]
+        if not cables:
+            _refuse_the_rest(element)
+            raise element.error("the route has no <link_ctn>")
+        ways = [(source, target, Leg(start, [there for there, _ in cables], end))]
+        if element.choice("symmetrical", ("YES", "NO"), "YES") == "YES" and source is not target:
+            ways.append((target, source, Leg(end, [back for _, back in cables[::-1]], start)))
+        for here, there, leg in ways:
+            if zone.declared.setdefault(here, {}).setdefault(there, leg) is not leg:
+                raise element.error(
+                    f"there is already a route from {here.name} to {there.name}",
+                    'A route serves both ways, unless it says symmetrical="NO".',
+                )
+
+    def _end(self, element: Element, side: str, zone: Zone) -> tuple[Point, Point]:
+        """Return a member of the zone, and the host or router by which the route leaves it."""
+        member = self._point(element, side)
+        if member.zone is not zone:
+            raise element.error(f"{member.name} is not directly in the zone of this route")
+        if element.tag == "route":
+            if isinstance(member, Zone):
+                raise element.error(f"{member.name} is a zone", "Join zones with <zoneRoute>.")
+            return member, member
+        gateway = self._point(element, f"gw_{side}")
+        if isinstance(gateway, Zone) or member not in gateway.lineage():
+            raise element.error(f"gw_{side} must be a host or a router within {member.name}")
+        return member, gateway
+
+    def _point(self, element: Element, attribute: str) -> Point:
+        if (name := element.text(attribute)) not in self._points:
+            raise element.error(f"there is no host, router or zone {quoted(name)}")
+        return self._points[name]
+
+    def _cable_of(self, use: Element) -> Cable:
+        """Return the link that the route takes, and the one for the way back."""
+        if (name := use.text("id")) not in self._cables:
+            raise use.error(f"there is no link {quoted(name)}")
+        up, down = self._cables[name]
+        direction = use.choice("direction", ("UP", "DOWN", "NONE"), "NONE")
+        if (direction == "NONE") != (up is down):
+            raise use.error(f"a SPLITDUPLEX link needs a direction, and no other takes one: {name}")
+        _refuse_the_rest(use)
+        return (down, up) if direction == "DOWN" else (up, down)
+
+
+def _take(parent: Element, *tags: str) -> list[Element]:
+    taken = [child for child in parent.children if child.tag in tags]
+    parent.children = [child for child in parent.children if child.tag not in tags]
+    return taken
+
+
+def _refuse_the_rest(element: Element) -> None:
+    _take(element, "prop")  # a note for the program, which changes no time in SimGrid either
+    for name in element.unread():
+        raise element.error(f"the attribute {name} of <{element.tag}> is not supported", _ELSEWHERE)
+    for child in element.children:
+        raise child.error(f"<{child.tag}> is not supported in <{element.tag}>", _ELSEWHERE)
+
+
+def _power(element: Element) -> tuple[float, int]:
+    speed = element.quantity("power" if "power" in element else "speed", SPEED)
+    return speed, element.count("core", MAX_CPU)
+
+
+def _cable(bandwidth: float, latency: float, policy: str) -> Cable:
+    up = Link(bandwidth, latency, shared=policy != "FATPIPE")
+    return up, replace(up) if policy == "SPLITDUPLEX" else up
+
+
+def _optional_link(element: Element, bandwidth: str, latency: str, shared: bool) -> Link | None:
+    delay = element.quantity(latency, TIME, "0")
+    if bandwidth not in element and not delay:
+        return None
+    return Link(element.quantity(bandwidth, BANDWIDTH), delay, shared)
+
+
+def _radical(element: Element) -> list[range]:
+    text, ranges = element.text("radical"), []
+    for piece in text.split(","):
+        first, dash, last = (part.strip() for part in piece.partition("-"))
+        low, high = whole(first, 1 << 31), whole(last if dash else first, 1 << 31)
+        if low is None or high is None or low > high:
+            raise element.error(f"radical cannot be {quoted(text)}", "Write it like 0-3,8.")
+        ranges.append(range(low, high + 1))
+    if sum(map(len, ranges)) > MAX_HOSTS:
+        raise element.error(f"the cluster is over the limit of {MAX_HOSTS:,} hosts")
+    return ranges

@@ -1,0 +1,48 @@
+"""What cannot be simulated, and is refused by name."""
+
+from typing import Any, NoReturn
+
+from rte.mpi import api, launcher
+from rte.mpi.engine.handle import replace_method
+from rte.mpi.errorclasses import ERR_UNSUPPORTED_OPERATION
+from rte.mpi.errors import error
+from rte.sim import seam
+
+_METHODS = {
+    "one-sided communication": (api.Win, "Create Allocate Allocate_shared Create_dynamic"),
+    "starting or meeting other jobs": (api.Intracomm, "Spawn Spawn_multiple Accept Connect Join"),
+    "awaiting a request": (api.Request, "__await__"),
+}
+
+
+def impose() -> None:
+    for what, (kind, names) in _METHODS.items():
+        for name in names.split():
+            owner = next(base for base in kind.__mro__ if name in vars(base))
+            replace_method(owner, name, _refusing(f"{what} ({owner.__name__}.{name})"))
+
+
+def _refusing(what: str) -> Any:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        check_thread()
+        raise refusal(what)
+
+    return refuse
+
+
+def refusal(what: str) -> Exception:
+    return error(ERR_UNSUPPORTED_OPERATION, _sentence(what))
+
+
+def check_thread() -> None:
+    """An exception would end only the thread, and leave the rest waiting for it."""
+    if not seam.is_own_thread():
+        abort("communicating from a second thread")
+
+
+def abort(what: str) -> NoReturn:
+    launcher.abort(1, _sentence(what))
+
+
+def _sentence(what: str) -> str:
+    return f"{what} cannot be simulated; run without --simulate"

@@ -1,0 +1,126 @@
+"""A rank's side of a simulation: it hands its actions to the sequencer, and waits for its turn."""
+
+import _socket
+import _thread
+import mmap
+import os
+import sys
+import time
+from collections import Counter
+from math import inf
+from typing import Any
+
+from rte.mpi import diagnosis, process
+from rte.sim import limits, seam, wire
+
+
+class Rank:
+    """Making one joins the simulation."""
+
+    def __init__(self, address: str) -> None:
+        self._sequencer = _socket.socket(_socket.AF_UNIX)
+        self._sequencer.settimeout(None)
+        self._sequencer.connect(f"\0{address}")
+        self._pid = os.getpid()
+        wire.write(self._sequencer, (process.me.rank, self._pid))
+        attached = self._sequencer.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
+        self._depot, self._deposited = int.from_bytes(attached[0][2], sys.byteorder), 0
+        placement, self.host, self._speed, cores, own_speed = wire.read(self._sequencer)
+        for member, host in zip(process.world, placement, strict=True):
+            member.host = host
+        self._crowded = Counter(placement)[process.me.host] > cores
+        self._obstacle = ""  # why it cannot pause
+        limits.impose()
+        self._take_over_sleep()
+        seam.install(self, process.world, own_speed / self._speed)
+
+    def start_clock(self) -> None:
+        seam.start_clock(0)
+
+    def wtime(self) -> float:
+        if self._crowded and self._is_on_the_clock():  # only the sequencer knows what it has lost
+            self.pause(wire.NOTHING, 0)
+        return seam.wtime()
+
+    def spend(self, flops: float, seconds: float) -> None:
+        seam.spend(flops / self._speed + seconds)
+
+    def pause(self, awaited: int, seconds: float) -> bool:
+        """Let the others run. False means that nothing in the simulation can end the pause."""
+        limits.check_thread()
+        if what := seam.take_refusal() or self._obstacle:
+            raise limits.refusal(what)
+        self._obstacle = "communicating in a signal handler, or after one has ended a wait"
+        self._hand_in(wire.PAUSE, awaited, seconds)
+        answer: wire.Answer = wire.read(self._sequencer)
+        moment, completions, arrivals = answer
+        for token, delivery in completions:
+            if delivery:
+                self._receive(token, *delivery)
+        for message, sender, envelope in arrivals:
+            seam.keep(message, process.world[sender], envelope)
+        if moment < inf:
+            self._obstacle = ""
+            seam.start_clock(moment)
+        else:
+            self._obstacle = "a wait that only a thread or a timer could end"
+        seam.conclude(completions)
+        return moment < inf
+
+    def waits_for_a_thread(self, subject: Any) -> bool:
+        """Such a wait, for a file or a generalized request, is real and takes no simulated time."""
+        if not _thread._count():
+            return False
+        limits.check_thread()
+        operations = diagnosis.operations_in(subject)
+        return bool(operations) and not any(operation.waits() for operation in operations)
+
+    def finish(self) -> None:
+        """It awaits no answer, since a rank that fails must not wait for the others."""
+        if not self._obstacle:
+            self._hand_in(wire.FINISH)
+        self._obstacle = "communicating after the end of the program"
+        self._sequencer.close()
+        if what := seam.take_refusal():
+            limits.abort(what)
+
+    def _hand_in(self, *last: float) -> None:
+        moment = seam.stop_clock()
+        wire.write(self._sequencer, [*seam.take_actions(self._deposit), (moment, *last)])
+
+    def _deposit(self, token: int, size: int) -> tuple[int, int]:
+        room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        start = self._deposited if self._deposited + room <= wire.DEPOT_SHARE else 0
+        self._deposited, place = start + room, (process.me.rank * wire.DEPOT_SHARE + start, size)
+        with self._map(*place) as memory:
+            seam.copy_out(token, memory)
+        return place
+
+    def _receive(self, token: int, sender: int, envelope: bytes, data: Any) -> None:
+        if isinstance(data, bytes):
+            seam.copy_in(token, process.world[sender], envelope, data)
+            return
+        with self._map(*data) as memory:
+            seam.copy_in(token, process.world[sender], envelope, memory)
+            memory.madvise(mmap.MADV_REMOVE)
+
+    def _map(self, offset: int, size: int) -> mmap.mmap:
+        return mmap.mmap(self._depot, size, mmap.MAP_SHARED | mmap.MAP_POPULATE, offset=offset)
+
+    def _is_on_the_clock(self) -> bool:
+        return not self._obstacle and seam.is_own_thread() and os.getpid() == self._pid
+
+    def _take_over_sleep(self) -> None:
+        """As in SMPI, the program sleeps in simulated time. Our own modules still really sleep."""
+        really = time.sleep
+
+        def sleep(seconds: float, /) -> None:
+            is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("rte.")
+            if is_ours or not self._is_on_the_clock() or not 0 <= seconds < inf:
+                really(seconds)
+            else:
+                self.pause(wire.NOTHING, float(seconds))
+
+        for module in list(sys.modules.values()):  # `time`, and those that imported the name
+            if type(module) is type(sys) and vars(module).get("sleep") is really:
+                module.sleep = sleep  # type: ignore[attr-defined]
