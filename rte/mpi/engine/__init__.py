@@ -6,6 +6,7 @@ Without the GIL, under one lock that Python code never runs under:
     clock       the time that Wtime and tools read
     layout      where a datatype's bytes lie; packing
     core        the structures that the rest share
+    room        memory for objects in transit
     matching    pairs receives with messages
     ring        transport within a host
     stream      transport between hosts

@@ -19,6 +19,10 @@ static inline int swap_if_equal(uint64_t *word, uint64_t expected, uint64_t desi
                                        __ATOMIC_ACQUIRE);
 }
 
+static inline uint64_t exchange(uint64_t *word, uint64_t value) {
+    return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+}
+
 static inline void full_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 static inline void cpu_relax(void) {

@@ -9,8 +9,8 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
-from libc.stdlib cimport free, malloc
 
+from . cimport room
 from .layout cimport Layout, pack, plain
 from .smallpickle cimport dump_small, is_scalar
 
@@ -113,7 +113,7 @@ cdef class Payload:
     """A message's bytes: either in `memory` of its own, or borrowed from `source`."""
 
     def __dealloc__(self):
-        free(self.memory)
+        room.give_back(self.memory, self.span.size)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         if self.memory == NULL:
@@ -192,7 +192,7 @@ cdef inline int64_t padding_after(int64_t size) noexcept:
 
 
 cdef Payload copy_of(const Span* span):
-    cdef char* memory = <char*>malloc(max(span.size, 1))
+    cdef char* memory = <char*>room.take(span.size)
     if memory == NULL:
         raise MemoryError
     with nogil:
@@ -201,7 +201,7 @@ cdef Payload copy_of(const Span* span):
 
 
 cdef Payload adopt(Span span, bint in_parts):
-    """Take over memory that malloc gave."""
+    """Take over memory that `room` gave."""
     cdef Payload payload = Payload.__new__(Payload)
     payload.span, payload.memory, payload.in_parts = span, span.base, in_parts
     return payload

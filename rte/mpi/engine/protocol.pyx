@@ -14,10 +14,8 @@ offer when the first half is done, the receiver takes it back, so it never waits
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
-from posix.mman cimport MADV_HUGEPAGE, madvise
-from posix.stdlib cimport posix_memalign
 
-from . cimport matching, ring, stream
+from . cimport matching, ring, room, stream
 from .core cimport (
     CANCEL, CANCELLED, CLEAR, CREDIT, DATA, DENIED, EAGER, FINISHED, HELP, HELPED, MORE, NO_MEMORY,
     READY, TRUNCATED, Control, Kind, allocate, announce, complete, engine,
@@ -28,9 +26,9 @@ from .system cimport load_relaxed
 cdef enum:
     FRAME = 32                  # sizeof(Frame)
     KEEPING_COST = 320          # credit that a message uses besides its payload
+    DIRECT_COPY = 32 * 1024     # beyond this, one copy after a handshake beats two through the ring
     SHARED_COPY = 128 * 1024    # from here on, two cores copy faster than one
     PAGE = 4096
-    HUGE_PAGE = 2 * 1024 * 1024
     STAGE = 64 * 1024
     RECORDS_A_TURN = 4096       # a ringful: bounds one poll under an endless stream
 
@@ -58,11 +56,12 @@ cdef void send(Transfer* transfer, bint synchronous) noexcept nogil:
     cdef Peer* peer = transfer.peer
     cdef Span* data = &transfer.data
     cdef uint64_t address = <uint64_t>data.base if data.shape == NULL else 0
+    cdef int64_t limit = DIRECT_COPY if address and peer.inbox != NULL else EAGER_LIMIT
     peer.serial_out += 1
     transfer.serial = peer.serial_out
     if engine.seam != NULL:
         engine.seam.send(transfer, synchronous)
-    elif synchronous or data.size > EAGER_LIMIT or peer.credit < data.size + KEEPING_COST:
+    elif synchronous or data.size > limit or peer.credit < data.size + KEEPING_COST:
         transfer.frame.kind = READY
         tell(peer, transfer.frame, Control(<uint64_t>transfer, address, data.size))
     else:
@@ -188,22 +187,13 @@ cdef void accept(Transfer* transfer, Peer* peer, const Frame* message) noexcept 
     """Note the match, and make `data` as long as what will be stored."""
     transfer.peer, transfer.frame = peer, message[0]
     if transfer.allocates:
-        transfer.data = plain(allocate_payload(message.length), message.length)
+        transfer.data = plain(room.take(message.length), message.length)
         if transfer.data.base == NULL:
             transfer.data.size, transfer.fault = 0, NO_MEMORY
     elif message.length > transfer.data.size:
         transfer.fault = TRUNCATED
     else:
         transfer.data.size = message.length
-
-
-cdef void* allocate_payload(int64_t size) noexcept nogil:
-    cdef void* memory = NULL
-    if size <= EAGER_LIMIT:
-        return malloc(max(size, 1))
-    if posix_memalign(&memory, PAGE, size) == 0 and size >= 2 * HUGE_PAGE:
-        madvise(memory, size, MADV_HUGEPAGE)  # faulting it in would cost more than the copy
-    return memory
 
 
 cdef void refund(Peer* peer, int64_t size) noexcept nogil:
@@ -213,15 +203,15 @@ cdef void refund(Peer* peer, int64_t size) noexcept nogil:
         peer.owed = 0
 
 
-cdef Transfer* new_transfer(Peer* peer, int64_t room) noexcept nogil:
-    cdef Transfer* transfer = <Transfer*>allocate(sizeof(Transfer) + room)
+cdef Transfer* new_transfer(Peer* peer, int64_t size) noexcept nogil:
+    cdef Transfer* transfer = <Transfer*>allocate(sizeof(Transfer) + size)
     memset(transfer, 0, sizeof(Transfer))
-    transfer.peer, transfer.data = peer, plain(transfer + 1, room)
+    transfer.peer, transfer.data = peer, plain(transfer + 1, size)
     return transfer
 
 
-cdef Transfer* keep(Peer* peer, int64_t room) noexcept nogil:
-    cdef Transfer* message = new_transfer(peer, room)
+cdef Transfer* keep(Peer* peer, int64_t size) noexcept nogil:
+    cdef Transfer* message = new_transfer(peer, size)
     message.frame, message.serial = peer.frame, peer.serial_in
     matching.keep(message)
     announce()

@@ -24,7 +24,8 @@ cdef struct Writer:
 
 cdef bint is_scalar(object obj) noexcept:
     """Whether it is immutable and has no parts."""
-    return obj is None or type(obj) in (int, float, bool, str)
+    kind = type(obj)
+    return obj is None or kind is int or kind is float or kind is bool or kind is str
 
 
 cdef bytes dump_small(object obj):
@@ -39,7 +40,7 @@ cdef bytes dump_small(object obj):
             if not (put_scalar(out, key) and put_scalar(out, value)):
                 return None
         put(out, b"u", 1)  # SETITEMS
-    elif type(obj) in (list, tuple):
+    elif type(obj) is list or type(obj) is tuple:
         put(out, b"(", 1)  # MARK
         for value in obj:
             if not put_scalar(out, value):

@@ -11,6 +11,7 @@ cdef extern from "machine.h" nogil:
     uint64_t load_acquire(const uint64_t* word)
     void store_release(uint64_t* word, uint64_t value)
     bint swap_if_equal(uint64_t* word, uint64_t expected, uint64_t desired)
+    uint64_t exchange(uint64_t* word, uint64_t value)
     void full_fence()
     void cpu_relax()
 

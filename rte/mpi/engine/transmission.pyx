@@ -131,6 +131,10 @@ cdef Transmission make(Channel channel, Mode mode, int peer, int source, int tag
     return made
 
 
+cdef inline object as_source(object data):
+    return data if type(data) is Payload or type(data) is Region else parse(data, False, 1)
+
+
 cdef Span span_of(object data) noexcept:
     return (<Region>data).span if type(data) is Region else (<Payload>data).span
 
@@ -163,7 +167,7 @@ cdef Transmission new_send(Channel channel, object data, int dest, int tag, Mode
     cdef Transmission made = make(channel, mode, dest, channel.rank, tag, USER_LANE)
     if dest == PROC_NULL:
         return made
-    return carrying(made, data if type(data) in (Payload, Region) else parse(data, False, 1))
+    return carrying(made, as_source(data))
 
 
 cdef Transmission new_receive(Channel channel, object buf, int source, int tag, Mode mode):
@@ -181,8 +185,7 @@ cdef Transmission begin_send(Channel channel, object data, int dest, int tag, Mo
     cdef bint sent
     cdef uint32_t serial
     if mode != SYNCHRONOUS and 0 <= dest < channel.remote_size and tag >= 0:
-        if type(data) not in (Payload, Region):
-            data = parse(data, False, 1)
+        data = as_source(data)
         frame = Frame(0, is_in_parts(data), 0, 0, channel.rank, tag, channel.context, 0)
         span = span_of(data)
         progress.enter()
