@@ -41,8 +41,7 @@ class _Runtime:
     @staticmethod
     def exec_module(placeholder: ModuleType) -> None:
         __import__("rte.MPI")
-        runtime = sys.modules[placeholder.__name__] = sys.modules["rte.MPI"]
-        _refuse_c_api(runtime)
+        sys.modules[placeholder.__name__] = sys.modules["rte.MPI"]
 
 
 class _StandIn:
@@ -65,17 +64,3 @@ class _StandIn:
 
         path = os.path.join(os.path.dirname(__file__), "standin.py")
         return ModuleSpec(name, SourceFileLoader(name, path), origin=path, is_package=True)
-
-
-def _refuse_c_api(runtime: ModuleType) -> None:
-    """An extension's ``import_mpi4py()`` starts by asking the module for ``__pyx_capi__``."""
-
-    def __getattr__(name: str) -> object:
-        if name == "__pyx_capi__":
-            raise AttributeError(
-                "a compiled extension wants mpi4py's C API, which rte's runtime does not have. "
-                "Run with `mpirun --mpi system` to use the MPI that it was built with."
-            )
-        raise AttributeError(f"module 'mpi4py.MPI' has no attribute {name!r}")
-
-    vars(runtime)["__getattr__"] = __getattr__

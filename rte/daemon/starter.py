@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import atexit
 import fcntl
 import gc
 import marshal
@@ -155,6 +156,18 @@ def _load_runtime() -> None:
         __import__("rte.mpi")
     except ImportError:  # a rank that needs it will say so, and the others can run
         return
+    _spare_from_teardown([name for name in sys.modules if name.startswith("rte.")])
+
+
+def _spare_from_teardown(names: list[str]) -> None:
+    """Hide these modules at exit, or each rank would copy their shared pages just to free them."""
+    kept: list[object] = [sys.modules[name] for name in names]
+    kept.append(kept)  # a frozen cycle is never freed
+
+    @atexit.register
+    def hide() -> None:
+        for name in names:
+            sys.modules.pop(name, None)
 
 
 def _preload(modules: list[str], program_directory: str) -> None:

@@ -1,49 +1,11 @@
 """Every name of ``rte.MPI``."""
 
-from rte.mpi.attributes import KEYVAL_INVALID as KEYVAL_INVALID
-from rte.mpi.buffering import *
-from rte.mpi.combiners import *
-from rte.mpi.comm import *
-from rte.mpi.constants import *
-from rte.mpi.datatype import Datatype as Datatype
-from rte.mpi.derivation import *
-from rte.mpi.derived import *
-from rte.mpi.dynamic import *
-from rte.mpi.dynamic.names import *
-from rte.mpi.engine.message import MESSAGE_NO_PROC as MESSAGE_NO_PROC
-from rte.mpi.engine.message import MESSAGE_NULL as MESSAGE_NULL
-from rte.mpi.engine.message import Message as Message
-from rte.mpi.engine.pickling import Pickle as Pickle
-from rte.mpi.engine.pickling import pickle as pickle
-from rte.mpi.engine.request import REQUEST_NULL as REQUEST_NULL
-from rte.mpi.engine.request import Prequest as Prequest
-from rte.mpi.engine.request import Request as Request
-from rte.mpi.engine.status import F_ERROR as F_ERROR
-from rte.mpi.engine.status import F_SOURCE as F_SOURCE
-from rte.mpi.engine.status import F_STATUS_SIZE as F_STATUS_SIZE
-from rte.mpi.engine.status import F_TAG as F_TAG
-from rte.mpi.engine.status import Status as Status
-from rte.mpi.environment import *
-from rte.mpi.errhandler import *
-from rte.mpi.errorclasses import *
-from rte.mpi.errors import *
-from rte.mpi.errors import Error as _Error
-from rte.mpi.facts import *
-from rte.mpi.fortran import *
-from rte.mpi.generalized import Grequest as Grequest
-from rte.mpi.group import *
-from rte.mpi.info import *
+from rte.mpi.essentials import *
 from rte.mpi.io.constants import *
 from rte.mpi.io.file import *
-from rte.mpi.memory import *
-from rte.mpi.op import *
-from rte.mpi.predefined import *
 from rte.mpi.session import *
 from rte.mpi.topocomm import *
-from rte.mpi.topology import *
 from rte.mpi.window.epochs import *
 from rte.mpi.window.win import *
 
-Exception = _Error
-
-del globals()["Final"]  # it came along with the modules that hold only constants
+globals().pop("Final", None)  # it came along with the modules that hold only constants

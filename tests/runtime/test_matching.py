@@ -87,7 +87,7 @@ def test_no_message_overtakes_under_threads(MPI, comm):
 
 @on_ranks(2, over=("shared-memory", "tcp"))
 def test_a_fast_sender_cannot_exhaust_a_slow_receiver(MPI, comm):
-    block, count = np.ones(60_000, "B"), 8000  # 480 MB of messages that are small enough for eager
+    block, count = np.ones(30_000, "B"), 16_000  # 480 MB of messages small enough for eager
     if comm.rank == 0:
         sends = [comm.Isend(block, 1, 0) for _ in range(count)]
         comm.send(None, 1, 1)
