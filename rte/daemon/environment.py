@@ -20,7 +20,7 @@ THREAD_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS")
 _OTHER_JOBS = (
     *("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_JOBID", "PMI_SPAWNED"),
     *("PMIX_NAMESPACE", "PMIX_SERVER_", "PMIX_HOSTNAME", "PMIX_BFROP_", "RTE_REGISTRY"),
-    *("RTE_SINGLETON", "RTE_JOINED", "RTE_OFFER"),
+    *("PMIX_RANK", "PMIX_VERSION", "RTE_SINGLETON", "RTE_JOINED", "RTE_OFFER"),
 )
 _PMIX_VERSIONS = ("2", "21", "3", "4", "41")  # each looks for a variable of its own
 _SCRATCH_STEM = "/rte-scratch-"
@@ -86,14 +86,13 @@ def for_other_mpis(
             offer |= dict.fromkeys(segments, f"{scratch}/{plan['name']}")
         if crowded:
             offer["OMPI_MCA_mpi_oversubscribe"] = "1"  # it then yields while it waits
-    return offer | {"RTE_OFFER": " ".join(offer)}
+    return offer | {"RTE_OFFER": " ".join([*offer, "PMIX_RANK"])}
 
 
 def for_rank(placed: Mapping[str, Any], ranks_before: int, address: str) -> dict[str, str]:
     node_rank = ranks_before + placed["local_rank"]
     env = {"RTE_REGISTRY": address, "OMPI_COMM_WORLD_NODE_RANK": str(node_rank)}
-    env["OMPI_COMM_WORLD_RANK"] = env["PMI_RANK"] = env["PMIX_RANK"] = str(placed["rank"])
-    env["PMI_ID"] = env["PMI_RANK"]
+    env["OMPI_COMM_WORLD_RANK"] = env["PMI_RANK"] = env["PMI_ID"] = str(placed["rank"])
     env["OMPI_COMM_WORLD_LOCAL_RANK"] = env["MPI_LOCALRANKID"] = str(placed["local_rank"])
     if placed["gpus"] is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(placed["gpus"])

@@ -134,6 +134,9 @@ class Launch:
         crowded = self._ranks_here > len(os.sched_getaffinity(0))
         shared = environment.for_world(plan, app) | pools
         shared |= environment.for_other_mpis(plan, env, self._port, crowded)
+        if "PMIX_NAMESPACE" in shared:  # MPICH 5 takes a lone PMIX_RANK for a launcher's mistake
+            for rank in ranks:
+                rank["env"]["PMIX_RANK"] = str(rank["rank"])
         if plan["torch"]:
             from rte.daemon import rendezvous
 

@@ -2,7 +2,7 @@
 
 It loads the very libpmix that the first rank to call has loaded, so their versions always agree.
 It tells the daemon ``listening`` or ``failed``, and then what the ranks ask for: ``finalize``*,
-``abort``, ``fence``* and ``spawn``. Those marked * are calls.
+``abort``, ``fence``*, ``show``* and ``spawn``. Those marked * are calls.
 """
 
 import ctypes
@@ -74,7 +74,7 @@ def _load(env: Mapping[str, str], client: psutil.Process) -> ctypes.CDLL:
         with suppress(OSError):
             for stem in _ITS_LIBRARIES:  # we may lack the LD_LIBRARY_PATH that found them
                 for dependency in named(stem):
-                    ctypes.CDLL(dependency)
+                    ctypes.CDLL(dependency, ctypes.RTLD_GLOBAL)
             return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     return ctypes.CDLL(_SYSTEM_LIBRARY, ctypes.RTLD_GLOBAL)
 
@@ -101,6 +101,9 @@ class _Daemon:
                 then(b"".join(map(b64decode, pieces)))
 
         self._post(lambda: self._channel.call("fence", finish, data=b64encode(ours).decode()))
+
+    def show(self, rank: int, text: str, then: Callable[[], object]) -> None:
+        self._post(lambda: self._channel.call("show", lambda _: then(), rank=rank, text=text))
 
     def spawn_refused(self) -> None:
         self._post(lambda: self._channel.send("spawn"))

@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rte.daemon import pmix_host, scratch
-from rte.daemon.channel import Channel
+from rte.daemon.channel import STDERR, Channel
 from rte.daemon.desk import Desk
 from rte.daemon.loop import Loop, Outbox
 from rte.daemon.rank import Rank
@@ -80,6 +80,7 @@ class PmixLink:
             "finalize": self._finalize,
             "abort": self._abort,
             "fence": self._fence,
+            "show": self._show,
             "spawn": self._desk.refuse_spawn,
         }
         fd = self._link.fileno()
@@ -119,6 +120,11 @@ class PmixLink:
     def _abort(self, rank: int, status: int) -> None:
         request = {"exitcode": str(status)}
         self._head.send("aborted", rank_id=self._desk.ranks[rank].id, request=request)
+
+    def _show(self, rank: int, text: str, answer: Answer) -> None:
+        if line := text.rstrip():
+            self._head.send_data(STDERR, self._desk.ranks[rank].id, os.fsencode(line + "\n"))
+        answer(None)
 
     def _fence(self, data: str, answer: Answer) -> None:
         for rank in self._desk.ranks.values():

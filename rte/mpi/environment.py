@@ -77,6 +77,7 @@ def start_runtime() -> None:
             checks.install()
         startup.join_job()
         _join_simulation()
+        last_duties.append(launcher.warn_of_second_mpi)
         _own_pid = os.getpid()
         COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
         COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))

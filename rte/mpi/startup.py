@@ -69,6 +69,8 @@ def _meet_other_ranks(registry: client.Client) -> None:
     if card:
         network.start_answering()
     farewell.prepare(os.dup(registry.connection.fileno()), listener)  # must outlive the interpreter
+    if not registry.ours and registry.size > 1:
+        farewell.abort_on_failure()
 
 
 def _learn_hosts(registry: client.Client) -> list[int]:

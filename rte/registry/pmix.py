@@ -55,10 +55,11 @@ _Abort = CFUNCTYPE(c_int, POINTER(_Proc), pointer, c_int)
 _Fence = CFUNCTYPE(
     c_int, POINTER(_Proc), c_size_t, pointer, c_size_t, pointer, c_size_t, _Deliver, pointer
 )
+_Log = CFUNCTYPE(None, POINTER(_Proc), POINTER(_Info), c_size_t, pointer, c_size_t, _Done, pointer)
 _Request = CFUNCTYPE(c_int)  # for upcalls whose arguments do not matter to us
 
 # Places in pmix_server_module_t, which grows at its end. An empty one means "not supported".
-_FINALIZE, _ABORT, _FENCE, _SPAWN, _JOB_CONTROL = 1, 2, 3, 8, 19
+_FINALIZE, _ABORT, _FENCE, _SPAWN, _LOG, _JOB_CONTROL = 1, 2, 3, 8, 17, 19
 _SLOTS = 64
 
 
@@ -77,7 +78,10 @@ class Layout(NamedTuple):
 
 
 class Launcher(Protocol):
-    """What the ranks ask for. None of these may block, and any thread may call `then`."""
+    """What the ranks ask for. None of these may block.
+
+    `then` must be called later, from another thread: the library may hold a lock that it needs.
+    """
 
     def finalize(self, rank: int, then: Callable[[], object]) -> None: ...
 
@@ -85,6 +89,8 @@ class Launcher(Protocol):
 
     def fence(self, ours: bytes, then: Callable[[bytes], object]) -> None:
         """Pass to `then` the bytes of all hosts, joined in any order."""
+
+    def show(self, rank: int, text: str, then: Callable[[], object]) -> None: ...
 
     def spawn_refused(self) -> None: ...
 
@@ -100,6 +106,7 @@ class Server:
             _ABORT: _Abort(self._abort),
             _FENCE: _Fence(self._fence),
             _SPAWN: _Request(self._spawn),
+            _LOG: _Log(self._log),
             _JOB_CONTROL: _Request(lambda: _DONE_ALREADY),  # to remove files, which we do anyway
         }
         self._module = (pointer * _SLOTS)()
@@ -154,6 +161,17 @@ class Server:
 
         self._launcher.fence(ctypes.string_at(data, size), finish)
         return _SUCCESS
+
+    def _log(self, proc: Any, infos: Any, count: int, *arguments: Any) -> None:
+        """Open MPI 5 does not print its error messages, but sends them this way."""
+        _, _, done, ticket = arguments
+        texts = [
+            info.value.data.string or b""
+            for info in infos[:count]
+            if info.key == b"pmix.log.stderr" and info.value.type == _STRING[0]
+        ]
+        text = os.fsdecode(b"".join(texts))
+        self._launcher.show(proc[0].rank, text, lambda: done and done(_SUCCESS, ticket))
 
     def _spawn(self) -> int:
         self._launcher.spawn_refused()

@@ -1,6 +1,6 @@
 /* Each rank prints: rank, size, sum of the ranks, ranks on its host, app, host.
  * With "abort", the last rank aborts instead. With "wait", each prints its pid and stays.
- * With "spawn", they try to start one more.
+ * With "spawn", they try to start one more. With "err", they send to a rank that is not there.
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
 
     if (!strcmp(mode, "abort") && rank == size - 1) MPI_Abort(MPI_COMM_WORLD, 7);
+    if (!strcmp(mode, "err")) MPI_Send(&sum, 1, MPI_INT, size, 0, MPI_COMM_WORLD);
     if (!strcmp(mode, "spawn"))
         MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other,
                        MPI_ERRCODES_IGNORE);

@@ -5,6 +5,7 @@ exit handler learns the exit status.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.stdio cimport snprintf
 from libc.string cimport strlen
 from posix.unistd cimport getpid
 
@@ -12,6 +13,7 @@ from . cimport system as linux
 from .progress cimport wait_for_descriptor
 
 cdef int registry = -1, listener = -1, rank_pid = 0
+cdef bint failure_aborts = False
 
 
 def prepare(int registry_fd, int listener_fd):
@@ -19,6 +21,12 @@ def prepare(int registry_fd, int listener_fd):
     global registry, listener, rank_pid
     registry, listener, rank_pid = registry_fd, listener_fd, getpid()
     linux.on_exit(at_exit, NULL)
+
+
+def abort_on_failure():
+    """For a launcher such as srun, which would let the other ranks wait for this one for ever."""
+    global failure_aborts
+    failure_aborts = True
 
 
 def turn_away_callers_at(int listener_fd):
@@ -42,11 +50,17 @@ def take_leave():
 
 
 cdef void at_exit(int status, void* unused) noexcept nogil:
-    if status == 0 and getpid() == rank_pid:
+    cdef char[40] line
+    if getpid() != rank_pid:
+        return
+    if status == 0:
         say(b"cmd=barrier_in\n")
         while not hear():
             pass
         sign_off()
+    elif failure_aborts:
+        snprintf(line, sizeof(line), b"cmd=abort exitcode=%d\n", status)
+        say(line)
 
 
 cdef void sign_off() noexcept nogil:
