@@ -72,7 +72,7 @@ def for_other_mpis(
     if plan["pmi"] != "pmix":
         offer["MPIR_CVAR_PMI_VERSION"] = "1"  # MPICH 5 aborts if it is left to choose
     if plan["pmi"] == "pmi1" or not port:
-        offer["OMPI_MCA_pml"] = "mpirun-offers-no-pmix"  # so Open MPI fails, and shows this name
+        offer["OMPI_MCA_pml"] = "mpirun-offers-no-pmix"  # it has no such part, so it fails
     else:
         for version in _PMIX_VERSIONS:
             offer[f"PMIX_SERVER_URI{version}"] = f"rte.0;tcp4://127.0.0.1:{port}"
@@ -81,11 +81,11 @@ def for_other_mpis(
         offer["PMIX_GDS_MODULE"] = "hash"
         offer["PMIX_MCA_ptl_base_handshake_wait_time"] = "600"  # the server starts meanwhile
         offer["OMPI_MCA_schizo"] = "ompi"  # Open MPI 4 ignores a launcher that it does not know
-        segments = "OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"
-        if all(_SCRATCH_STEM in env.get(name, _SCRATCH_STEM) for name in segments):
-            offer |= dict.fromkeys(segments, f"{scratch}/{plan['name']}")
         if crowded:
             offer["OMPI_MCA_mpi_oversubscribe"] = "1"  # it then yields while it waits
+    segments = "OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"
+    if all(_SCRATCH_STEM in env.get(name, _SCRATCH_STEM) for name in segments):
+        offer |= dict.fromkeys(segments, f"{scratch}/{plan['name']}")
     return offer | {"RTE_OFFER": " ".join([*offer, "PMIX_RANK"])}
 
 

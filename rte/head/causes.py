@@ -53,7 +53,7 @@ def exit_status(code: int) -> int:
     return 128 - code if code < 0 else code
 
 
-def exited(rank: Rank, code: int, out_of_memory: bool, crash: str) -> Cause:
+def exited(rank: Rank, code: int, out_of_memory: bool, crash: str, pmi: str) -> Cause:
     who, status = wording.placed(rank), exit_status(code)
     if out_of_memory:
         return Cause(
@@ -65,6 +65,8 @@ def exited(rank: Rank, code: int, out_of_memory: bool, crash: str) -> Cause:
         # A shell, the dynamic loader and `python -m` say what they lack, but raise nothing.
         lacks = not rank.joined and (code == NOT_FOUND or (code == 1 and "-m" in rank.app.argv))
         remedy = _shipping(rank, "If something was not found, install it") if lacks else ""
+        if pmi == "pmi1" and not rank.joined and not lacks:
+            remedy = "If it is a program of Open MPI, it needs PMIx: leave out --pmi."
         return Cause(status, f"{who} {ending(code)}.", crash, remedy)
     return left_unfinalized(rank, crash)
 

@@ -235,7 +235,7 @@ class Job:
         world.running -= 1
         if self.state == RUNNING:
             if code < 0 or self._ends_job(rank, failed=code > 0):
-                self._fault(causes.exited(rank, code, out_of_memory, crash))
+                self._fault(causes.exited(rank, code, out_of_memory, crash, self.spec.pmi))
             elif not rank.joined and not world.absent:
                 world.absent = rank
                 self._check_absent(world)

@@ -106,8 +106,8 @@ def test_open_mpi_in_a_slurm_job(cluster, slurm, build):
 @pytest.mark.parametrize(
     ("flags", "peer", "words"),
     [
-        ("--pmi pmi1", "Open MPI 4", "mpirun-offers-no-pmix"),
-        ("--pmi pmi1", "Open MPI 5", "MPI_Init"),
+        ("--pmi pmi1", "Open MPI 4", "it needs PMIx: leave out --pmi"),
+        ("--pmi pmi1", "Open MPI 5", "it needs PMIx: leave out --pmi"),
         ("--pmi pmix", "MPICH 4", "speaks PMI-1, but --pmi pmix does not serve that"),
         ("--mca pmix_server_library absent.so", "Open MPI 4", "there is none: absent.so: cannot"),
     ],

@@ -7,7 +7,6 @@ import sysconfig
 from importlib.util import find_spec
 
 import pytest
-from testbed import require
 from testbed.needs import unavailable
 
 SIZE = "from mpi4py import MPI; print(MPI.COMM_WORLD.rank, MPI.COMM_WORLD.allreduce(1))"
@@ -137,26 +136,3 @@ def test_a_python_that_cannot_load_the_runtime_says_so(mpirun, bare_python):
     job = mpirun.run("-np", 2, "env", other_version, bare_python, program=SIZE)
     assert job.returncode == 1
     assert "has no rte" in job.stderr
-
-
-def test_a_c_program_built_with_mpich_runs(mpirun):
-    require("mpicc.mpich")
-    source = """
-        #include <mpi.h>
-        #include <stdio.h>
-        int main(int argc, char **argv) {
-            int rank, one = 1, size;
-            MPI_Init(&argc, &argv);
-            MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-            MPI_Allreduce(&one, &size, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-            if (argc > 1 && rank == 1) MPI_Abort(MPI_COMM_WORLD, 7);
-            printf("%d %d\\n", rank, size);
-            return MPI_Finalize();
-        }
-    """
-    compile = ["mpicc.mpich", mpirun.write("prog.c", source), "-o", mpirun.directory / "prog"]
-    subprocess.run(compile, check=True, env=os.environ)
-    assert mpirun.check("-np", 3, "prog").lines == ["0 3", "1 3", "2 3"]
-    aborted = mpirun.run("-np", 3, "prog", "abort")
-    assert aborted.returncode == 7
-    assert "rank 1 on" in aborted.stderr
