@@ -17,6 +17,7 @@ SAMPLES = {
     "--rank-by": "node",
     "--bind-to": "core",
     "--mpi": "system",
+    "--pmi": "none",
     "--display": "map",
     "--output": "tag",
     "--runtime-options": "donotlaunch",
@@ -24,6 +25,7 @@ SAMPLES = {
     "-x": "A=1",
     "-launcher": "fork",
 }
+COMPANIONS = {"--trace-internals": "--trace out"}
 DEFAULTS = ("-genvall", "-envall", "--byslot", "--bind-to-none")
 ACTIONS = ("--app", "--help", "--version")
 
@@ -40,9 +42,10 @@ def sample(option):
 )
 def test_no_flag_is_dropped_before_or_after_a_colon(plan, option):
     plan.write(tuning="btl = tcp")
-    plain = plan.spec("prog : prog")
-    before = plan.spec(f"{sample(option)} prog : prog")
-    after = plan.spec(f"prog : {sample(option)} prog")
+    needed = COMPANIONS.get(option.name, "")
+    plain = plan.spec(f"{needed} prog : prog")
+    before = plan.spec(f"{needed} {sample(option)} prog : prog")
+    after = plan.spec(f"{needed} prog : {sample(option)} prog")
     assert before != plain
     if option.per_app:
         assert after.apps[0] == plain.apps[0] and after.apps[1] != plain.apps[1]
