@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # how `rte scale` asks for the result
 
-_IDLE_SECONDS = 10
 _TIME_FOR_OTHER_CAUSE = 2
 
 
@@ -129,20 +128,30 @@ class Simulation:
 
     def _watch_turns(self, job: Job) -> None:
         """Ranks take turns, so one that waits for another outside MPI waits for ever."""
-        seen: list[object] = []
+        earlier, warned = None, False
 
         def check() -> None:
-            with suppress(psutil.Error):
-                turn = self._server.turn
-                seen.append(turn and (turn, psutil.Process(self._server.pids[turn[0]]).cpu_times()))
-                if turn and seen.count(seen[-1]) == 2 and not job.stopped_at:
-                    job.output.say(
-                        f"rank {turn[0]} has been idle outside MPI for {_IDLE_SECONDS} s. "
-                        "In a simulation, the other ranks stand still until it calls MPI again."
-                    )
-                del seen[:-2]
+            nonlocal earlier, warned
+            idler = self._idler()
+            if idler and idler == earlier and not (warned or job.stopped_at):
+                warned = True
+                job.output.say(
+                    f"rank {idler[0]} has been idle outside MPI for {patience:g} s. "
+                    "In a simulation, the other ranks stand still until it calls MPI again."
+                )
+            earlier = idler
 
-        job.loop.every(_IDLE_SECONDS, check)
+        if patience := job.spec.params.number("init_warning"):
+            job.loop.every(patience, check)
+
+    def _idler(self) -> tuple[int, float, object] | None:
+        """If all wait for a rank that is asleep: that rank, the time, and its CPU time."""
+        with suppress(psutil.Error):
+            if (rank := self._server.turn) is not None:
+                process = psutil.Process(self._server.pids[rank])
+                if process.status() == psutil.STATUS_SLEEPING:
+                    return rank, self._server.sequencer.now, process.cpu_times()
+        return None
 
 
 def _facts_of(cores: int) -> HostFacts:

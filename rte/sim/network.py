@@ -63,12 +63,10 @@ class Network:
         loads: dict[Resource, float] = {}
         for load, way in ((1.0, links), (_CROSS_TRAFFIC, route(target, source) or [])):
             for link in way:
-                if link.shared:
-                    resource = self._resources.setdefault(link, Resource(link.bandwidth))
-                    loads[resource] = loads.get(resource, 0) + load
-                else:
-                    cap = min(cap, link.bandwidth / load)
-        if any(link.shared and link.bandwidth <= cap for link in links):
+                resource = self._resources.setdefault(link, Resource(link.bandwidth, link.shared))
+                before = loads.get(resource, 0)
+                loads[resource] = before + load if link.shared else max(before, load)
+        if any(link.bandwidth <= cap for link in links):
             cap = inf  # it can never bind, and would only slow the sharing down
         # SimGrid weighs a flow once its latency has passed, and so never one that has none.
         penalty = latency + sum(_WEIGHT_BYTES / link.bandwidth for link in links) if latency else 1

@@ -28,7 +28,7 @@ class Server:
         self.failure: Exception | None = None
         self.failed = os.eventfd(0)  # readable once there is a failure
         self.pids: dict[int, int] = {}  # by rank, of those that have joined
-        self.turn: tuple[int, float] | None = None  # the rank that all wait for, and the time
+        self.turn: int | None = None  # the rank that all wait for
         self._hosts, self._speed = hosts, own_speed
         self._connections: dict[int, socket.socket] = {}
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
@@ -75,7 +75,7 @@ class Server:
         sequencer, running = self.sequencer, list(range(len(self._hosts)))
         while running:
             for rank in running:
-                self.turn = rank, sequencer.now
+                self.turn = rank
                 sequencer.take_script(rank, wire.read(self._connections[rank]))
             self.turn = None
             answers = sequencer.advance()

@@ -1,7 +1,7 @@
 from typing import Any
 
 class Resource:
-    def __init__(self, capacity: float) -> None: ...
+    def __init__(self, capacity: float, shared: bool = True) -> None: ...
 
 class Sharing:
     def add(

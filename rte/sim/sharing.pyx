@@ -27,17 +27,21 @@ cdef struct Entry:
 
 @cython.final
 cdef class Resource:
-    """Resource(capacity): a link, or the cores of a host."""
+    """Resource(capacity, shared=True): a link, or the cores of a host.
+
+    One that is not shared is full once any one flow fills it. As in SimGrid, that stops them all.
+    """
 
     cdef double capacity
+    cdef bint shared
     cdef double claimed     # the sum of weight times load, over its flows
     cdef double left        # the rest are valid while rates rise
     cdef double rising      # as `claimed`, over the flows that are not yet frozen
     cdef Py_ssize_t risers
     cdef Use* uses
 
-    def __init__(self, double capacity):
-        self.capacity = capacity
+    def __init__(self, double capacity, bint shared=True):
+        self.capacity, self.shared = capacity, shared
 
 
 @cython.final
@@ -107,10 +111,10 @@ cdef class Sharing:
         self.flows, self.ends, self.levels = set(), Heap(), Heap()
 
     def add(self, token, double now, double amount, tuple loads, double weight, double cap):
-        """Begin a flow. Each of `loads` is ``(resource, load)``; with none, `cap` must be finite."""
+        """Begin a flow. Each of `loads` is ``(resource, load)``, and there must be one."""
         cdef Flow flow = Flow.__new__(Flow)
         cdef Resource resource
-        cdef double load
+        cdef double load, share
         flow.token, flow.loads, flow.weight, flow.cap = token, loads, weight, cap
         flow.born, flow.rate = now, cap
         flow.uses = <Use*>PyMem_Malloc(len(loads) * sizeof(Use))
@@ -120,7 +124,8 @@ cdef class Sharing:
             flow.uses[flow.count] = Use(<void*>resource, <void*>flow, load, NULL)
             flow.count += 1
             resource.claimed = max(resource.claimed, 0) + weight * load
-            flow.rate = min(flow.rate, weight * resource.capacity / resource.claimed)
+            share = weight / resource.claimed if resource.shared else 1 / load
+            flow.rate = min(flow.rate, share * resource.capacity)
         flow.end = now + amount / flow.rate
         self.flows.add(flow)
         self.ends.push(flow.end, <void*>flow)
@@ -195,7 +200,16 @@ cdef class Sharing:
 
 
 cdef inline double fills_at(Resource resource) noexcept:
-    return resource.left / resource.rising if resource.rising > 0 else 0
+    """The level, which is rate over weight, at which its rising flows fill it."""
+    cdef Use* use = resource.uses
+    cdef double steepest = 0
+    if resource.shared:
+        return resource.left / resource.rising if resource.rising > 0 else 0
+    while use != NULL:
+        if not (<Flow>use.flow).frozen:
+            steepest = max(steepest, (<Flow>use.flow).weight * use.load)
+        use = use.next
+    return resource.capacity / steepest
 
 
 cdef inline void freeze(Flow flow, double rate, double now) noexcept:

@@ -32,13 +32,13 @@ def both_times(mpirun, c_player, xml, hosts, script):
 
 
 @pytest.mark.parametrize("kind", ["cluster", "full", "floyd", "nested"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(3, 6))
 def test_random_patterns(mpirun, c_player, kind, seed):
     rng = random.Random(seed)
     xml, hosts = getattr(generate, kind)(rng)
     placed = rng.choices(hosts, k=rng.randint(4, 9))  # some share a host, and some its cores
     ours, theirs = both_times(mpirun, c_player, xml, placed, generate.script(rng, len(placed)))
-    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert ours == pytest.approx(theirs, rel=1e-5)
 
 
 def test_so_many_flows_that_sharing_is_not_exact(mpirun, c_player):

@@ -152,6 +152,12 @@ else:
     assert "in Barrier at prog.py:9" in job.stderr and "had reached 100.000" in job.stderr
 
 
+def test_a_rank_that_holds_up_the_rest_is_named(mpirun):
+    program = f"{PRELUDE}comm.Barrier() if comm.rank else input()"
+    words = ("--simulate", "hosts=2", "--mca", "init_warning", 0.3)
+    mpirun.start(*words, program=program, input=None).wait_for("rank 0 has been idle outside MPI")
+
+
 def test_an_interrupt_ends_it(mpirun):
     program = f"{PRELUDE}print('up', flush=True)\nwhile True: comm.Barrier()"
     job = mpirun.start("--simulate", "hosts=4", program=program).wait_for("up", 4)

@@ -1,0 +1,29 @@
+"""How near --simulate comes to a real run on this machine, and how long it takes itself."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def run(*words: object) -> str:
+    command = [Path(sys.executable).with_name("mpirun"), *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def main() -> None:
+    heavy = "-n", 2, PROGRAMS / "heavy.py"
+    pairs = [(run(*heavy), run("--simulate", "hosts=1,cores=2", *heavy)) for _ in range(3)]
+    real, predicted = (median(map(float, times)) for times in zip(*pairs, strict=True))
+    print(f"2 ranks: {real:.2f} s real, {predicted:.2f} s predicted, {predicted / real - 1:+.1%}")
+    for size in map(int, sys.argv[1:] or (8192, 131072)):
+        began = time.monotonic()
+        run("--simulate", "hosts=256", PROGRAMS / "halo.py", size)
+        print(f"256 ranks, halos of {size} bytes: {time.monotonic() - began:.1f} s to simulate")
+
+
+if __name__ == "__main__":
+    main()
