@@ -162,6 +162,8 @@ def test_without_argument_checks_memory_is_still_guarded(MPI, comm):
     data, uncommitted = np.zeros(4), MPI.DOUBLE.Create_contiguous(3)
     comm.Sendrecv([np.ones(4), uncommitted], 0, 0, data)
     assert list(data) == [1, 1, 1, 0]
+    comm.Sendrecv([np.arange(4.0)[1:2], 3, MPI.DOUBLE], 0, 0, data)
+    assert list(data) == [1, 2, 3, 0]
     win = MPI.Win.Create(data, 8)
     win.Put(np.full(1, 5.0), 0, 3)
     assert data[3] == 5
