@@ -29,7 +29,7 @@ class Call:
     name: str
     """As in the program for functions, communicators and requests; otherwise like ``Win.Put``."""
     comm: Comm | None
-    """That of the call, or of its one request. A window or a file has a private one."""
+    """That of the call or its one request, unless freed. A window or a file has a private one."""
     peer: int | None
     """The dest, source, root or target. At the end, a wildcard has become the rank found."""
     tag: int | None
@@ -48,7 +48,8 @@ class Call:
 class Message:
     """One of the program's point-to-point messages."""
 
-    comm: Comm
+    comm: Comm | None
+    """None if it has been freed."""
     peer: int
     """The other end's rank in `comm`, or in its remote group."""
     world_peer: int | None

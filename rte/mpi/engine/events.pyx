@@ -59,7 +59,9 @@ cdef Roll roll_of(Channel channel):
 
 
 cdef object handle_of(Channel channel):
-    return None if channel is None else (Intercomm if channel.is_inter else Intracomm)._of(channel)
+    if channel is None or not channel.alive:
+        return None
+    return (Intercomm if channel.is_inter else Intracomm)._of(channel)
 
 
 @cython.final

@@ -1,0 +1,173 @@
+"""Reading a trace, correcting its clocks, and exporting it."""
+
+import json
+import random
+import shutil
+import subprocess
+from collections import Counter, defaultdict
+
+import pytest
+from harness import Mpirun
+from testbed.needs import require
+
+from rte.tools import causality
+from rte.tools.format import HEADER, MAGIC, MANIFEST, VERSION
+from rte.tools.reader import TraceError, read_trace
+from rte.tools.trace import Message, Rank, Trace
+
+AWKWARD = 'a "b" # \\ é\n<c>'
+PROGRAM = f"""
+import os, threading
+from rte import MPI
+from rte.tools import region
+world = MPI.COMM_WORLD
+first, second = region({AWKWARD!r}), region("")
+first.__enter__(); second.__enter__()
+for tag in range(3):
+    world.Sendrecv(bytes(800), 1 - world.rank, tag, bytearray(800))
+first.__exit__(); second.__exit__()
+thread = threading.Thread(target=lambda: world.sendrecv(1, 1 - world.rank, 9))
+thread.start(); world.Barrier(); thread.join()
+world.Barrier()
+if world.rank:
+    world.Probe(0)
+    os._exit(3)
+world.ssend("never taken", 1)
+"""
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    mpirun = Mpirun(tmp_path_factory.mktemp("recorded"))
+    flags = "-np", 2, "--oversubscribe", "--trace", "trace", "--trace-internals"
+    job = mpirun.run(*flags, program=PROGRAM)
+    mpirun.close()
+    assert job.returncode == 3, job
+    return mpirun.directory / "trace"
+
+
+@pytest.fixture
+def directory(recorded, tmp_path):
+    return shutil.copytree(recorded, tmp_path / "trace")
+
+
+def test_paje_as_pj_dump_reads_it(mpirun, directory):
+    require("pj_dump")
+    assert mpirun.rte("trace", "export", "trace", "-o", "out.paje").returncode == 0
+    dump = subprocess.run(["pj_dump", "-u", mpirun.directory / "out.paje"], capture_output=True)
+    assert (dump.returncode, dump.stderr) == (0, b"")
+    rows, trace = (
+        [line.split(", ") for line in dump.stdout.decode().splitlines()],
+        read_trace(directory),
+    )
+    links = [row for row in rows if row[0] == "Link"]
+    assert len(trace.ranks) == 2 and len(links) == len(trace.messages)
+    assert sorted(
+        (*row[7:9], *row[10:]) for row in links if row[6] == "PTP" and row[-1] != "9"
+    ) == [
+        (f"rank-{rank}", f"rank-{1 - rank}", "800", str(tag)) for rank in (0, 1) for tag in range(3)
+    ]
+    states = Counter((row[2], *row[7:]) for row in rows if row[0] == "State")
+    assert states.total() == sum(len(rank.calls + rank.regions) for rank in trace.ranks)
+    assert states["MPI_STATE", "Sendrecv", "800", "800", "0"] == 6
+    assert states["REGION", "a 'b' # \\ é <c>", "0", "0", "0"] == 2
+
+
+def test_perfetto_has_nested_slices_and_whole_flows(mpirun, directory):
+    job = mpirun.rte("trace", "export", "trace")
+    events = json.loads((mpirun.directory / job.stdout.strip()).read_text())["traceEvents"]
+    slices, stacks, latest = defaultdict(list), defaultdict(list), defaultdict(float)
+    for event in (each for each in events if each["ph"] in "BE"):
+        thread = event["pid"], event["tid"]
+        assert event["ts"] >= latest[thread]
+        latest[thread] = event["ts"]
+        if event["ph"] == "B":
+            stacks[thread].append(event)
+        else:
+            slices[thread].append((stacks[thread].pop(), event["ts"]))
+    assert len(slices) == 4 and not any(stacks.values())
+    begun = {begin["name"]: begin["args"] for begin, _ in slices[1, 1]}
+    assert AWKWARD in begun and begun["ssend"]["unfinished"] and begun["Sendrecv"]["sent"] == 800
+    starts, ends = ({each["id"]: each for each in events if each["ph"] == end} for end in "sf")
+    assert starts.keys() == ends.keys() and len(starts) == len(read_trace(directory).messages)
+    assert all(starts[flow]["ts"] <= ends[flow]["ts"] for flow in starts)
+    for end in [*starts.values(), *ends.values()]:
+        assert any(
+            begin["ts"] <= end["ts"] <= stop for begin, stop in slices[end["pid"], end["tid"]]
+        )
+
+
+def test_a_file_may_end_anywhere(directory):
+    path, counts = directory / "rank-1.events", []
+    content = path.read_bytes()
+    for size in [*range(0, len(content), 29), len(content)]:
+        path.write_bytes(content[:size])
+        counts.append(len(read_trace(directory).messages))
+    assert counts == sorted(counts) and counts[0] == 0 and counts[-1] > 8
+
+
+def test_damage_is_an_error_of_ours_or_none(directory):
+    path, chance = directory / "rank-1.events", random.Random(1)
+    content, refused = path.read_bytes(), 0
+    for _ in range(400):
+        damaged = bytearray(content)
+        damaged[chance.randrange(len(content))] = chance.randrange(256)
+        path.write_bytes(damaged)
+        try:
+            read_trace(directory)
+        except TraceError:
+            refused += 1
+    assert refused > 50
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rank-0.events", HEADER.pack(MAGIC, VERSION + 1)),
+        (MANIFEST, json.dumps({"version": VERSION + 1}).encode()),
+    ],
+    ids=["records", "manifest"],
+)
+def test_a_newer_version_is_refused(directory, name, content):
+    (directory / name).write_bytes(content)
+    with pytest.raises(TraceError, match=r"version 2 .*\n  Upgrade rte"):
+        read_trace(directory)
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["."], "holds no trace"),
+        (["trace", "--format", "otf2"], "--format takes one of perfetto, paje"),
+        (["trace", "-o", "nowhere/out.json"], "cannot write nowhere/out.json"),
+    ],
+)
+def test_what_cannot_be_exported(mpirun, directory, words, complaint):
+    job = mpirun.rte("trace", "export", *words)
+    assert job.returncode and complaint in job.stderr and "Traceback" not in job.stderr, job
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_wrong_and_drifting_clocks_are_corrected(seed):
+    chance = random.Random(seed)
+    clocks = [(chance.uniform(0, 0.01), chance.uniform(0.999, 1.001)) for _ in range(4)]
+    ranks = [Rank(number, clock=str(number // 2)) for number in range(8)]
+
+    def reading(rank, time):
+        offset, rate = clocks[rank // 2]
+        return offset + rate * time
+
+    messages = []
+    for _ in range(300):
+        source, dest, time = *chance.sample(range(8), 2), chance.uniform(0, 10)
+        sent, received = reading(source, time), reading(dest, time + chance.uniform(1e-6, 1e-3))
+        messages.append(Message(source, dest, 0, 0, None, False, sent, None, received))
+    assert any(message.received_at < message.sent_at for message in messages)
+    in_order = sorted(messages, key=lambda message: (message.source // 2, message.sent_at))
+    before = [message.sent_at for message in in_order]
+
+    causality.restore(Trace(ranks, messages, [], [], False, {}))
+
+    assert all(message.sent_at <= message.received_at for message in messages)
+    assert in_order == sorted(in_order, key=lambda message: (message.source // 2, message.sent_at))
+    assert all(0 <= m.sent_at - old < 0.04 for m, old in zip(in_order, before, strict=True))
