@@ -2,12 +2,18 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rte.batch.running import JobError, Result, run
+    from rte.batch.submitting import Job, submit
     from rte.sim.cost import declare_cost
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "declare_cost"]
+__all__ = ["Job", "JobError", "Result", "__version__", "declare_cost", "run", "submit"]
 
-_HOMES = {"declare_cost": "rte.sim.cost"}  # imported on first use, since every launch comes here
+_HOMES = {  # imported on first use, since every launch comes here
+    "declare_cost": "rte.sim.cost",
+    **dict.fromkeys(("JobError", "Result", "run"), "rte.batch.running"),
+    **dict.fromkeys(("Job", "submit"), "rte.batch.submitting"),
+}
 
 
 def __getattr__(name: str) -> object:

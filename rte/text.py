@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rte.errors import RteError
+from rte.errors import RteError, UsageError
 from rte.model import MAX_RANKS
 
 TYPE_CHECKING = False
@@ -32,6 +32,24 @@ def numbered(path: str, text: str) -> Iterable[tuple[str, str]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.strip():
             yield f"{path}:{number}", line
+
+
+def shell_words(line: str) -> list[str]:
+    """Split a line with a shell's quoting and comments, but none of its expansions."""
+    import io
+    import shlex
+
+    stream = io.StringIO(line)
+    lexer = shlex.shlex(stream, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""  # shlex would also cut a word at a # inside it
+    words = []
+    try:
+        while line[stream.tell() :].lstrip()[:1] not in ("", "#"):
+            words.append(lexer.get_token() or "")
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    return words
 
 
 def whole(text: str, most: int = MAX_RANKS) -> int | None:

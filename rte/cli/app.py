@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import check, info, jobs, report, scale, trace
+from rte.cli import check, info, jobs, queue, report, scale, trace
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -39,6 +39,20 @@ def run() -> None:
     # Listed for the help alone: `rte.cli.main` hands its words to mpirun before typer is loaded.
 
 
+@app.command()
+def submit() -> None:
+    """Queue a job, here or on Slurm, and print its id."""
+    # Likewise.
+
+
+app.command()(queue.queue)
+app.command()(queue.status)
+app.command()(queue.wait)
+app.command()(queue.cancel)
+app.command()(queue.logs)
+app.command()(queue.history)
+app.command()(queue.nodes)
+app.add_typer(queue.pool_app, name="pool")
 app.command()(info.info)
 app.command()(jobs.ps)
 app.command()(jobs.stacks)

@@ -10,7 +10,7 @@ from rte.cli.given import count
 from rte.cli.options import BY_SPELLING, IGNORED
 from rte.errors import UsageError, closest, quoted
 from rte.record import Record
-from rte.text import numbered, read_text
+from rte.text import numbered, read_text, shell_words
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def read_app_file(path: str) -> list[Segment]:
     segments = []
     for where, line in _joined_lines(path):
         try:
-            words = _shell_words(line)
+            words = shell_words(line)
             on_line = split(words[:-1] if words[-1:] == [":"] else words) if words else []
             if any(not segment.argv for segment in on_line):
                 raise UsageError("The line names no program.")
@@ -168,20 +168,3 @@ def _joined_lines(path: str) -> Iterator[tuple[str, str]]:
         while line.endswith("\\") and not line.startswith("#"):
             line = f"{line[:-1]} {next(lines, (where, ''))[1]}"
         yield where, line
-
-
-def _shell_words(line: str) -> list[str]:
-    import io
-    import shlex
-
-    stream = io.StringIO(line)
-    lexer = shlex.shlex(stream, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""  # shlex would also cut a word at a # inside it
-    words = []
-    try:
-        while line[stream.tell() :].lstrip()[:1] not in ("", "#"):
-            words.append(lexer.get_token() or "")
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
-    return words

@@ -1,4 +1,4 @@
-"""``rte ps``, ``rte stacks`` and ``rte kill``: your running jobs whose mpirun is on this host."""
+"""``rte ps``, ``rte stacks`` and ``rte kill``: batch jobs, and the mpiruns of this host."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rte.batch import inspection
+from rte.batch.jobs import Jobs
 from rte.head import client
 from rte.head.stacks import render
 
@@ -21,7 +23,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def ps(job: JobName = None, as_json: AsJson = False) -> None:
     """List your running jobs, with each rank's host, pid, CPU, memory and MPI call."""
-    jobs = client.describe([client.find(job)] if job else client.running_jobs())
+    if batch := inspection.known(job):
+        jobs = inspection.look("ps", batch)
+    else:
+        jobs = client.describe([client.find(job)] if job else client.running_jobs())
+        inspection.relabel(jobs)
     if as_json:
         print(json.dumps({"jobs": jobs}, indent=2))
     else:
@@ -30,7 +36,8 @@ def ps(job: JobName = None, as_json: AsJson = False) -> None:
 
 def stacks(job: JobName = None, as_json: AsJson = False) -> None:
     """Show the Python stacks of a job's ranks, equal ones merged."""
-    groups = client.find(job).ask("stacks")
+    batch = inspection.known(job)
+    groups = inspection.look("stacks", batch) if batch else client.find(job).ask("stacks")
     typer.echo(json.dumps({"stacks": groups}, indent=2) if as_json else render(groups))
 
 
@@ -39,9 +46,15 @@ def kill(
     as_json: AsJson = False,
 ) -> None:
     """End a job as SIGTERM to its mpirun does, and wait until it has gone."""
-    found = client.find(job)
-    found.kill()
-    print(json.dumps(found.as_dict()) if as_json else f"Job {found.id} has ended.")
+    if batch := inspection.known(job):
+        with Jobs() as jobs:
+            jobs.cancel([batch])
+        ended: dict[str, object] = {"id": str(batch), "pid": None}
+    else:
+        found = client.find(job)
+        found.kill()
+        ended = found.as_dict()
+    print(json.dumps(ended) if as_json else f"Job {ended['id']} has ended.")
 
 
 def _table(job: Mapping[str, Any]) -> str:

@@ -10,6 +10,14 @@ from rte.cli import mpirun
 def main() -> int:
     if sys.argv[1:2] == ["run"]:  # it has mpirun's grammar, and must start as fast
         return mpirun.run(sys.argv[2:], "rte run")
+    if sys.argv[1:2] == ["submit"]:
+        from rte.cli import submit
+
+        return mpirun.reporting("rte", lambda: submit.run(sys.argv[2:]))
+    if sys.argv[1:2] == ["_batch"]:  # from a script for Slurm, which knows of no interpreter
+        from rte.batch.__main__ import main as step
+
+        return mpirun.reporting("rte", lambda: step(sys.argv[2:]))
     from rte.cli.app import app
 
     return mpirun.reporting("rte", app)

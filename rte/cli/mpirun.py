@@ -62,6 +62,10 @@ def _run(words: Sequence[str], command: str) -> int:
 
     from rte import head
 
+    if "--queue" in asked:
+        from rte.batch import foreground
+
+        return foreground.run(spec, head.run)
     return head.run(spec)
 
 

@@ -38,6 +38,7 @@ HOSTS = (
     ),
     Option("--hostfile --machinefile", "FILE", "Run on the hosts of FILE.", per_app=True),
     Option("--app -configfile", "FILE", "Read the programs from FILE, one a line."),
+    Option("--queue", "", "Wait for free slots in the pool of 'rte queue', and run on those."),
     Option("--oversubscribe", "", "Allow more ranks than slots, and let ranks share GPUs."),
     Option(
         "--nooversubscribe", "", "Allow no more ranks than slots, even where no count is given."

@@ -52,7 +52,7 @@ def _app_plan(
         env["RTE_RESTART_COUNT"] = str(spec.restarts)
     wdir = there.wdir or ""
     if not os.path.isabs(wdir):
-        wdir = os.path.join(_working_directory(), wdir)
+        wdir = os.path.join(working_directory(), wdir)
     return {
         "argv": there.argv,
         "wdir": wdir if ".." in wdir else os.path.normpath(wdir),  # ".." may follow a link
@@ -77,7 +77,7 @@ def _is_own_python(app: App, env: Mapping[str, str]) -> bool:
     )
 
 
-def _working_directory() -> str:
+def working_directory() -> str:
     """Prefer the shell's name for it, since a link may lead elsewhere on another host."""
     try:
         actual = os.getcwd()

@@ -79,7 +79,7 @@ class Rsh(Direct):
 
     def __init__(self, handshake: Handshake, params: Params) -> None:
         super().__init__(handshake)
-        self._agent = [*_agent(params), *words(params, "plm_rsh_args")]
+        self._agent = [*agent(params), *words(params, "plm_rsh_args")]
 
     def _argv(self, node: Node) -> list[str]:
         options = login_options(node)
@@ -103,7 +103,7 @@ def words(params: Params, name: str) -> list[str]:
         ) from None
 
 
-def _agent(params: Params) -> list[str]:
+def agent(params: Params) -> list[str]:
     """Like Open MPI, take the first of ``ssh : rsh`` that is installed."""
     remaining = [*words(params, "plm_rsh_agent"), ":"]
     while remaining:

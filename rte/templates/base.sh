@@ -15,7 +15,9 @@ export RTE_ARRAY_INDEX={% block index %}{% endblock %}
 exec >{{ redirect }} 2>&1
 {% endif %}
 export RTE_JOB_NAME={{ name }}
+{% if bin %}
 export PATH={{ bin }}:$PATH
+{% endif %}
 {% block setup %}{% endblock %}
 
 {% block run %}

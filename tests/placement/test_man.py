@@ -47,7 +47,7 @@ def commands(group, prefix):
 def test_rte_has_every_command_with_its_flags():
     documented = {words[0]: set(words[1:]) for words, _ in entries("rte.1", "COMMANDS")}
     assert documented == {
-        name: {flag for each in command.params for flag in each.opts if flag[0] == "-"}
+        name: {f for p in command.params for f in (*p.opts, *p.secondary_opts) if f[0] == "-"}
         for name, command in commands(typer.main.get_command(app), "rte")
     }
 

@@ -1,0 +1,48 @@
+"""The processes that the queue starts for itself. None of this is for users."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from rte.errors import RteError
+
+
+def main(words: Sequence[str]) -> int:
+    match words:
+        case ["manage", queue, lock]:
+            from rte.batch import manager
+
+            manager.main(queue, int(lock))
+        case ["check", queue, *hosts]:
+            from rte.batch import pool, presence, store
+
+            with store.Store(queue) as opened:
+                pool.check(opened, hosts)
+            presence.wake(queue)
+        case ["visit", program]:
+            from rte.batch import visit
+
+            visit.main(program)
+        case ["look", what, mark]:
+            from rte.batch import inspection
+
+            inspection.main(what, mark)
+        case ["task", "1"]:
+            from rte.batch import slurm_task
+
+            return slurm_task.main()
+        case ["call"]:
+            from rte.batch import calls
+
+            calls.main()
+        case _:
+            raise RteError("The job is from another release of rte.", "Install the same one here.")
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except RteError as error:
+        sys.exit(f"rte: {error}")

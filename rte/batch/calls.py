@@ -1,0 +1,122 @@
+"""A function call on every rank, as ``rte.run`` makes it: both ends of the way there and back.
+
+The call goes down each rank's stdin. An answer comes back in marked lines of stdout, so the hosts
+need share no files, and the function need not use MPI.
+"""
+
+from __future__ import annotations
+
+import base64
+import os
+import pickle
+import re
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+_LINE = 3000  # so that a pipe takes each in one piece
+_registry = threading.Lock()
+
+
+class RankTraceback(Exception):
+    """The traceback of an exception, as its rank printed it."""
+
+
+class Call:
+    def __init__(self, function: Callable[..., object], args: Sequence[object]) -> None:
+        self._mark = b"\0" + os.urandom(4).hex().encode()
+        self._answer = re.compile(self._mark + rb" (\d+) (\S*)\r?\n")
+        self._held = b""
+        self._pieces: dict[int, list[bytes]] = {}
+        self._answers: dict[int, bytes] = {}  # in the order of their arrival
+        self.stdin = pickle.dumps((self._mark, sys.path, _dumps(function, args)))
+
+    def sift(self, data: bytes) -> bytes:
+        """Take the answers out of the next bytes of stdout, and return the rest."""
+        data = self._answer.sub(self._take, self._held + data)
+        start = data.rfind(b"\0")
+        partial = start >= 0 and self._mark.startswith(data[start : start + len(self._mark)])
+        cut = start if partial and b"\n" not in data[start:] else len(data)
+        self._held = data[cut:]
+        return data[:cut]
+
+    def failure(self) -> BaseException | None:
+        """Return the first exception that a rank raised, unless it cannot be rebuilt here."""
+        for rank, answer in self._answers.items():
+            if answer.startswith(b"E"):
+                pickled, text = pickle.loads(answer[1:])
+                with suppress(Exception):
+                    error: BaseException = pickle.loads(pickled)
+                    error.__cause__ = RankTraceback(f"on rank {rank}:\n{text}")
+                    return error
+                return None
+        return None
+
+    def traceback(self) -> str:
+        failed = (answer for answer in self._answers.values() if answer.startswith(b"E"))
+        return next((pickle.loads(answer[1:])[1] for answer in failed), "")
+
+    def values(self) -> list[Any] | None:
+        """Return None unless every rank has answered."""
+        answers = [pickle.loads(self._answers[rank][1:]) for rank in sorted(self._answers)]
+        complete = answers and answers[0][0] == len(answers)
+        return [value for _, value in answers] if complete else None
+
+    def _take(self, line: re.Match[bytes]) -> bytes:
+        rank = int(line[1])
+        if line[2]:
+            self._pieces.setdefault(rank, []).append(line[2])
+        else:
+            self._answers[rank] = base64.b64decode(b"".join(self._pieces.pop(rank)))
+        return b""
+
+
+def main() -> None:
+    """Be one rank."""
+    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    mark, path, call = pickle.loads(sys.stdin.buffer.read())
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
+    stdout, failed = os.dup(1), False
+    try:
+        function, args = pickle.loads(call)
+        answer = b"V" + cloudpickle.dumps((size, function(*args)))
+    except Exception as error:
+        assert error.__traceback__
+        failed, pickled = True, b""
+        text = "".join(
+            traceback.format_exception(error.with_traceback(error.__traceback__.tb_next))
+        )
+        with suppress(Exception):
+            pickled = cloudpickle.dumps(error)
+        answer = b"E" + pickle.dumps((pickled, text.rstrip()))
+    sys.stdout.flush()
+    encoded = base64.b64encode(answer)
+    for start in range(0, len(encoded) + _LINE, _LINE):  # an empty piece ends it
+        os.write(stdout, b"%s %d %s\n" % (mark, rank, encoded[start : start + _LINE]))
+    if failed:  # at once: a thread of the function's must not keep the other ranks waiting
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _dumps(function: Callable[..., object], args: Sequence[object]) -> bytes:
+    """Ranks may be unable to import the function's module, so it is sent unless installed."""
+    inner = getattr(function, "func", function)  # of a partial
+    module = sys.modules.get(name := getattr(inner, "__module__", ""))
+    installed = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    file = getattr(module, "__file__", None) or ""
+    with _registry:
+        lend = file.endswith(".py") and not file.startswith(installed)
+        lend = lend and name not in cloudpickle.list_registry_pickle_by_value()
+        if lend:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps((function, tuple(args))))
+        finally:
+            if lend:
+                cloudpickle.unregister_pickle_by_value(module)

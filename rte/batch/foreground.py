@@ -1,0 +1,108 @@
+"""``mpirun --queue``: wait for slots, and then run. This process is its own shepherd."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from sqlite3 import Row
+
+from rte.batch import launch, ledger, pool, presence, shepherd, store, views
+from rte.batch.model import COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, JobId, Outcome, Request
+from rte.batch.reports import Reports, headline
+from rte.batch.runfile import RunFile
+from rte.batch.store import Store
+from rte.errors import RteError, UsageError
+from rte.head.apps import working_directory
+from rte.head.causes import TIMED_OUT
+from rte.model import JobSpec
+
+_PATIENCE_SECONDS = 1.0
+
+
+def run(spec: JobSpec, launcher: Callable[[JobSpec], int]) -> int:
+    if "RTE_TASK" in os.environ:  # it has its slots, and could wait for ever for those it holds
+        return launcher(spec)
+    if any(app.hosts or app.hostfile for app in spec.apps):
+        raise UsageError(
+            "With --queue, it is the queue that chooses the hosts.",
+            remedy="Name them once, with 'rte pool set HOSTFILE'.",
+        )
+    queue = store.directory()
+    with Store(queue) as opened:
+        name, run_file = _enter(opened, spec)
+        try:
+            run_file.begin()
+            presence.wake(queue)
+            task = _await_turn(opened, name, spec.quiet)
+        except BaseException:
+            run_file.close()
+            presence.wake(queue)
+            raise
+
+    os.environ |= launch.thread_pools(os.environ, ledger.need_of(task))
+    os.environ |= shepherd.variables(queue, task)
+    outcome = Outcome(FAILED, 1, "it could not start")
+    with closing(Reports()) as reports:
+        os.environ |= reports.variables
+        try:
+            status = launcher(spec)
+            cause = headline(reports.cause(status))
+            state = TIMEOUT if spec.timeout and status == TIMED_OUT else FAILED
+            outcome = Outcome(state if status else COMPLETED, status, cause, None, *reports.usage())
+            return status
+        except RteError as error:
+            down = shepherd.unreachable(ledger.seats_of(task))
+            outcome = Outcome(FAILED, error.status, headline(error.message), down=down)
+            raise
+        finally:
+            with suppress(OSError):
+                run_file.end(outcome)
+            run_file.close()
+            del os.environ["RTE_QUEUE"]
+            presence.wake(queue)
+
+
+def _enter(opened: Store, spec: JobSpec) -> tuple[JobId, RunFile]:
+    command = [word for app in spec.apps for word in (":", *app.argv)][1:]
+    details = {"name": os.path.basename(command[0]), "command": command, "foreground": True}
+    with opened.writing():
+        pool.prepare(opened)
+        request = _request(spec, opened)
+        pool.require_fit(pool.hosts(opened), request.need())
+        details |= {"directory": working_directory(), "output": None}
+        name = JobId(ledger.add(opened, request, details))
+        run_file = RunFile(opened.run_file(token := os.urandom(8).hex()))
+        ledger.update(opened, ledger.tasks(opened, name)[0], run=token)
+    return name, run_file
+
+
+def _request(spec: JobSpec, opened: Store) -> Request:
+    """Without -n it takes every slot, as mpirun does; with -N alone, every host."""
+    policy = spec.policy
+    hosts = [host for host in pool.hosts(opened) if not (host.drained or host.trouble)]
+    hosts = hosts or pool.hosts(opened)
+    cpus, gpus, each = policy.cpus_per_rank or 1, policy.gpus_per_rank or 0, policy.per_node
+    if all(app.np for app in spec.apps):
+        ranks = sum(app.np or 0 for app in spec.apps)
+    else:
+        ranks = sum(each or (host.slots or 0) // cpus for host in hosts) or 1
+    return Request(ranks, each and -(-ranks // each), cpus, gpus, time=spec.timeout)
+
+
+def _await_turn(opened: Store, name: JobId, quiet: bool) -> Row:
+    began = time.monotonic()
+    while True:
+        with opened.reading():
+            task = ledger.tasks(opened, name)[0]
+            if task["state"] == RUNNING:
+                return task
+            if task["state"] != PENDING:
+                raise RteError(f"job {name}: {task['cause']}.", status=task["status"])
+            if not quiet and time.monotonic() - began > _PATIENCE_SECONDS:
+                reason, quiet = views.Reasons(opened).of(task), True
+                print(f"mpirun: job {name} is waiting ({reason}).", file=sys.stderr, flush=True)
+        presence.revive(opened.path)
+        time.sleep(min(0.2, 0.01 + (time.monotonic() - began) / 10))

@@ -1,0 +1,131 @@
+"""Find the mpiruns of a batch job for ``rte ps`` and ``rte stacks``, on whichever host they are."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from sqlite3 import Row
+from typing import Any
+
+import psutil
+
+from rte.batch import ledger, presence, runfile, store
+from rte.batch.jobs import Jobs
+from rte.batch.model import RUNNING, SLURM, JobId, label
+from rte.errors import RteError
+from rte.head import client
+
+_MARK = "@rte-look-1@"
+
+
+def known(text: str | None) -> JobId | None:
+    """Return the batch job that a word names. An active one outranks an mpirun's pid."""
+    if not text or not store.exists() or (name := JobId.read(text)) is None:
+        return None
+    with store.Store() as opened, opened.reading():
+        if not opened.rows("SELECT 1 FROM jobs WHERE id = ?", name.job):
+            return None
+        ended = ledger.has_ended(opened, name)
+    others = {word for job in client.running_jobs() for word in (job.id, str(job.pid))}
+    return None if ended and text in others else name
+
+
+def relabel(described: Sequence[dict[str, Any]]) -> None:
+    """Give the mpiruns of this host's batch jobs the ids of those jobs."""
+    if not described or not store.exists():
+        return
+    with store.Store() as opened, opened.reading():
+        for task in opened.rows(f"{ledger.TASKS} WHERE state = ?", RUNNING):
+            for job in described:
+                if _belongs(job["pid"], ledger.mark_of(task), _shepherd(opened, task)):
+                    _name(job, task)
+
+
+def look(what: str, name: JobId) -> list[dict[str, Any]]:
+    """Return what the mpiruns of a job's running tasks answer to "ps" or to "stacks"."""
+    found = []
+    with Jobs() as jobs:
+        jobs.refresh([name])
+        with jobs.store.reading():
+            tasks = ledger.tasks(jobs.store, name)
+        running = [task for task in tasks if task["state"] == RUNNING]
+        if not running:
+            raise RteError(f"Job {name} is not running.", f"'rte status {name}' says more.")
+        if what == "stacks" and running[1:]:
+            first = label(name.job, running[0]["number"])
+            raise RteError(f"Several tasks of job {name} are running.", f"Name one, as {first}.")
+        for task in running:
+            answers = _ask(jobs, task, what)
+            for job in answers if what == "ps" else ():
+                _name(job, task)
+            found += answers
+    if not found:
+        raise RteError(f"Job {name} is running, but it has no mpirun at the moment.")
+    return found
+
+
+def main(what: str, mark: str) -> None:
+    print(_MARK + json.dumps(_here(what, mark, None)))
+
+
+def _ask(jobs: Jobs, task: Row, what: str) -> list[dict[str, Any]]:
+    mark, details = ledger.mark_of(task), json.loads(task["details"])
+    if task["scheduler"] == SLURM:
+        from rte.batch import slurm
+        from rte.batch.quoting import words
+
+        shell = jobs.shell(details["via"])
+        story = slurm.read_records(shell, [details["records"]]).get(
+            (details["records"], task["number"])
+        )
+        if not story or not (start := story.start):
+            return []
+        srun = ["srun", f"--jobid={start['slurm_id']}", f"--nodelist={start['node']}", "--overlap"]
+        srun += ["--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none"]
+        step = presence.helper("look", what, mark, python=start["python"])
+        return _answer(shell.check(words([*srun, *step]), "srun").lines)
+    if not details.get("once") or (first := ledger.seats_of(task)[0]).local:
+        return _here(what, mark, _shepherd(jobs.store, task))
+
+    from rte.batch import visit
+
+    argv = visit.on(first, "/", sys.executable, "look", what, mark)
+    env = os.environ | {"RTE_ALLOCATION": task["seats"]}
+    done = subprocess.run(argv, env=env, input="", capture_output=True, text=True)
+    if done.returncode:
+        raise RteError(done.stderr.strip().removeprefix("mpirun: "))
+    return _answer(done.stdout.splitlines())
+
+
+def _answer(lines: Sequence[str]) -> list[dict[str, Any]]:
+    marked = (line.removeprefix(_MARK) for line in lines if line.startswith(_MARK))
+    return list(json.loads(next(marked, "[]")))
+
+
+def _here(what: str, mark: str, shepherd: int | None) -> list[dict[str, Any]]:
+    ours = [job for job in client.running_jobs() if _belongs(job.pid, mark, shepherd)]
+    if what == "ps":
+        return client.describe(ours)
+    return [group for job in ours for group in job.ask("stacks")]
+
+
+def _shepherd(opened: store.Store, task: Row) -> int | None:
+    story = task["run"] and runfile.read(opened.run_file(task["run"]))
+    return int(story.start["pid"]) if story and story.start else None
+
+
+def _belongs(pid: int, mark: str, shepherd: int | None) -> bool:
+    """An ``mpirun --queue`` was started without the mark, but it is its own shepherd."""
+    environment: Mapping[str, str] = {}
+    with suppress(psutil.Error):
+        environment = psutil.Process(pid).environ()
+    return pid == shepherd or environment.get("RTE_TASK") == mark
+
+
+def _name(job: dict[str, Any], task: Row) -> None:
+    job["id"] = label(task["job"], task["number"])
+    job["command"] = [json.loads(task["details"])["command"]]

@@ -1,0 +1,165 @@
+"""The process that starts tasks. It keeps nothing in memory, so it may be killed at any moment.
+
+A turn is one transaction: record what has ended, ask the policy, and for each start lock a new run
+file and call the task running. Shepherds are forked after the commit, and inherit those locks.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from itertools import islice
+from sqlite3 import Row
+
+from rte.batch import ledger, policy, pool, presence, shepherd
+from rte.batch.model import LOCAL, PENDING, Host, Need, Seat
+from rte.batch.runfile import RunFile
+from rte.batch.store import Store, TooNew
+from rte.daemon.processes import reap
+from rte.errors import RteError
+
+TICK_SECONDS = 1.0  # also how long it stays once there is nothing to do
+STARTS_PER_TURN = 64  # each holds a descriptor until the commit
+
+# The first job after a given one that has a task which waits only for room.
+_ELIGIBLE = f"""
+    SELECT * FROM jobs
+    WHERE id >= (SELECT min(job) FROM tasks WHERE state = 'pending' AND job > ?) AND scheduler = ?
+    AND NOT EXISTS (SELECT 1 FROM waits WHERE job = id)
+    AND EXISTS (SELECT 1 FROM {ledger.BY_STATE} WHERE state = 'pending' AND job = id)
+    ORDER BY id LIMIT 1"""
+
+
+def main(queue: str, lock: int | None) -> None:
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)  # jobs would inherit what our starter ignored
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with Store(queue) as store:
+        while lock is not None:
+            os.set_inheritable(lock, False)
+            Manager(store, lock).serve()
+            os.close(lock)
+            with store.reading():
+                lock = presence.claim(queue) if ledger.has_work(store) else None
+
+
+class Manager:
+    def __init__(self, store: Store, lock: int) -> None:
+        self._store = store
+        self._lock = lock
+        self._trouble: str | None = None
+        self._checker = 0  # the pid of the process that is asking the hosts
+        self._next_check = 0.0
+
+    def serve(self) -> None:
+        with suppress(FileExistsError):
+            os.mkfifo(f"{self._store.path}/bell", 0o600)
+        with open(f"{self._store.path}/bell", "r+b", buffering=0) as bell:
+            while os.fstat(self._lock).st_nlink:
+                busy = self._try_turn()
+                if select.select([bell], [], [], TICK_SECONDS)[0]:
+                    bell.read(1 << 16)
+                elif not busy:
+                    return
+        raise SystemExit("The queue has been deleted.")
+
+    def _try_turn(self) -> bool:
+        """Return whether there is work left. A disk that is full now may have room later."""
+        busy, trouble = True, ""
+        try:
+            reap(self._reaped)
+            if self._trouble != "":  # a predecessor, or a turn that failed, may have left files
+                with self._store.writing():
+                    ledger.sweep(self._store)
+            while self._turn() == STARTS_PER_TURN:
+                continue
+            with self._store.writing():
+                busy = ledger.has_work(self._store)
+                if not busy:
+                    ledger.sweep(self._store)
+        except TooNew:
+            raise  # that release's manager has to take over
+        except (RteError, OSError) as error:
+            trouble = error.message if isinstance(error, RteError) else f"{error}."
+        if trouble != self._trouble:
+            self._trouble = trouble
+            presence.note(self._lock, trouble)
+        return busy
+
+    def _turn(self) -> int:
+        store = self._store
+        with ExitStack() as held:
+            with store.writing():
+                ledger.collect(store)
+                running = ledger.holders(store)
+                for task in running:
+                    if task["cancelled"]:
+                        ledger.interrupt(store, task)
+                starts = list(islice(self._starts(running, held), STARTS_PER_TURN))
+            for task, run in starts:
+                if run:
+                    shepherd.fork(store, task, run)
+        return len(starts)
+
+    def _starts(self, running: list[Row], held: ExitStack) -> Iterator[tuple[Row, RunFile | None]]:
+        store, now = self._store, time.time()
+        hosts = {host.name: host for host in pool.hosts(store)}
+        skip_busy = pool.skips_busy(store)
+        if store.rows(_ELIGIBLE, 0, LOCAL):
+            self._check([host.name for host in hosts.values() if pool.is_due(host, skip_busy, now)])
+        taken = [seat for task in running for seat in ledger.seats_of(task)]
+        rooms = pool.usable(hosts.values(), skip_busy, now)
+        waiting = self._waiting(running, sum(room.slots for room in rooms.values()))
+        holdings = list(map(ledger.holding, running))
+        for job, placement in policy.schedule(rooms, holdings, waiting, now):
+            task = ledger.next_pending(store, job)
+            seats = _seats(ledger.need_of(task), placement, hosts, taken)
+            taken += seats
+            name, run = task["run"], None  # an ``mpirun --queue`` is its own shepherd
+            if name is None:
+                run = RunFile(store.run_file(name := os.urandom(8).hex()))
+                held.callback(run.close)
+            ledger.start(store, task, name, seats)
+            yield store.rows(f"{ledger.TASKS} WHERE run = ?", name)[0], run
+
+    def _waiting(self, running: Sequence[Row], most: int) -> Iterator[policy.Waiting]:
+        """Read no further into the queue than the policy looks."""
+        counts = Counter(task["job"] for task in running)
+        last = 0
+        while found := self._store.rows(_ELIGIBLE, last, LOCAL):
+            job, last = found[0], found[0]["id"]
+            allowed = min(most, job["array_limit"] - counts[last]) if job["array_limit"] else most
+            query = f"SELECT 1 FROM {ledger.BY_STATE} WHERE state = ? AND job = ? LIMIT ?"
+            tasks = len(self._store.rows(query, PENDING, last, max(0, allowed)))
+            yield policy.Waiting(last, ledger.need_of(job), tasks)
+
+    def _check(self, names: list[str]) -> None:
+        """Hosts are asked by another process: SSH can be slow, and needs threads."""
+        if names and not self._checker and time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + TICK_SECONDS
+            argv = presence.helper("check", self._store.path, *names)
+            self._checker = os.posix_spawn(argv[0], argv, os.environ)
+
+    def _reaped(self, pid: int, _: int) -> None:
+        if pid == self._checker:
+            self._checker = 0
+
+
+def _seats(
+    need: Need, placement: policy.Placement, hosts: Mapping[str, Host], taken: Sequence[Seat]
+) -> list[Seat]:
+    """Name the slots and GPUs. This host comes first, so that a script need not travel."""
+    seats = []
+    for name, ranks in placement.items():
+        host, others = hosts[name], [seat for seat in taken if seat.host == name]
+        used = {each for seat in others for each in (*seat.cores, *(seat.gpus or ()))}
+        cores = [core for core in range(host.slots or 0) if core not in used][: ranks * need.cpus]
+        gpus = [gpu for gpu in host.gpus or () if gpu not in used][: ranks * need.gpus]
+        login = name, host.local, host.user, host.port
+        seats.append(Seat(*login, ranks, tuple(cores), tuple(gpus) if host.gpus else None))
+    return sorted(seats, key=lambda seat: not seat.local)

@@ -1,0 +1,216 @@
+"""The options of ``rte submit``: one table for the command line, ``#RTE`` lines and Python."""
+
+from __future__ import annotations
+
+import re
+
+from rte.batch.model import LOCAL, SLURM, Array
+from rte.errors import UsageError, closest, quoted
+from rte.model import MAX_RANKS
+from rte.record import Record
+from rte.text import numbered, shell_words, whole
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
+
+MAX_TASKS = 100_000
+MAX_SECONDS = 10 * 365 * 86400
+SCHEDULERS = {LOCAL: LOCAL, SLURM: SLURM, "pbs": "pbs", "lsf": "lsf", "gridengine": "gridengine"}
+SCHEDULERS |= {"embedded": LOCAL, "sge": "gridengine"}
+
+
+class Option(Record):
+    flags: str  # the spellings, with the usual one first
+    value: str  # its name in the help; a switch has none
+    field: str
+    read: Callable[[str], object]  # its ValueError says what is wanted
+    help: str
+    repeats: bool = False
+
+
+def _count(least: int, most: int = MAX_RANKS) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        number = whole(text.strip(), most)
+        if number is None or number < least:
+            raise ValueError(f"a whole number from {least} to {most:,}")
+        return number
+
+    return read
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?(?:([kmgt])(?:i?b)?)?", text.strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or "m")) if match else 0
+    if not 0 < size < 1 << 50:
+        raise ValueError("a size such as 500M or 2G")
+    return size
+
+
+def _duration(text: str) -> float:
+    """Read Slurm's forms, in which a bare number is minutes, or numbers with units."""
+    text, seconds = text.strip().lower(), 0.0
+    piece = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms]) ?"
+    if re.fullmatch(f"(?:{piece})+", text):
+        units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+        seconds = sum(float(number) * units[unit] for number, unit in re.findall(piece, text))
+    elif re.fullmatch(r"(\d{1,9}-)?\d{1,9}(:\d{1,9}){0,2}", text):
+        numbers = list(map(int, re.split("[-:]", text)))
+        first = 0 if "-" in text else 1 if len(numbers) == 3 else 2
+        seconds = sum(map(int.__mul__, numbers, (86400, 3600, 60, 1)[first:]))
+    if not 0 < seconds <= MAX_SECONDS:
+        raise ValueError("a time such as 90s, 30m, 2h, 1:30:00 or 2-12:00:00")
+    return seconds
+
+
+def _array(text: str) -> Array:
+    listed, percent, limit = text.strip().partition("%")
+    wanted = ValueError(f"up to {MAX_TASKS:,} indexes, such as 1-100, 0-20:5, 1,4,9 or 1-100%10")
+    spans = []
+    for piece in listed.split(","):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", piece.strip())
+        if not match:
+            raise wanted
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    if not all(spans) or sum(map(len, spans)) > MAX_TASKS or (percent and not whole(limit)):
+        raise wanted
+    return Array(tuple(spans), whole(limit))
+
+
+def _text(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError("some text")
+    return text
+
+
+def _line(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError("one line of text")
+    return text.strip()
+
+
+def _plain(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.,:@/+-]*", text, re.ASCII):
+        raise ValueError("a name of letters, digits and . , : @ / + - _")
+    return text
+
+
+def _jobs(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.\[\]-]*(,\w[\w.\[\]-]*)*", text.strip(), re.ASCII):
+        raise ValueError("the ids of jobs, with commas between them")
+    return text.strip()
+
+
+def _pattern(text: str) -> str:
+    if "%" in re.sub("%[jAax%]", "", _text(text)):
+        raise ValueError("a path in which % starts only %j, %a, %x or %%")
+    return text
+
+
+def _scheduler(text: str) -> str:
+    if text.lower() not in SCHEDULERS:
+        raise ValueError("local or slurm, or with --print also pbs, lsf or gridengine")
+    return SCHEDULERS[text.lower()]
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.isidentifier() and value.isprintable()):
+        raise ValueError("KEY=VALUE, on one line")
+    return key, value
+
+
+# fmt: off
+JOB = (
+    Option("-n -np --ranks", "N", "ranks", _count(1), "The number of ranks; 1 by default."),
+    Option("--nodes", "N", "nodes", _count(1), "Spread them over exactly N hosts."),
+    Option("--cpus-per-rank", "N", "cpus_per_rank", _count(1), "Slots for each rank."),
+    Option("--gpus-per-rank", "N", "gpus_per_rank", _count(0), "GPUs for each rank."),
+    Option("--mem-per-rank", "SIZE", "mem_per_rank", _size, "Memory for each rank, such as 2G."),
+    Option("--time", "TIME", "time", _duration, "The time limit, such as 90s, 2h or 1:30:00."),
+    Option("--name", "NAME", "name", _text, "A name for listings; the program's by default."),
+    Option("--output", "PATH", "output", _pattern,
+           "The file for stdout and stderr. %j is the id, %a the index and %x the name."),
+    Option("--after", "JOB", "after", _jobs, "Start only once JOB has succeeded.", repeats=True),
+    Option("--array", "INDEXES", "array", _array,
+           "Run once for each RTE_ARRAY_INDEX. 1-100%10 runs ten at a time."),
+    Option("--retries", "N", "retries", _count(0, 1000),
+           "Run it again, up to N times, if it fails or is lost."),
+)
+SITE = (
+    Option("--on", "SCHEDULER", "on", _scheduler,
+           "local (the default) or slurm; with --print also pbs, lsf or gridengine."),
+    Option("--via", "HOST", "via", _line, "Submit to Slurm on this login host, over SSH."),
+    Option("--partition", "NAME", "partition", _plain, "The scheduler's partition or queue."),
+    Option("--account", "NAME", "account", _plain, "The account to charge."),
+    Option("--directive", "TEXT", "directives", _line,
+           "One more directive, as the scheduler spells it.", repeats=True),
+    Option("--template", "FILE", "template", _text, "A jinja2 template to use in place of ours."),
+    Option("--set", "KEY=VALUE", "settings", _setting, "A variable for it.", repeats=True),
+)
+COMMAND = (
+    Option("--wait", "", "wait", bool, "Wait for the job, and exit with its status."),
+    Option("--print", "", "print", bool, "Print the scheduler's script, and submit nothing."),
+    Option("--json", "", "json", bool, "Print JSON."),
+    Option("--help -h", "", "help", bool, "Print this."),
+)
+# fmt: on
+SECTIONS = {"The job": JOB, "Other schedulers": SITE, "This command": COMMAND}
+BY_FLAG = {
+    flag: each for group in SECTIONS.values() for each in group for flag in each.flags.split()
+}
+
+
+def read(flag: str, text: str, values: dict[str, Any]) -> None:
+    """Put an option's value among `values`, under its field."""
+    option = BY_FLAG[flag]
+    try:
+        value = option.read(text)
+    except ValueError as wanted:
+        raise UsageError(f"{flag} takes {wanted}, not {quoted(text)}.") from None
+    values[option.field] = (*values.get(option.field, ()), value) if option.repeats else value
+
+
+def parse(words: Sequence[str], values: dict[str, Any]) -> list[str]:
+    """Read options into `values`, up to the first other word. Return the words from there on."""
+    rest = list(reversed(words))
+    while rest and rest[-1].startswith("-"):
+        if (word := rest.pop()) == "--":
+            break
+        flag, equals, text = re.sub(r"^(-np?)(?=\d)", r"\1=", word).partition("=")
+        if flag not in BY_FLAG:
+            meant = closest(flag.lower(), BY_FLAG)
+            remedy = "'rte submit --help' lists them; the program's own go after its name."
+            raise UsageError(
+                f"There is no option {quoted(flag)}.", f"Did you mean {meant}?" if meant else remedy
+            )
+        option = BY_FLAG[flag]
+        if option.value and not equals and not rest:
+            raise UsageError(f"{flag} must be followed by {option.value}.", remedy=option.help)
+        if not option.value and equals:
+            raise UsageError(f"{flag} takes no value.")
+        read(flag, text if equals else rest.pop() if option.value else "on", values)
+    return rest[::-1]
+
+
+def in_script(path: str, source: str) -> dict[str, Any]:
+    """Read a script's ``#RTE`` lines, wherever they stand."""
+    values: dict[str, Any] = {}
+    for where, text in _directives(path, source):
+        try:
+            if extra := parse(shell_words(text.replace("\N{NO-BREAK SPACE}", " ")), values):
+                raise UsageError(f"{quoted(extra[0])} is not an option.", "Write: #RTE -n 4")
+            if misplaced := [each for each in COMMAND if each.field in values]:
+                raise UsageError(f"{misplaced[0].flags} belongs on the command line.")
+        except UsageError as error:
+            raise UsageError(f"{where}: {error.message}", error.remedy) from None
+    return values
+
+
+def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
+    """Formatters put a space after ``#``. So spelled, it is prose unless a dash follows."""
+    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\N{EN DASH}\N{EM DASH}]-?\w)")
+    for where, line in numbered(path, source):
+        if match := start.match(line):
+            yield where, line[match.end() :]

@@ -1,0 +1,39 @@
+"""Where a task's output goes."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from rte.batch.model import NO_INDEX
+from rte.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rte.batch.model import Request
+
+
+def pattern(request: Request, name: str, directory: str) -> str:
+    """Return an absolute path in which only %j, %a and %% are left to fill in."""
+    typed = request.output or ("rte-%j_%a.out" if request.array else "rte-%j.out")
+    known = {"%x": name.replace("/", "_").replace("%", "%%"), "%A": "%j"}
+    known |= {} if request.array else {"%a": "0"}
+    typed = re.sub("%.", lambda code: known.get(code[0], code[0]), typed)
+    if request.array and "%a" not in re.findall("%.", typed) and typed != os.devnull:
+        raise UsageError(
+            "The tasks of the array would overwrite each other's --output.",
+            remedy="Put %a in it, which stands for the index.",
+        )
+    return os.path.join(directory.replace("%", "%%"), typed)
+
+
+def fill(pattern: str, job: str, index: str, text: Callable[[str], str] = str) -> str:
+    """`text` is applied to what lies between the codes."""
+    codes = {"%j": job, "%a": index, "%%": text("%")}
+    return "".join(codes.get(piece) or text(piece) for piece in re.split("(%.)", pattern) if piece)
+
+
+def path(pattern: str, job: int, index: int) -> str:
+    return fill(pattern, str(job), str(0 if index == NO_INDEX else index))

@@ -1,0 +1,89 @@
+"""Whether a queue has a manager, and how one is started or roused.
+
+The manager holds the lock on ``manager.lock`` and reads the pipe ``bell``. Whoever starts one takes
+the lock first and hands it over, so fifty submitters start one manager. No news is missed: a
+manager reads the database after it has opened the pipe, and again after it has let go of the lock.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+from contextlib import suppress
+
+# The manager outlives the job whose submitter started it, so it gets none of that job's secrets.
+_KEPT = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_", "TMPDIR", "XDG_", "LD_LIBRARY_PATH"),
+    *("PYTHON", "SSH_AUTH_SOCK", "KRB5CCNAME", "OMPI_MCA_plm", "OMPI_MCA_orte_rsh", "PRTE_MCA_plm"),
+)
+_NOTE_BYTES = 1024
+
+
+def helper(*words: str, python: str = sys.executable) -> list[str]:
+    """Return the command for a step of `rte.batch.__main__`."""
+    return [python, "-P", "-m", "rte.batch", *words]
+
+
+def claim(queue: str) -> int | None:
+    """Return the locked descriptor, or None if there is a manager."""
+    fd = os.open(f"{queue}/manager.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd
+
+
+def wake(queue: str) -> None:
+    if not revive(queue):
+        with suppress(OSError):  # it is starting or leaving, or has enough to read already
+            bell = os.open(f"{queue}/bell", os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(bell, b"!")
+            finally:
+                os.close(bell)
+
+
+def revive(queue: str) -> bool:
+    """Start a manager if there is none, and return whether that was so.
+
+    A job's own processes leave this to its shepherd, since all that they start ends with the job.
+    """
+    with suppress(OSError):  # a job that has been accepted must not be reported as refused
+        if os.environ.get("RTE_QUEUE") != queue and (lock := claim(queue)) is not None:
+            try:
+                _start(queue, lock)
+            finally:
+                os.close(lock)
+            return True
+    return False
+
+
+def note(lock: int, trouble: str) -> None:
+    """Say what keeps the manager from its work, in blocks that a full disk cannot take back."""
+    with suppress(OSError):
+        os.pwrite(lock, os.fsencode(trouble)[:_NOTE_BYTES].ljust(_NOTE_BYTES), 0)
+
+
+def trouble(queue: str) -> str:
+    with suppress(OSError), open(f"{queue}/manager.lock", errors="replace") as file:
+        return file.read().strip()
+    return ""
+
+
+def _start(queue: str, lock: int) -> None:
+    import subprocess
+
+    with open(f"{queue}/manager.log", "ab") as log:
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *helper("manage", queue, str(lock))],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock],
+            cwd="/",
+            env={name: value for name, value in os.environ.items() if name.startswith(_KEPT)},
+            start_new_session=True,
+        )

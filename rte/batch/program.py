@@ -1,0 +1,139 @@
+"""What a job runs: which kind of program it is, and its script as it was at submission."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+
+from rte.errors import RteError, UsageError, quoted
+from rte.model import App
+from rte.pls import programs
+from rte.record import Record
+from rte.text import read_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+MAX_SCRIPT_BYTES = 1 << 20  # it travels in the environment, for which Linux allows 2 MiB
+NOT_FOUND, NOT_RUNNABLE = 127, 126
+
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish")
+_LAUNCHERS = ("mpirun", "mpiexec", "rte", "srun")
+
+
+class Program(Record):
+    """The command is `interpreter`, `path` and `arguments`, one after the other."""
+
+    interpreter: tuple[str, ...]  # with a source but none of these, it is rte's own Python
+    path: str
+    arguments: tuple[str, ...]
+    once: bool = False  # not on every rank: it starts the ranks itself
+    source: str | None = None
+
+    def argv(self) -> list[str]:
+        return [*self.interpreter, self.path, *self.arguments]
+
+
+def capture(argv: Sequence[str], elsewhere: bool = False) -> Program:
+    """With `elsewhere`, a program that is not on this host may yet be where the job runs."""
+    if not argv or not argv[0]:
+        raise UsageError("There is no program to submit.", "Try: rte submit -n 4 prog.py")
+    if any("\0" in word for word in argv):
+        raise UsageError("A word of the command holds a NUL.")
+    program = _classify(tuple(argv), elsewhere)
+    if ":" in program.arguments and not program.once:
+        raise UsageError(
+            "mpirun would take the lone ':' for the start of a second program.",
+            remedy="For several programs, submit a shell script that calls mpirun.",
+        )
+    return program
+
+
+def own_commands() -> str | None:
+    """Return the directory of the ``mpirun`` that came with this copy of rte."""
+    places = (sys.executable, os.path.realpath(sys.argv[0]), shutil.which("rte") or "")
+    folders = map(os.path.dirname, places)
+    return next((each for each in folders if os.path.isfile(f"{each}/rte")), None)
+
+
+def missing_commands(search: str | None) -> str | None:
+    """Return what to put in front of a PATH whose ``mpirun`` is another MPI's, or that has none."""
+    ours, found = own_commands(), shutil.which("mpirun", path=search)
+    if ours and found and os.path.realpath(found) == os.path.realpath(f"{ours}/mpirun"):
+        return None
+    return ours
+
+
+def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
+    command, arguments = argv[0], argv[1:]
+    name = os.path.basename(command)
+    if name in _LAUNCHERS:
+        return Program((), command, arguments, once=True)
+    if command.endswith(".py"):
+        path = command if os.path.exists(command) else shutil.which(command, os.R_OK)
+    else:
+        path = shutil.which(command) or (command if os.path.exists(command) else None)
+    if path is None:
+        if elsewhere and not name.endswith((".py", ".sh")):
+            return Program((), command, arguments)
+        raise RteError(
+            f"The program {quoted(command)} was not found.", "Check its name and path.", NOT_FOUND
+        )
+    if name in _SHELLS or _is_python(name):
+        return _behind_interpreter(argv)
+    if name.endswith(".py"):
+        return Program((), path, arguments, source=_source(path))
+
+    start, runnable = _start_of(path), os.access(path, os.X_OK)
+    if start.startswith(b"#!"):
+        words = tuple(os.fsdecode(start[2:].partition(b"\n")[0]).split())
+        names = list(map(os.path.basename, words))
+        if (shell := any(each in _SHELLS for each in names)) or any(map(_is_python, names)):
+            return Program(words, path, arguments, shell, _source(path))
+    elif start and b"\0" not in start:
+        return Program(
+            ("bash" if shutil.which("bash") else "sh",), path, arguments, True, _source(path)
+        )
+    if not runnable:
+        raise RteError(
+            f"{quoted(path)} is neither a script nor a program that may be run.",
+            remedy="Save a script as UTF-8; give a program its run bit with `chmod +x`.",
+            status=NOT_RUNNABLE,
+        )
+    return Program((), command, arguments)
+
+
+def _behind_interpreter(argv: tuple[str, ...]) -> Program:
+    """Take ``python -u prog.py`` and ``bash -e job.sh`` like the files alone."""
+    once = os.path.basename(argv[0]) in _SHELLS
+    if once:
+        index = 1 + (len(argv) > 1 and bool(re.fullmatch("-[eluvx]+", argv[1])))
+    else:
+        index = (programs.find(App(argv)) or (0,))[0]
+    if not 0 < index < len(argv) or not os.path.isfile(argv[index]):
+        return Program((), argv[0], argv[1:], once)
+    return Program(argv[:index], argv[index], argv[index + 1 :], once, _source(argv[index]))
+
+
+def _is_python(name: str) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*", name))
+
+
+def _start_of(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(256).replace(b"\r", b"\n").removeprefix(b"\xef\xbb\xbf").lstrip()
+    except OSError as error:
+        raise RteError(f"Cannot read {path!r}: {error.strerror}.", status=NOT_RUNNABLE) from None
+
+
+def _source(path: str) -> str:
+    if os.path.getsize(path) > MAX_SCRIPT_BYTES:
+        raise RteError(
+            f"The script {path!r} is over the limit of 1 MiB.",
+            remedy="Move its bulk to a file or a module that it reads.",
+        )
+    return read_text(path, "script")

@@ -1,0 +1,67 @@
+"""The supervisor's end of `rte.head.supervisor`: what each mpirun below this process has said."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from contextlib import suppress
+
+from rte.daemon.processes import reaped_usage
+from rte.daemon.sockets import own_peer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Reports:
+    def __init__(self) -> None:
+        self.variables = {"RTE_SUPERVISOR": f"rte-supervisor-{os.urandom(8).hex()}"}
+        self.launches = 0  # mpiruns that got as far as starting ranks
+        self._received: list[dict[str, Any]] = []
+        self._open: dict[socket.socket, bytes] = {}
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind("\0" + self.variables["RTE_SUPERVISOR"])
+        self._listener.listen(4096)
+        self._listener.setblocking(False)
+
+    def poll(self) -> None:
+        with suppress(BlockingIOError):
+            while True:
+                link = self._listener.accept()[0]
+                if own_peer(link):
+                    self.launches += 1
+                    self._open[link] = b""
+                else:
+                    link.close()
+        for link in list(self._open):
+            with suppress(BlockingIOError):
+                while piece := link.recv(1 << 16, socket.MSG_DONTWAIT):
+                    self._open[link] += piece
+                link.close()
+                with suppress(ValueError):  # it was killed
+                    self._received.append(json.loads(self._open.pop(link)))
+
+    def cause(self, status: int) -> str:
+        """Return the words of the last mpirun that ended with this status."""
+        self.poll()
+        return next((r["cause"] for r in reversed(self._received) if r["status"] == status), "")
+
+    def usage(self) -> tuple[float, int]:
+        """Return the CPU seconds and the largest peak of memory of all below us, on any host."""
+        self.poll()
+        used = [reaped_usage(), *((r["cpu_seconds"], r["peak_memory"]) for r in self._received)]
+        return sum(seconds for seconds, _ in used), max(peak for _, peak in used)
+
+    def close(self) -> None:
+        for link in (self._listener, *self._open):
+            link.close()
+
+
+def headline(cause: str) -> str:
+    """Cut a cause down to one line. Of a traceback, that keeps the exception."""
+    first, *rest = cause.split("\n")
+    if first.endswith("exception:") and (bare := [line for line in rest if line[:1].strip()]):
+        return f"{first} {bare[-1]}"
+    return first.removesuffix(".")

@@ -1,0 +1,167 @@
+"""``rte.run``. mpirun is a process of its own, so the caller's signals are left alone."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import selectors
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from rte.batch import launch, presence
+from rte.batch.reports import Reports
+from rte.errors import RteError
+
+Value = TypeVar("Value")
+Word = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a program ended, and what its ranks printed."""
+
+    status: int
+    stdout: str
+    stderr: str
+
+
+class JobError(RteError):
+    """A job failed or was refused. Its text is the first cause, and `status` its exit status."""
+
+    def __init__(self, message: str, status: int = 1, result: Result | None = None) -> None:
+        super().__init__(message, status=status)
+        self.result = result
+
+
+class Options(TypedDict, total=False):
+    np: int | None
+    hostfile: Word | None
+    hosts: Sequence[str]
+    env: Mapping[str, str] | None
+    cwd: Word | None
+    timeout: float | None
+    flags: Sequence[Word]
+    echo: bool
+
+
+@overload
+def run(target: Sequence[Word], /, *, check: bool = True, **options: Unpack[Options]) -> Result: ...
+
+
+@overload
+def run(
+    target: Callable[..., Value], /, *, args: Sequence[object] = (), **options: Unpack[Options]
+) -> list[Value]: ...
+
+
+def run(
+    target: Sequence[Word] | Callable[..., Value],
+    /,
+    *,
+    args: Sequence[object] = (),
+    check: bool = True,
+    np: int | None = None,
+    hostfile: Word | None = None,
+    hosts: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    cwd: Word | None = None,
+    timeout: float | None = None,
+    flags: Sequence[Word] = (),
+    echo: bool = True,
+) -> Result | list[Value]:
+    """Run a command or a function on `np` ranks, and wait for it.
+
+    A command, such as ``["prog.py", "input"]``, returns a `Result`; if it fails and `check` is on,
+    `JobError` is raised. A function is called with `args`, and returns each rank's value in rank
+    order, or raises the exception of the first rank to fail.
+
+    `env` adds variables for the ranks, and `flags` are more words for mpirun. With `echo`, output
+    also goes to `sys.stdout` and `sys.stderr` as it comes.
+    """
+    named = {"-n": np, "--hostfile": hostfile, "--wdir": cwd, "--timeout": timeout}
+    named["--host"] = (hosts if isinstance(hosts, str) else ",".join(hosts)) or None
+    words = [word for flag, value in named.items() if value is not None for word in (flag, value)]
+    words += [word for name in env or () for word in ("-x", name)]  # values stay out of `ps`
+    words += command_words(flags, "flags")
+    if not callable(target):
+        argv = [*words, "--", *command_words(target, "The command"), *args]
+        result, cause = _launch(argv, env, b"", bytes, echo)
+        if check and result.status:
+            raise JobError(cause, result.status, result)
+        return result
+
+    from rte.batch.calls import Call
+
+    call = Call(target, args)
+    argv = [*words, "--stdin", "all", *presence.helper("call")]
+    result, cause = _launch(argv, env, call.stdin, call.sift, echo)
+    if result.status == 1 and (error := call.failure()):
+        raise error
+    if result.status or (values := call.values()) is None:
+        cause = cause or "a rank exited before its function had returned."
+        raise JobError(f"{cause}\n{call.traceback()}".strip(), result.status or 1, result)
+    return values
+
+
+def command_words(words: Sequence[Word], what: str) -> list[str]:
+    if isinstance(words, str | bytes | os.PathLike):
+        raise TypeError(f"{what} must be a list of words, such as [{words!r}].")
+    return list(map(_word, words))
+
+
+def _word(value: Any) -> str:
+    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+
+
+def _launch(
+    words: Sequence[object],
+    env: Mapping[str, str] | None,
+    stdin: bytes,
+    sift: Callable[[bytes], bytes],
+    echo: bool,
+) -> tuple[Result, str]:
+    """Return the result, and the first cause if it is a failure."""
+    with closing(Reports()) as reports, open(os.memfd_create("stdin"), "r+b") as given:
+        given.write(stdin)
+        given.seek(0)
+        with subprocess.Popen(
+            [*launch.mpirun(), *map(_word, words)],
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, **(env or {}), **reports.variables},
+            start_new_session=True,  # an interrupt is for the caller, who then ends the job
+        ) as mpirun:
+            try:
+                stdout, stderr = _read(mpirun, sift, echo)
+            except BaseException:
+                mpirun.terminate()
+                mpirun.communicate()
+                raise
+        status = 128 - mpirun.returncode if mpirun.returncode < 0 else mpirun.returncode
+        cause = reports.cause(status)
+        if status and not cause:
+            refusal = "" if reports.launches else stderr.strip().removeprefix("mpirun: ")
+            cause = refusal or f"mpirun ended with status {status}."
+    return Result(status, stdout, stderr), cause
+
+
+def _read(mpirun: subprocess.Popen[bytes], sift: Callable[[bytes], bytes], echo: bool) -> list[str]:
+    texts: dict[str, list[str]] = {"stdout": [], "stderr": []}
+    decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in texts}
+    with selectors.DefaultSelector() as selector:
+        for name in texts:
+            selector.register(getattr(mpirun, name), selectors.EVENT_READ, name)
+        while selector.get_map():
+            for (pipe, fd, _, name), _ in selector.select():
+                if not (data := os.read(fd, 1 << 20)):
+                    selector.unregister(pipe)
+                text = decoders[name].decode(sift(data) if name == "stdout" else data, not data)
+                texts[name].append(text)
+                if echo and text:
+                    print(text, end="", file=getattr(sys, name), flush=True)
+    return ["".join(pieces) for pieces in texts.values()]

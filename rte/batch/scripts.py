@@ -1,0 +1,145 @@
+"""Render a scheduler's script. Users' text reaches a template only as quoted words."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import traceback
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from rte.batch import launch, outputs
+from rte.batch.model import SLURM, Array, Request
+from rte.batch.program import Program, missing_commands, own_commands
+from rte.batch.quoting import word, words
+from rte.errors import RteError, UsageError, closest
+from rte.text import read_text
+
+
+class Dialect(NamedTuple):
+    job: str | None  # how the directive for output spells the job's id,
+    task: str  # and the index
+    variable: str  # the id, for a shell
+    lists: bool  # an array may have several ranges
+    first_index: int
+
+
+DIALECTS = {
+    SLURM: Dialect("%A", "%a", "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", True, 0),
+    "pbs": Dialect(None, "^array_index^", "${PBS_JOBID%%[.[]*}", False, 0),
+    "lsf": Dialect("%J", "%I", "$LSB_JOBID", True, 1),
+    "gridengine": Dialect("$JOB_ID", "$TASK_ID", "$JOB_ID", False, 1),
+}
+
+
+def plain_command(request: Request, program: Program) -> str:
+    """Return the line that a person would write, which runs the file as it is by then."""
+    start = [] if program.once else ["mpirun", *launch.flags(request.need())]
+    return words([*start, *program.argv()])
+
+
+def render(
+    request: Request,
+    directory: str,
+    output: str,
+    command: str,
+    after: Sequence[str],
+    **more: object,
+) -> str:
+    """`output` is from `outputs.pattern`, and `after` has the scheduler's own ids."""
+    scheduler = request.on or SLURM
+    variables = _variables(request, scheduler) | _output(output, scheduler, bool(request.array))
+    variables |= {"directory": word(directory), "command": command, "after": after, **more}
+    for key, _ in request.settings:
+        if key in variables:
+            raise UsageError(f"--set {key}: rte itself gives templates that variable.")
+    variables |= {key: word(value) for key, value in request.settings}
+
+    loaders: list[jinja2.BaseLoader] = [jinja2.PackageLoader("rte")]
+    name = f"{scheduler}.sh"
+    if request.template:  # under its absolute path, so that a site's slurm.sh can extend ours
+        name = os.path.abspath(request.template)
+        text = read_text(request.template, "template")
+        own = jinja2.FunctionLoader(lambda wanted: (text, name, None) if wanted == name else None)
+        loaders += [own, jinja2.FileSystemLoader(os.path.dirname(name), "utf-8-sig")]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    try:
+        return environment.get_template(name).render(variables).lstrip()
+    except Exception as error:  # a template can do whatever Python can
+        raise _explained(error, name, variables) from None
+
+
+def _variables(request: Request, scheduler: str) -> dict[str, object]:
+    need, name = request.need(), request.name or ""
+    seconds, mib = math.ceil(need.seconds or 0), math.ceil(need.memory / 2**20)
+    commands = own_commands() if request.via else missing_commands(None)
+    if scheduler == "pbs" and need.ranks % (need.nodes or 1):
+        raise UsageError(f"For PBS, -n {need.ranks} must be a multiple of --nodes {need.nodes}.")
+    return {
+        "name": word(name),
+        "label": re.sub(r"^(?![A-Za-z])", "job_", re.sub(r"[^A-Za-z0-9_.-]", "_", name))[:200],
+        "ranks": need.ranks,
+        "nodes": need.nodes,
+        "ranks_per_node": need.nodes and math.ceil(need.ranks / need.nodes),
+        "cpus_per_rank": need.cpus,
+        "gpus_per_rank": need.gpus,
+        "mib_per_rank": mib,
+        "mib_per_cpu": math.ceil(mib / need.cpus),
+        "seconds": seconds,
+        "minutes": math.ceil(seconds / 60),
+        "time": f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
+        "array": request.array and _indexes(request.array, scheduler),
+        "array_limit": request.array and request.array.limit,
+        "retries": request.retries,
+        "requeue": request.retries > 0,
+        "partition": request.partition,
+        "account": request.account,
+        "directives": [re.sub(r"^#(SBATCH|PBS|BSUB|\$)\s+", "", d) for d in request.directives],
+        "bin": commands and word(commands),
+        "typed": dict(request.settings),
+    }
+
+
+def _indexes(array: Array, scheduler: str) -> str:
+    dialect = DIALECTS[scheduler]
+    if len(array.spans) > 1 and not dialect.lists:
+        raise UsageError(f"An array --on {scheduler} is one range, such as 1-100 or 1-100:5.")
+    if array.indexes()[0] < dialect.first_index:
+        raise UsageError(f"An array --on {scheduler} counts from {dialect.first_index}.")
+    return ",".join(
+        f"{span[0]}-{span[-1]}" + f":{span.step}" * (span.step > 1) for span in array.spans
+    )
+
+
+def _output(pattern: str, scheduler: str, array: bool) -> dict[str, object]:
+    """Schedulers each have their own quoting, so an unusual path is left to the shell."""
+    dialect = DIALECTS[scheduler]
+    job = "%j" if scheduler == SLURM and not array else dialect.job
+    if re.fullmatch(r"([\w./+=-]|%[ja])+", pattern, re.ASCII) and (job or "%j" not in pattern):
+        return {"output": outputs.fill(pattern, job or "", dialect.task), "redirect": None}
+    redirect = outputs.fill(pattern, f'"{dialect.variable}"', '"$RTE_ARRAY_INDEX"', word)
+    return {"output": os.devnull, "redirect": redirect}
+
+
+def _explained(error: Exception, template: str, variables: Iterable[str]) -> RteError:
+    frames = traceback.extract_tb(error.__traceback__)
+    inside = [f"{f.filename}:{f.lineno}" for f in frames if not f.filename.endswith(".py")]
+    problem, remedy = str(error).removesuffix("."), ""
+    if isinstance(error, jinja2.TemplateNotFound):
+        problem = f"there is no template {error.name!r}"
+        remedy = f"Ours are {', '.join(f'{name}.sh' for name in DIALECTS)}."
+    elif missing := re.fullmatch(r"'(\w+)' is undefined", problem):
+        meant = closest(missing[1], variables)
+        remedy = f"Give it with --set {missing[1]}=VALUE" + (
+            f", or write {meant}." if meant else "."
+        )
+    return UsageError(f"{inside[-1] if inside else template}: {problem}.", remedy)

@@ -1,0 +1,54 @@
+"""The shepherd of a task that Slurm runs: the last line of the batch script."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import sys
+import zlib
+from subprocess import DEVNULL
+
+from rte.batch import launch
+from rte.batch.model import FAILED, NO_INDEX, Need
+from rte.batch.program import Program
+from rte.batch.runfile import RunFile
+from rte.batch.supervisor import Supervisor
+
+
+def main() -> int:
+    task = json.loads(zlib.decompress(base64.b64decode(sys.stdin.read())))
+    need, program = Need(**task["need"]), Program(**task["program"])
+    index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if task["array"] else NO_INDEX
+    env = launch.outside_any_job(os.environ) | launch.thread_pools(os.environ, need)
+    env |= {"RTE_JOB_ID": str(task["job"]), "RTE_TASK": f"{task['token']}{index:+}"}
+    env |= {"RTE_JOB_NAME": os.environ.get("RTE_JOB_NAME", "")}
+    env |= {"RTE_ARRAY_INDEX": str(index)} if task["array"] else {}
+    place = {"slurm_id": env["SLURM_JOB_ID"], "node": env["SLURMD_NODENAME"]}
+
+    supervisor = Supervisor()
+    supervisor.limit(need.seconds)  # Slurm counts in minutes, and looks twice a minute
+    run = _run_file(task["records"], index)
+    argv, more, fds = launch.command(program, need, sys.executable)
+    for attempt in range(1, task["retries"] + 2):
+        if run:
+            run.begin(attempt=attempt, hosts=env["SLURM_JOB_NODELIST"], **place)
+        env["RTE_JOB_ATTEMPT"] = str(attempt)
+        outcome = supervisor.run(argv, env | more, stdin=DEVNULL, pass_fds=fds)
+        if outcome.state != FAILED:
+            break
+    if supervisor.stopped:
+        print(f"rte: job {task['job']}: {outcome.cause}.", file=sys.stderr)
+    if run:
+        run.end(outcome)
+    return outcome.status
+
+
+def _run_file(folder: str, index: int) -> RunFile | None:
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        return RunFile(f"{folder}/{index}")
+    except OSError as error:
+        lost = "so its result is known only while Slurm lists it"
+        print(f"rte: the job cannot write to {folder} ({error.strerror}), {lost}.", file=sys.stderr)
+        return None

@@ -1,0 +1,120 @@
+"""What the commands show, as the documents that ``--json`` prints."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from sqlite3 import Row
+from typing import Any
+
+from rte.batch import ledger, outputs, policy, pool, presence
+from rte.batch.model import LOCAL, NO_INDEX, PENDING, JobId, Need, label
+from rte.batch.store import Store
+
+View = dict[str, Any]
+
+
+def tasks(store: Store, rows: Iterable[Row]) -> list[View]:
+    reasons, now = Reasons(store), time.time()
+    read = cache(json.loads)
+    views = []
+    for row in rows:
+        job, number, state, started = row["job"], row["number"], row["state"], row["started"]
+        details = read(row["details"])
+        views.append(
+            {
+                "id": label(job, number),
+                "job": str(job),
+                "index": None if number == NO_INDEX else number,
+                "name": details["name"],
+                "state": state,
+                "reason": reasons.of(row) if state == PENDING else None,
+                "status": row["status"],
+                "cause": None if state == PENDING else row["cause"] or None,
+                "ranks": row["ranks"],
+                "hosts": row["hosts"].split(",") if row["hosts"] else [],
+                "attempts": row["attempts"],
+                "submitted": row["submitted"],
+                "started": started,
+                "ended": row["ended"],
+                "wall_seconds": started and round((row["ended"] or now) - started, 3),
+                "cpu_seconds": row["cpu_seconds"],
+                "peak_memory_bytes": row["peak_memory"],
+                "command": details["command"],
+                "directory": details["directory"],
+                "output": details["output"] and outputs.path(details["output"], job, number),
+                "scheduler": row["scheduler"],
+                "slurm_id": details.get("slurm_id"),
+                "via": details.get("via"),
+            }
+        )
+    return views
+
+
+def nodes(store: Store) -> list[View]:
+    seats = [seat for task in ledger.holders(store) for seat in ledger.seats_of(task)]
+    skip_busy = pool.skips_busy(store)
+    return [
+        {
+            "host": host.name,
+            "state": "drained" if host.drained else "down" if host.trouble else "up",
+            "reason": host.trouble,
+            "slots": host.slots,
+            "slots_used": sum(len(seat.cores) for seat in seats if seat.host == host.name),
+            "slots_busy": host.busy if skip_busy else None,
+            "gpus": None if host.gpus is None else len(host.gpus),
+            "gpus_used": sum(len(seat.gpus or ()) for seat in seats if seat.host == host.name),
+            "load": host.load,
+            "memory_bytes": host.memory,
+            "free_memory_bytes": host.free_memory,
+        }
+        for host in pool.hosts(store)
+    ]
+
+
+class Reasons:
+    """Why tasks wait. It is worked out when asked, since it changes for all whenever one ends."""
+
+    def __init__(self, store: Store) -> None:
+        self._trouble = presence.trouble(store.path)
+        self._waits: dict[int, list[str]] = {}
+        for job, needs, number in store.rows("SELECT * FROM waits"):
+            self._waits.setdefault(job, []).append(str(JobId(needs, number)))
+        running = ledger.holders(store)
+        self._counts = Counter(task["job"] for task in running)
+        self._hosts, self._skip_busy = pool.hosts(store), pool.skips_busy(store)
+        self._usable = pool.usable(self._hosts, self._skip_busy, time.time())
+        self._free = policy.remaining(self._usable, map(ledger.holding, running))
+        self._by_need = cache(self._for_need)
+
+    def of(self, task: Row) -> str:
+        job = task["job"]
+        if job in self._waits:
+            return f"after job {', '.join(self._waits[job])}"
+        if task["scheduler"] != LOCAL:
+            return f"Slurm: {task['cause'] or 'None'}"
+        if self._trouble:
+            return self._trouble
+        if task["array_limit"] and self._counts[job] >= task["array_limit"]:
+            return f"the array runs {task['array_limit']} at a time"
+        return self._by_need(
+            task["ranks"], task["nodes"], task["cpus"], task["gpus"], task["memory"]
+        )
+
+    def _for_need(self, *fields: Any) -> str:
+        need = Need(*fields)
+        if policy.shortage(need, pool.at_best(self._hosts)):
+            return "it no longer fits the pool"
+        if policy.shortage(need, self._usable):
+            aside: dict[str, list[str]] = {}
+            for host in self._hosts:
+                busy = "busy with other work" if self._skip_busy and host.busy else None
+                if why := pool.absence(host, self._skip_busy, time.time()) or busy:
+                    aside.setdefault(why, []).append(host.name)
+            return "; ".join(f"{why}: {', '.join(names[:4])}" for why, names in aside.items())
+        if short := policy.shortage(need, self._free):
+            return f"for free {short}"
+        return "for its turn"

@@ -1,0 +1,60 @@
+"""Run a script on its first host, when that is not the queue's own.
+
+It goes there as the one rank of an mpirun, which brings the login, the heartbeat and the clean-up.
+That rank is a supervisor again. The script's output takes its stdout, and its outcome its stderr.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from subprocess import DEVNULL, STDOUT
+
+from rte.batch import launch, presence
+from rte.batch.model import Need, Outcome, Seat
+from rte.batch.program import Program
+from rte.batch.supervisor import Supervisor
+
+_MARK = b"@rte-outcome-1@"
+
+
+def on(seat: Seat, directory: str, python: str, *step: str) -> list[str]:
+    """Return the command that runs a step of `rte.batch.__main__` on a host of RTE_ALLOCATION."""
+    host = f"[{seat.host}]" if ":" in seat.host else seat.host
+    flags = ["-n", "1", "--host", host, "--wdir", directory, "--quiet"]
+    return [*launch.mpirun(python), *flags, *presence.helper(*step, python=python)]
+
+
+def run(
+    supervisor: Supervisor,
+    program: Program,
+    seat: Seat,
+    env: Mapping[str, str],
+    python: str,
+    output: int,
+) -> Outcome:
+    argv = on(seat, env["PWD"], python, "visit", json.dumps(program.replace(source=None).as_dict()))
+    with open(os.memfd_create("stderr"), "r+b") as errors:
+        env = {**env, **launch.pack(program.source)}
+        outcome = supervisor.run(argv, env, stdin=DEVNULL, stdout=output, stderr=errors)
+        errors.seek(0)
+        for line in errors:
+            if not line.startswith(_MARK):
+                with suppress(OSError):
+                    os.write(output, line)
+                continue
+            theirs = Outcome(**json.loads(line.removeprefix(_MARK)))
+            usage = {"cpu_seconds": theirs.cpu_seconds, "peak_memory": theirs.peak_memory}
+            outcome = outcome.replace(**usage) if outcome.status else theirs
+    return outcome
+
+
+def main(described: str) -> None:
+    env = launch.outside_any_rank(os.environ)
+    program = Program(**json.loads(described)).replace(source=launch.unpack(env))
+    argv, _, fds = launch.command(program, Need(), sys.executable)
+    outcome = Supervisor().run(argv, env, stdin=DEVNULL, stderr=STDOUT, pass_fds=fds)
+    os.write(2, _MARK + json.dumps(outcome.as_dict()).encode() + b"\n")

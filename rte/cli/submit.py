@@ -1,0 +1,65 @@
+"""``rte submit``. It is run in loops, so like mpirun it has a table of options and no typer."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from rte.batch import options, submission
+from rte.batch.model import JobId
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+_SUMMARY = """Queue a job, and print its id.
+
+A Python program or a binary runs under mpirun. A shell script runs once, and any mpirun in it uses
+the job's slots. Options may also stand in the script, on lines that start with #RTE.
+
+\b
+  rte submit -n 8 --time 2h solver.py input.h5
+  rte submit --array 1-100%10 job.sh
+  rte submit --on slurm --partition gpu job.sh
+"""
+
+
+def run(words: Sequence[str]) -> int:
+    given: dict[str, Any] = {}
+    argv = options.parse(words, given)
+    asked = {each.field for each in options.COMMAND if given.pop(each.field, False)}
+    if "help" in asked:
+        _print_help()
+        return 0
+    request, program = submission.prepare(argv, given)
+    if "print" in asked:
+        script = submission.script(request, program)
+        shown = json.dumps({"script": script}) + "\n" if "json" in asked else script
+        sys.stdout.buffer.write(os.fsencode(shown))
+        return 0
+    job = submission.submit(request, program)
+    print(json.dumps({"id": str(job)}) if "json" in asked else job, flush=True)
+    if "wait" not in asked:
+        return 0
+
+    from rte.batch.jobs import Jobs, status_of
+    from rte.cli.listings import complain
+
+    with Jobs() as jobs:
+        jobs.wait([JobId(job)])
+        tasks = jobs.listed([JobId(job)])
+    complain(tasks)
+    return status_of(tasks)
+
+
+def _print_help() -> None:
+    from rte.cli.help import print_table
+
+    sections = {
+        title: [(each.flags, each.value, each.help) for each in group]
+        for title, group in options.SECTIONS.items()
+    }
+    epilog = "'man rte-submit' has the details."
+    print_table("rte submit", "[OPTIONS] SCRIPT|PROGRAM [ARGS]...", _SUMMARY, sections, epilog)

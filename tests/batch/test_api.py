@@ -1,0 +1,105 @@
+"""rte.run and rte.submit."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy
+import pytest
+from harness import wait_until
+
+import rte
+
+
+class OwnError(Exception):
+    pass
+
+
+def share(scale):
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    print("unfinished line", end="")
+    return comm.size, comm.allreduce(comm.rank), numpy.full(300_000, comm.rank * scale)
+
+
+def one_fails():
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.rank == 1:
+        raise OwnError("of rank one")
+    MPI.COMM_WORLD.barrier()
+
+
+def test_a_function_from_a_thread(capsys):
+    handlers = [signal.getsignal(number) for number in range(1, 32)]
+    with ThreadPoolExecutor() as threads:
+        values = threads.submit(rte.run, share, args=[2], np=3).result()
+    assert [(size, total, data.mean()) for size, total, data in values] == [
+        (3, 3, 0),
+        (3, 3, 2),
+        (3, 3, 4),
+    ]
+    assert capsys.readouterr().out.replace("\n", "") == "unfinished line" * 3
+    assert handlers == [signal.getsignal(number) for number in range(1, 32)]
+
+
+def test_a_ranks_own_exception():
+    with pytest.raises(OwnError, match="of rank one") as raised:
+        rte.run(one_fails, np=2)
+    assert "on rank 1" in str(raised.value.__cause__) and "in one_fails" in str(
+        raised.value.__cause__
+    )
+    with pytest.raises(rte.JobError, match=r"rank 0 .* SIGKILL") as killed:
+        rte.run(lambda: os.kill(os.getpid(), signal.SIGKILL), np=1)
+    assert killed.value.status == 137
+
+
+def test_a_program(api):
+    api.write(
+        "prog.py",
+        "import os, sys\nprint(os.environ['PMI_SIZE'], os.environ['A'])\n1 / len(sys.argv[1:])",
+    )
+    assert rte.run(["prog.py", 1], np=2, env={"A": "b"}) == rte.Result(0, "2 b\n" * 2, "")
+    with pytest.raises(rte.JobError, match=r"(?s)^rank 0 .*ZeroDivisionError") as raised:
+        rte.run(["prog.py"], np=1, env={"A": "c"})
+    assert raised.value.result.stdout == "1 c\n"
+    with pytest.raises(rte.JobError, match="Cannot read the hostfile"):
+        rte.run(["prog.py"], hostfile="absent")
+    with pytest.raises(TypeError, match="list of words"):
+        rte.run("prog.py")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["INT", "KILL"])
+def test_ranks_end_with_their_caller(mpirun, number):
+    code = "import rte, signal, time; signal.signal(2, signal.default_int_handler)\n"
+    code += "rte.run(lambda: print('napping') or time.sleep(600), np=2)"
+    caller = mpirun.command(sys.executable, "-c", code).wait_for("napping", count=2)
+    caller.signal(number)
+    caller.wait(linger=10 * (number == signal.SIGKILL))
+
+
+def test_a_function_on_other_hosts(cluster):
+    code = "import rte, socket; print(rte.run(socket.gethostname, hosts=['node2', 'node1']))"
+    assert (
+        cluster.command(sys.executable, "-c", code).wait(linger=5).stdout == "['node2', 'node1']\n"
+    )
+
+
+def test_submit(api):
+    held = rte.submit(["hold.sh"], time=600)
+    wait_until(lambda: held.state() == "running", "the job")
+    with pytest.raises(TimeoutError):
+        held.wait(0.05)
+    rte.Job(held.id).cancel()
+    assert (held.wait(), held.state()) == (143, "cancelled")
+    array = rte.submit(["sh", "-c", "echo $RTE_ARRAY_INDEX"], array=range(0, 4, 3))
+    assert (array.wait(), array.output()) == (0, "==> 2_0 <==\n0\n==> 2_3 <==\n3\n")
+    with pytest.raises(rte.JobError, match="can never fit"):
+        rte.submit(["true"], np=100_000)
+
+
+def test_the_package_loads_nothing_until_it_is_used(mpirun):
+    code = "import sys; old = set(sys.modules); import rte; print(*set(sys.modules) - old)"
+    assert mpirun.command(sys.executable, "-c", code).wait().stdout == "rte\n"

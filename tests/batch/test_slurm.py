@@ -1,0 +1,72 @@
+"""Jobs on real Slurm, which here keeps no accounts."""
+
+import json
+
+from harness import wait_until
+
+NASTY = "a b'c\"d $(touch pwned) `touch pwned` %j \\\n#SBATCH --ntasks=3\n#"
+
+
+def test_the_commands_work_on_a_slurm_job(lab, slurm):
+    lab.write("naps.py", "import time\ndef nap():\n    print('here')\n    time.sleep(600)\nnap()")
+    on = ("--on", "slurm", "--partition", "all")
+    naps = lab.submit(*on, "--nodes", 2, "--name", "a 'b'", "--directive=--comment=x", "naps.py")
+    later = lab.submit(*on, "--after", naps, "true")
+    array = lab.submit(*on, "--directive=--hold", "--array", "1-3", "true")
+    lab.start("logs", "-f", naps).wait_for("here", count=2, seconds=60)
+    assert "a 'b'|x" in slurm.command("squeue", "--format=%j|%k")
+
+    tasks = lab.tasks("queue")
+    assert (tasks[naps]["state"], len(tasks[naps]["hosts"])) == ("running", 2)
+    assert tasks[later]["reason"] == f"after job {naps}" and "Held" in tasks[f"{array}_2"]["reason"]
+    assert "ranks 0-1 in nap at naps.py:4" in lab.check("stacks", naps)
+    nodes = json.loads(lab.check("nodes", "--on", "slurm", "--json"))["nodes"]
+    assert sum(node["slots_used"] for node in nodes) == 2
+
+    slurm.command("scancel", tasks[array + "_1"]["slurm_id"])
+    lab.check("cancel", naps)
+    assert [task["state"] for task in lab.tasks("history").values()] == ["cancelled"] * 5
+    assert "invalid partition" in lab.refuse("submit", "--on", "slurm", "--partition", "no", "true")
+    assert "cannot wait for it" in lab.refuse("submit", "--after", naps, "true")
+
+
+def test_text_stays_text_and_results_outlast_slurms_memory(lab, slurm):
+    folder = lab.directory / NASTY
+    folder.mkdir()
+    script = lab.write("job.sh", 'printf "%s|" $SLURM_NTASKS "$1" "$RTE_JOB_NAME" "$PWD"; exit 3')
+    on = ("--on", "slurm")
+    job = lab.submit(*on, "--name", NASTY, "--retries", 1, script, NASTY, cwd=folder)
+    late = lab.submit(*on, "--time", "0.2s", "sh", "-c", "sleep 600")
+    wait_until(lambda: not slurm.command("squeue", "--noheader"), "the jobs to end", 60)
+
+    # Slurm takes five minutes to forget a job; from then on, this is what squeue says of it.
+    lab.write("bin/squeue", "#!/bin/sh\n")
+    lab.runner.env["PATH"] = f"{lab.directory}/bin:{lab.runner.env['PATH']}"
+    ended = lab.tasks("wait", job, late)
+    assert [(task["status"], task["attempts"]) for task in ended.values()] == [(3, 2), (110, 1)]
+    assert ended[job]["peak_memory_bytes"] and ended[job]["hosts"]
+    assert lab.check("logs", job) == f"1|{NASTY}|{NASTY}|{folder}|" * 2
+    assert not list(lab.directory.rglob("pwned"))
+
+
+def test_via_a_login_host_that_lacks_our_files(lab, slurm):
+    cluster = lab.runner
+    profile = f"echo Welcome; export SLURM_CONF={cluster.env.pop('SLURM_CONF')}\n"
+    (cluster.home / ".bash_profile").write_text(profile)
+    path = lab.write(
+        "laptop/prog.py", "from mpi4py import MPI\nprint('one of', MPI.COMM_WORLD.size)"
+    )
+    cluster.hide(lab.directory)
+    submitted = lab.run("submit", "--via", "node4", "-n", 2, "--wait", "prog.py", cwd=path.parent)
+    assert submitted.returncode == 0 and f"runs in {cluster.home}" in submitted.stderr, submitted
+    assert lab.check("logs", submitted.stdout.strip()) == "one of 2\n" * 2
+    assert "Cannot log in to nowhere" in lab.refuse("submit", "--via", "nowhere", path)
+
+
+def test_a_printed_script_is_ready_for_sbatch(lab, slurm):
+    lab.write("prog.py", "import os, sys\nprint(os.environ['OMPI_COMM_WORLD_SIZE'], sys.argv[1:])")
+    script = lab.check(
+        "submit", "--print", "-n", 2, "--array", 4, "--output", "o%a", "prog.py", NASTY
+    )
+    lab.ended(lab.runner.command("sbatch", input=script))
+    wait_until(lambda: lab.lines("o4") == [f"2 {[NASTY]}"] * 2, "its output", 60)
