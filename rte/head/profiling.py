@@ -23,13 +23,17 @@ class Sampling:
 
     def __init__(self, ranks: int) -> None:
         self.sample = Sample(loading.records_for_profile(ranks))
+        self.failure = ""
 
     def place_for(self, rank: Rank) -> dict[str, str]:
         return {"collected": "1"}
 
     def take(self, rank: Rank, records: bytes) -> None:
-        if rank.world.index == 0:
-            self.sample.append(rank.number, records)
+        try:
+            if rank.world.index == 0 and not self.failure:
+                self.sample.append(rank.number, records)
+        except OSError as error:
+            self.failure = f"cannot write a temporary file: {error.strerror}."
 
     def finish(self, status: int) -> list[str]:
         return []
@@ -46,8 +50,8 @@ def profile(job: Job) -> str:
                 directory = Path(job.spec.params.text("mpi_trace"))
                 most = loading.records_for_profile(len(job.ranks))
                 return summarise(loading.analyse_trace(directory, most))
-            if job.recording.sample.is_empty:
-                return "mpirun: there is no profile, since no rank used rte's MPI."
+            if job.recording.failure or job.recording.sample.is_empty:
+                raise TraceError(job.recording.failure or "no rank used rte's MPI.")
             return summarise(loading.analyse_sample(job.recording.sample))
     except TraceError as error:
         return f"mpirun: there is no profile: {error.message}"

@@ -15,7 +15,7 @@ from rte.tools.trace import Rank, Trace
 
 LEAST_SHARE = 0.1
 _LEAST_SHARE_OF_A_RANK = 0.05  # chance seldom picks the same rank again and again
-_LEAST_SECONDS = 0.025  # a busy machine alone delays a rank by that much
+_LEAST_SECONDS = 0.05  # a busy machine alone delays a rank by that much, but makes no flood
 
 
 class Analysis:
@@ -49,7 +49,8 @@ class Analysis:
     def imbalance(self) -> tuple[int, float]:
         """Return the rank that computes longest, and by what part it exceeds the mean."""
         work = {rank: budget.computing for rank, budget in self.ledger.budgets.items()}
-        work.pop(self.ledger.coordinator, None)  # type: ignore[arg-type]
+        if self.ledger.coordinator is not None:
+            del work[self.ledger.coordinator]
         busiest, mean = max(work, key=work.__getitem__), fmean(work.values())
         return busiest, work[busiest] / mean - 1 if mean else 0.0
 
@@ -57,7 +58,7 @@ class Analysis:
     def verdict(self) -> str:
         """What to say when there is no finding."""
         if not self.trace.simulated and self.seconds * LEAST_SHARE < _LEAST_SECONDS:
-            return "The run is too short to tell a fault from chance."
+            return "No fault found, but the run is too short to tell a small one from chance."
         return f"No fault found: no single cause costs {figures.percent(LEAST_SHARE)} of the run."
 
     def notes(self) -> Iterator[str]:
@@ -82,7 +83,7 @@ class Analysis:
 
     def _matters(self, fault: Fault) -> bool:
         least = _LEAST_SHARE_OF_A_RANK if fault.kind in ("slow", "alone") else LEAST_SHARE
-        noise = 0.0 if self.trace.simulated else _LEAST_SECONDS
+        noise = 0.0 if self.trace.simulated or fault.kind == "flood" else _LEAST_SECONDS
         return bool(fault.lines) and fault.cost > max(least * self.span.seconds, noise)
 
     def _finding(self, fault: Fault, narrator: Narrator) -> Finding:

@@ -11,7 +11,7 @@ from typing import Literal
 from rte.report.span import finalize
 from rte.tools.trace import Call, Trace
 
-Role = Literal["sender", "receiver", "member"]
+Role = Literal["sender", "receiver", "member", "staller"]  # the last: see lanes._find_stalls
 Cause = tuple[float, int, Role]  # when, on which rank, and what that rank is to the call
 
 UNKNOWN = -1  # as a rank
@@ -30,6 +30,11 @@ def find_causes(trace: Trace) -> dict[Call, Cause]:
     for call, cause in _of_collectives(trace, completer):
         if call not in causes or causes[call] < cause:
             causes[call] = cause
+    finals = [final for rank in trace.ranks if (final := finalize(rank))]
+    if finals:  # a rank that has ended idles until all have
+        last = max(finals, key=lambda final: final.start)
+        ending = (last.start, last.rank) if len(finals) == len(trace.ranks) else (inf, UNKNOWN)
+        causes.update(dict.fromkeys(finals, (*ending, "member")))
     return causes
 
 
@@ -56,7 +61,6 @@ def _of_collectives(trace: Trace, completer: dict[Call, Call]) -> list[tuple[Cal
         for call in rank.calls:
             if call.collective:
                 instances[call.comm, call.collective].append(call)
-    instances["exit"] = [call for rank in trace.ranks if (call := finalize(rank))]
 
     causes: list[tuple[Call, Cause]] = []
     for calls in instances.values():

@@ -151,8 +151,9 @@ class _Diagnosis:
                         tally = direct if lane.awaited(row) in culprits else indirect
                         tally[lane.calls[row].site] += time - max(lane.starts[row], piece.start)
         tally = direct or indirect
-        sites = sorted(tally, key=lambda site: -tally[site])
-        return [self._ledger.lines[site] for site in sites if tally[site] >= tally[sites[0]] / 4]
+        least = max(tally.values(), default=0) / 4
+        sites = sorted(tally, key=lambda site: (site.name == "Finalize", -tally[site]))
+        return [self._ledger.lines[site] for site in sites if tally[site] >= least]
 
 
 def _is_flood(family: list[Line]) -> bool:

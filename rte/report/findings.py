@@ -1,5 +1,6 @@
 """Puts a fault in words: who and where, the evidence, and what to do about it."""
 
+import os
 from dataclasses import dataclass
 
 from rte.report import figures
@@ -41,7 +42,17 @@ class Narrator:
             "latency": self._latency,
             "crowded": self._crowded,
         }
+        if fault.kind in ("slow", "alone") and fault.lines[0].stalled > fault.lines[0].waiting / 2:
+            return self._stalled(fault)
         return tell[fault.kind](fault)
+
+    def _stalled(self, fault: Fault) -> _Words:
+        return (
+            _late(fault),
+            f"The data cannot move during the computing {_code(fault)}, since a transfer "
+            "needs both its ends to be in MPI.",
+            "Call Test on the request now and then while computing, or complete it first.",
+        )
 
     def _slow(self, fault: Fault) -> _Words:
         who, theirs, others = figures.ranks(fault.ranks), fault.theirs, fault.others
@@ -171,4 +182,6 @@ def _code(fault: Fault) -> str:
         return f"after {place(before)}"
     if place(before) == place(after):
         return f"in the loop around {place(after)}"
+    if before.file == after.file and before.line < after.line:
+        return f"between lines {before.line} and {after.line} of {os.path.basename(after.file)}"
     return f"between {place(before)} and {place(after)}"

@@ -16,7 +16,7 @@ from rte.tools.trace import Call, Rank, Trace
 
 _SPIN_SECONDS = 25e-6  # a loop that takes less between two polls does nothing else
 _STALL_SECONDS = 1e-3
-_SLOWEST_BYTES_PER_SECOND = 100e6
+_BYTES_PER_SECOND = 1e9  # the least for a copy that needs no help from its other end
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +70,8 @@ def _manner(name: str, kind: str) -> str:
 def _lane(rank: Rank, span: Span, causes: dict[Call, Cause]) -> Lane:
     calls, starts, repeats = _join_polls(_communicating(rank))
     ends = span.all_at([call.end for call in calls])
+    if calls and calls[-1] is finalize(rank):
+        ends[-1] = span.seconds
     lane = Lane(rank.number, calls, span.all_at(starts), ends, repeats)
     lane.causes = [causes.get(call) for call in calls]
     lane.weights = [1.0] * len(calls)
@@ -88,8 +90,6 @@ def _lane(rank: Rank, span: Span, causes: dict[Call, Cause]) -> Lane:
         moment if start < moment <= end else start
         for moment, start, end in zip(moments, lane.starts, ends, strict=True)
     ]
-    if calls and calls[-1] is finalize(rank):  # a rank that has ended idles until all have
-        lane.released[-1] = ends[-1] = span.seconds
     return lane
 
 
@@ -98,7 +98,8 @@ def _communicating(rank: Rank) -> list[Call]:
     calls = [call for call in rank.calls if _manner(call.site[0], call.site[1]) != "compute"]
     threads = Counter([call.thread for call in calls])
     busiest, last = max(threads, key=threads.__getitem__, default=0), finalize(rank)
-    outermost, reached = [], 0.0
+    outermost: list[Call] = []
+    reached = 0.0
     for call in calls:
         if call is last:
             return [*outermost, call]
@@ -163,11 +164,11 @@ def _find_stalls(lane: Lane, lanes: dict[int, Lane], span: Span) -> None:
         if cause is None or not (other := lanes.get(cause[1])) or other is lane:
             continue
         start, end = lane.released[row], lane.ends[row]
-        size = sum(each.sent + each.received for each in (call, *call.completes))
-        resumed = bisect_right(other.starts, (start + end) / 2)
-        plausible = lane.weights[row] * size / _SLOWEST_BYTES_PER_SECOND
-        if end - start < plausible or not 0 < resumed < len(other.starts):
+        resumed = bisect_right(other.starts, start + (end - start) / 10)
+        if not 0 < resumed < len(other.starts):
             continue
+        size = sum(each.sent + each.received for each in (call, *call.completes))
+        plausible = lane.weights[row] * size / _BYTES_PER_SECOND
         left, back = max(other.ends[resumed - 1], start), other.starts[resumed]
-        if back <= end and back - left > (end - start) / 2:
-            lane.released[row], lane.causes[row] = back, (span.moment(back), *cause[1:])
+        if back <= end and back - left > max(plausible, (end - start) / 4):
+            lane.released[row], lane.causes[row] = back, (span.moment(back), other.rank, "staller")

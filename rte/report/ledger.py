@@ -19,6 +19,7 @@ class Line:
     calls: float = 0
     rapid: float = 0  # the calls with next to no computing since the last from this line
     waiting: float = 0.0
+    stalled: float = 0.0  # of that, for the other end of a transfer to come back to MPI
     working: float = 0.0
     bytes: float = 0
     messages: float = 0  # sent from here
@@ -68,6 +69,7 @@ class Ledger:
             working += end - released
             if cause and released > start:
                 line.waiting += released - start
+                line.stalled += released - start if cause[2] == "staller" else 0
                 line.waits[rank, cause[1]] += released - start
                 waiting += released - start
         for row, count in lane.repeats.items():

@@ -33,8 +33,11 @@ def analyse_trace(directory: Path, most_records: int) -> Analysis:
                 for block in iter(partial(file.read, WINDOW), b""):
                     sample.append(number, block)
     except OSError as error:
-        raise TraceError(f"cannot read {error.filename}: {error.strerror}.") from None
-    return analyse_sample(sample, directory / MANIFEST)
+        raise TraceError(f"cannot read {error.filename or directory}: {error.strerror}.") from None
+    try:
+        return analyse_sample(sample, directory / MANIFEST)
+    except ValueError:
+        raise TraceError(f"the trace in {directory} is damaged.") from None
 
 
 def analyse_sample(sample: Sample, manifest: Path | None = None) -> Analysis:

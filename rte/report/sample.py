@@ -6,8 +6,10 @@ their partners. A period with few records is kept whole; a busy one's window is 
 only ever shrink or join, so nothing that was dropped is needed again.
 """
 
+import json
 from bisect import bisect_left
 from collections.abc import Sequence
+from tempfile import SpooledTemporaryFile
 
 from rte.report.span import Period
 from rte.tools.format import BEGIN, END, HEADER, RECORD, TEXT, filled, rank_file
@@ -15,28 +17,44 @@ from rte.tools.format import BEGIN, END, HEADER, RECORD, TEXT, filled, rank_file
 _PERIODS = 64
 _FIRST_PERIOD_NS = 1 << 16
 _SIZE = RECORD.size
+_TEXT_KIND = TEXT.to_bytes(2, "little")
+_TEXT_SIZE = _SIZE - len(_TEXT_KIND)
+_DEFINITIONS_IN_MEMORY = 8 << 20
 
 
 class _Stream:
-    """One rank's file. Definitions are set apart, since any record that is kept may need them."""
+    """One rank's file, less its definitions."""
 
     def __init__(self) -> None:
-        self.preamble = bytearray()
+        self.header = b""
         self.events = bytearray()
         self._rest = b""
+        self._text = b""
 
-    def append(self, data: bytes) -> None:
-        if wanted := max(HEADER.size - len(self.preamble), 0):
-            self.preamble += data[:wanted]
+    def append(self, data: bytes) -> list[bytes]:
+        """Return the definitions that are now whole, each a line of JSON."""
+        wanted = HEADER.size - len(self.header)
+        self.header += data[:wanted]
         data = self._rest + data[wanted:]
         whole = len(data) // _SIZE * _SIZE
         view, self._rest = memoryview(data)[: filled(data[:whole])], data[whole:]
         kinds, done = data[: len(view) : _SIZE], 0
+        texts = [self._text]
         while (index := kinds.find(TEXT, done)) >= 0:
             self.events += view[done * _SIZE : index * _SIZE]
-            self.preamble += view[index * _SIZE : (index + 1) * _SIZE]
+            texts.append(data[index * _SIZE + len(_TEXT_KIND) : (index + 1) * _SIZE])
             done = index + 1
         self.events += view[done * _SIZE :]
+        *lines, self._text = b"".join(texts).split(b"\n")
+        return lines
+
+    def uses(self) -> dict[str, set[int]]:
+        """Return the numbers of the sites and communicators that the events name."""
+        sites, comms = set(), set()
+        for kind, *_, extra, _, _, comm, _ in RECORD.iter_unpack(self.events):
+            sites.add(extra if kind == BEGIN else 0)
+            comms.add(comm)
+        return {"site": sites, "comm": comms}
 
     def times(self) -> Sequence[int]:
         return memoryview(self.events).cast("q")[1 :: _SIZE // 8]
@@ -57,6 +75,8 @@ class Sample:
     def __init__(self, most_records: int) -> None:
         self._most = self._room = most_records
         self._streams: dict[int, _Stream] = {}
+        # Any later record may need one, and a loop that makes communicators has no end of them.
+        self._definitions = SpooledTemporaryFile(_DEFINITIONS_IN_MEMORY)  # noqa: SIM115
         self._held = 0
         self._period = _FIRST_PERIOD_NS
         self._widths: list[int] = []  # of each period's window; none until records overflow
@@ -65,7 +85,8 @@ class Sample:
         """Take the next bytes of a rank's file, cut anywhere."""
         stream = self._streams.get(rank) or self._streams.setdefault(rank, _Stream())
         before = len(stream.events)
-        stream.append(data)
+        for line in stream.append(data):
+            self._definitions.write(b"%d %s\n" % (rank, line))
         self._held += (len(stream.events) - before) // _SIZE
         if self._held > self._room:
             self._thin()
@@ -78,12 +99,27 @@ class Sample:
         """Write the sample as a trace. Return its periods, or None if nothing was dropped."""
         if self._widths:
             self._thin()
+        texts = self._needed_definitions()
         while self._streams:
             rank, stream = self._streams.popitem()
             with open(rank_file(directory, rank), "wb") as file:
-                file.writelines((stream.preamble, stream.events))
+                file.writelines((stream.header, texts[rank], stream.events))
         periods = [(start, end, start + self._period) for start, end in self._windows()]
         return [Period(*(time / 1e9 for time in period)) for period in periods] or None
+
+    def _needed_definitions(self) -> dict[int, bytearray]:
+        """Return them by rank, as records."""
+        uses = {rank: stream.uses() for rank, stream in self._streams.items()}
+        records = {rank: bytearray() for rank in uses}
+        with self._definitions as lines:
+            lines.seek(0)
+            for line in lines:
+                number, _, text = line.partition(b" ")
+                rank, facts = int(number), json.loads(text)
+                if all(facts[key] in used for key, used in uses[rank].items() if key in facts):
+                    for start in range(0, len(text), _TEXT_SIZE):
+                        records[rank] += _TEXT_KIND + text[start : start + _TEXT_SIZE]
+        return records
 
     def _windows(self) -> list[tuple[int, int]]:
         return [(i * self._period, i * self._period + w) for i, w in enumerate(self._widths)]

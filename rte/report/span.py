@@ -37,7 +37,8 @@ class Span:
         ]
         periods = [period for period in periods if period.start < period.seen]
         self.windows = [period[:2] for period in periods] or [(start, start)]
-        self._starts, self._ends = map(list, zip(*self.windows, strict=True))
+        self._starts = [start for start, _ in self.windows]
+        self._ends = [end for _, end in self.windows]
         self._weights = [(end - start) / (seen - start) for start, seen, end in periods] or [1.0]
         self._before = [0.0, *accumulate(period.end - period.start for period in periods)]
         self.sampled = sample is not None

@@ -51,6 +51,10 @@ class Sizes:
     messages: float = 0
     collectives: float = 0
 
+    @property
+    def count(self) -> float:
+        return self.messages + self.collectives
+
 
 @dataclass(slots=True, frozen=True)
 class Phase:
@@ -110,7 +114,7 @@ def by_size(analysis: Analysis) -> list[Sizes]:
         for call, weight in zip(lane.calls, lane.weights, strict=True):
             if call.site.kind == "collective":
                 bins[((call.sent or call.received).bit_length() + 1) // 2].collectives += weight
-    used = [index for index, each in enumerate(bins) if each.messages or each.collectives]
+    used = [index for index, each in enumerate(bins) if each.count]
     return bins[used[0] : used[-1] + 1] if used else []
 
 

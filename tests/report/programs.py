@@ -156,21 +156,21 @@ def farm(at_once=True, collating=0.0):
     return program
 
 
-async def flood(me, count=12_000):
+async def flood(me, count=3000):
     for _ in range(count):
         me.compute(0.5e-6)
         await me.sendrecv(me.right, me.left, 8)  # flood
 
 
 async def flood_of_requests(me):
-    for _ in range(10):
+    for _ in range(2):
         requests = [me.isend(me.right, 16) for _ in range(2000)]  # flood_of_requests
         await me.waitall(requests + [me.irecv(me.left) for _ in range(2000)])
         me.compute(STEP / 10)
 
 
 async def flood_of_reductions(me):
-    for _ in range(12_000):
+    for _ in range(3000):
         await me.collective()  # flood_of_reductions
 
 

@@ -16,7 +16,7 @@ EVERY = "all ranks"
 
 FAULTY = {  # the program and its size; the kind, ranks, marked line and share of its one finding
     "late to a collective": (stepping(slow(3)), 8, "slow", (3,), "stepping", 0.44),
-    "slightly late": (stepping(slow(5, factor=1.15)), 8, "slow", (5,), "stepping", 0.11),
+    "slightly late": (stepping(slow(5, factor=1.15), 60), 8, "slow", (5,), "stepping", 0.11),
     "late among many": (stepping(slow(77), 8), 128, "slow", (77,), "stepping", 0.5),
     "several are late": (stepping(slow(1, 2, 6)), 8, "slow", (1, 2, 6), "stepping", 0.33),
     "late sender, felt far away": (stencil(slow(6)), 16, "slow", (6,), "halo", 0.47),

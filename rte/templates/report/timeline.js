@@ -205,10 +205,11 @@ class Timeline {
 
   drawAxis(context) {
     const step = roundStep(((this.end - this.start) * 110) / this.width);
-    const [unit, scale] = timeUnit(this.end);
+    const origin = this.span.start;
+    const [unit, scale] = timeUnit(this.end - origin);
     const digits = Math.max(0, Math.ceil(-Math.log10(step / scale) - 1e-9));
-    for (let tick = Math.ceil(this.start / step); tick * step <= this.end; tick++) {
-      const x = Math.round(this.x(tick * step));
+    for (let tick = Math.ceil((this.start - origin) / step); origin + tick * step <= this.end; tick++) {
+      const x = Math.round(this.x(origin + tick * step));
       const text = `${((tick * step) / scale).toFixed(digits)} ${unit}`;
       if (x < LEFT + this.width - 24) label(context, text, x, 9, "center");
       context.fillRect(x, TOP - 6, 1, 4);

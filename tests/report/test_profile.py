@@ -1,0 +1,154 @@
+"""``--profile`` and ``rte report`` on real jobs. The machine may be busy, so faults are gross."""
+
+import html
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from report import model, programs
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "slow"
+PLANTED = {  # the first finding, and the statement that its line must hold
+    "one_slow_rank": (r"rank 3 is late to the allreduce at", "comm.allreduce("),
+    "serial_ring": (r"ranks 0-3 take turns at the Recv at", "comm.Recv("),
+    "tiny_messages": (r"ranks 0-3 send 80,000 tiny messages with the sendrecv at", "(particle,"),
+}
+
+
+def first_finding(job):
+    found = re.search(r"^  1\. (.*): \d+% of the run$", job.stderr, re.MULTILINE)
+    assert found, job
+    return found[1]
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_the_summary_and_the_report_put_the_planted_fault_first(mpirun, name):
+    example, (words, statement) = EXAMPLES / f"{name}.py", PLANTED[name]
+    job = mpirun.check("-np", 4, "--profile", "--trace", "t", example)
+    assert job.stdout.startswith("4 ranks")
+    headline = first_finding(job)
+    found = re.fullmatch(rf"{words} {name}\.py:(\d+)", headline)
+    assert found and statement in example.read_text().splitlines()[int(found[1]) - 1], job
+
+    assert mpirun.rte("report", "t").stdout == "t/report.html\n"
+    page = (mpirun.directory / "t" / "report.html").read_text()
+    assert html.unescape(re.search("<h3>(.*)</h3>", page)[1]) == headline
+    assert "time to exec_compound_cmd" in page
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_the_mended_example_is_rid_of_it(mpirun, name):
+    job = mpirun.check("-np", 4, "--profile", EXAMPLES / f"{name}.py", "--fixed")
+    assert job.stdout.startswith("4 ranks") and "Profile of 4 ranks" in job.stderr
+    shares = re.findall(rf"{PLANTED[name][0]}.*: (\d+)% of the run", job.stderr)
+    assert all(int(share) < 25 for share in shares), job  # a busy machine can delay any rank
+
+
+@pytest.mark.parametrize(
+    ("call", "waiting"),
+    [
+        ("test", "request = comm.irecv(source=1)\nwhile not request.test()[0]: pass"),
+        ("iprobe", "while not comm.iprobe(): pass\ncomm.recv()"),
+        ("probe", "comm.probe(); comm.recv()"),
+        ("mprobe", "comm.mprobe().recv()"),
+        ("waitany", "MPI.Request.waitany([comm.irecv()])"),
+    ],
+    ids=lambda words: words.split()[0][:8],
+)
+def test_a_late_sender_is_found_however_it_is_awaited(mpirun, call, waiting):
+    program = f"""
+        import time
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        assert comm.size == 2
+        comm.Barrier()
+        if comm.rank:
+            time.sleep(0.5); comm.send("late", 0)
+        else:
+            exec(compile({waiting!r}, "waiting.py", "exec"))
+    """
+    job = mpirun.check("-np", 2, "--profile", program=program)
+    assert first_finding(job).startswith(f"rank 1 is late for the {call} at waiting.py"), job
+    assert sorted(path.name for path in mpirun.directory.iterdir()) == ["prog.py"]
+
+
+def test_a_transfer_that_stalls_while_its_sender_computes(mpirun):
+    program = """
+        import time
+        from mpi4py import MPI
+        comm, data = MPI.COMM_WORLD, bytearray(1 << 20)
+        assert comm.size == 2
+        comm.Barrier()
+        if comm.rank:
+            comm.Recv(data, 0)
+        else:
+            request = comm.Isend(data, 1); time.sleep(0.6); request.Wait()
+    """
+    flags = "--mca", "btl_sm_single_copy_mechanism", "none"
+    job = mpirun.check("-np", 2, "--profile", *flags, program=program)
+    assert first_finding(job) == "rank 0 is late for the Recv at prog.py:7"
+    assert "Call Test" in job.stderr
+
+
+def test_ranks_are_world_ranks_on_every_host(cluster):
+    program = """
+        import time
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        assert world.size == 4
+        half = world.Split(world.rank % 2)
+        time.sleep(1 if world.rank == 3 else 0)
+        half.Ibarrier().Wait()
+    """
+    job = cluster.check("--host", ",".join(cluster.nodes[:4]), "--profile", program=program)
+    assert first_finding(job) == "rank 3 is late for the Wait at prog.py:7"
+
+
+def test_a_long_job_is_sampled_and_may_be_interrupted(mpirun):
+    program = """
+        import itertools
+        from mpi4py import MPI
+        comm, value = MPI.COMM_WORLD, bytearray(8)
+        assert comm.size == 1
+        for step in itertools.count():
+            comm.Sendrecv(b"a number", 0, recvbuf=value)
+            if step == 400_000:
+                print("under way", flush=True)
+    """
+    job = mpirun.start("-np", 1, "--profile", program=program).wait_for("under way")
+    job.signal(signal.SIGTERM)
+    assert job.wait().returncode == 128 + signal.SIGTERM
+    found = re.fullmatch(r"rank 0 sends ([\d,]+) tiny .* at prog.py:6", first_finding(job))
+    assert found and int(found[1].replace(",", "")) > 200_000, job
+    assert "estimated from" in job.stderr and "rank 0 did not reach Finalize" in job.stderr
+
+
+def test_each_restart_has_a_profile(mpirun):
+    program = "from mpi4py import MPI; assert MPI.COMM_WORLD.size == 1; exit(3)"
+    job = mpirun.run("-np", 1, "--profile", "--max-restarts", 1, program=program)
+    assert job.returncode == 3 and job.stderr.count("Profile of 1 rank") == 2, job
+
+
+def test_a_program_without_mpi_keeps_its_status(mpirun):
+    job = mpirun.run("-np", 1, "--profile", program="exit(3)")
+    assert job.returncode == 3 and "there is no profile: no rank used rte's MPI" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "launch", "message"),
+    [
+        (["absent"], None, "absent"),
+        (["."], None, "holds no trace"),
+        (["t", "-o", "absent/page.html"], None, "cannot write absent/page.html"),
+        (["t"], "{", "launch.json is damaged"),
+        (["t"], json.dumps({"version": 2}), "written by a newer rte"),
+    ],
+)
+def test_what_cannot_be_reported_is_refused(mpirun, words, launch, message):
+    model.write(mpirun.directory / "t", programs.ring, 2)
+    if launch:
+        mpirun.write("t/launch.json", launch)
+    job = mpirun.rte("report", *words)
+    assert job.returncode == 1 and message in job.stderr and "Traceback" not in job.stderr
