@@ -79,6 +79,8 @@ def _lane(rank: Rank, span: Span, causes: dict[Call, Cause]) -> Lane:
         stretched, real = ends[row] - lane.starts[row], call.end - starts[row]
         lane.weights[row] = stretched / real if real else span.weight(call.end)
     _share_with_probes(lane)
+    for row in repeats:
+        lane.causes[row] = lane.causes[row] or _end_of_polling(lane, row)
     for row, call in enumerate(calls) if span.sampled else ():
         if span.cuts(call):
             _cut_short(lane, row)
@@ -141,6 +143,13 @@ def _share_with_probes(lane: Lane) -> None:
         if lane.calls[row].site in probes:
             following = (cause for cause in lane.causes[row + 1 : row + 3] if cause)
             lane.causes[row] = next((cause for cause in following if cause[2] == "sender"), None)
+
+
+def _end_of_polling(lane: Lane, row: int) -> Cause:
+    """A loop that only polls was waiting, even if what ended it is not on record."""
+    call = lane.calls[row]
+    peers = (each.peer for each in (call, *call.completes, *lane.calls[row + 1 : row + 2]))
+    return call.end, next((peer for peer in peers if peer is not None), UNKNOWN), "sender"
 
 
 def _cut_short(lane: Lane, row: int) -> None:
