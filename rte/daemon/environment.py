@@ -99,6 +99,16 @@ def for_rank(placed: Mapping[str, Any], ranks_before: int, address: str) -> dict
     return env
 
 
+def for_foreign_rank(placed: Mapping[str, Any], shared: Mapping[str, str]) -> dict[str, str]:
+    """Go with what the world was given. MPICH 5 refuses to start beside a lone PMIX_RANK."""
+    env = {}
+    if "PMIX_NAMESPACE" in shared:
+        env["PMIX_RANK"] = str(placed["rank"])
+    if "WORLD_SIZE" in shared:
+        env["RANK"], env["LOCAL_RANK"] = str(placed["rank"]), str(placed["local_rank"])
+    return env
+
+
 def thread_pools(
     env: Mapping[str, str], cpu_sets: Sequence[Sequence[int] | None], ranks_here: int
 ) -> dict[str, str]:

@@ -131,18 +131,9 @@ class Launch:
             for placed in placements
         ]
         pools = environment.thread_pools(env, [each["cpus"] for each in ranks], self._ranks_here)
-        crowded = self._ranks_here > len(os.sched_getaffinity(0))
-        shared = environment.for_world(plan, app) | pools
-        shared |= environment.for_other_mpis(plan, env, self._port, crowded)
-        if "PMIX_NAMESPACE" in shared:  # MPICH 5 takes a lone PMIX_RANK for a launcher's mistake
-            for rank in ranks:
-                rank["env"]["PMIX_RANK"] = str(rank["rank"])
-        if plan["torch"]:
-            from rte.daemon import rendezvous
-
-            shared |= rendezvous.for_world(plan, env)
-            for rank, placed in zip(ranks, placements, strict=True):
-                rank["env"] |= rendezvous.for_rank(placed)
+        shared = environment.for_world(plan, app) | pools | self._for_other_programs(env)
+        for rank, placed in zip(ranks, placements, strict=True):
+            rank["env"] |= environment.for_foreign_rank(placed, shared)
         may_be_mpich = found.import_directory is None or plan["mpi"] == "system"
         soft, hard = self._file_limit  # a rank may come to hold a few descriptors for each peer
         return {
@@ -155,6 +146,15 @@ class Launch:
             "terminal": plan["terminal"] and tuple(plan["terminal"]),
             "merge_stderr": plan["merge_stderr"],
         }
+
+    def _for_other_programs(self, env: Mapping[str, str]) -> dict[str, str]:
+        crowded = self._ranks_here > len(os.sched_getaffinity(0))
+        variables = environment.for_other_mpis(self._plan, env, self._port, crowded)
+        if self._plan["torch"]:
+            from rte.daemon import rendezvous
+
+            variables |= rendezvous.for_world(self._plan, env)
+        return variables
 
     def _open_sockets(self) -> list[_socket.socket]:
         return [starter.socket for starter in self.starters if starter.socket.fileno() >= 0]

@@ -124,10 +124,6 @@ def for_world(plan: Mapping[str, Any], env: Mapping[str, str]) -> dict[str, str]
     return variables
 
 
-def for_rank(placed: Mapping[str, Any]) -> dict[str, str]:
-    return {"RANK": str(placed["rank"]), "LOCAL_RANK": str(placed["local_rank"])}
-
-
 def _interface_towards(address: str) -> str | None:
     """None for a name, which only the user gives."""
     with suppress(OSError), socket.socket(_family(address), socket.SOCK_DGRAM) as probe:

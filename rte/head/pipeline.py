@@ -67,7 +67,7 @@ def _restart(job: Job, job_map: JobMap, status: int) -> int:
             hosts.start(job_map.nodes)
             job = Job(spec, job.allocation, hosts)
             job.recording = _start_recording(spec, job_map)
-            status = job.run(job_map)
+            status = _run(job, job_map)
             _print_notices(spec, job.recording.finish(status) if job.recording else ())
         finally:
             launcher.close()

@@ -29,7 +29,7 @@ def run(job: Job, job_map: JobMap, address: str) -> int:
 
         def abandoned() -> None:
             job.loop.on_readable(link.fileno(), None)
-            job.end(Cause(1, "the process that supervised this job has gone."))
+            job.end(Cause(1, "the process that supervised this job has gone.", final=True))
 
         job.loop.on_readable(link.fileno(), abandoned)
         status = job.run(job_map)

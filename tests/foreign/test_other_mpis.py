@@ -10,12 +10,19 @@ from pathlib import Path
 import psutil
 import pytest
 from harness import BIN, wait_until
-from testbed.peers import PEERS, environment
+from testbed.peers import environment
 
 WORLD = Path(__file__).with_name("world.py")
 HOSTS = ("--host", "head,node1:2")
-ONE_OF_EACH = ("MPICH 4", "Open MPI 4")
+ONE_OF_EACH = ("MPICH 5", "Open MPI 4")
 PYTHON_WRAPPER = "import subprocess, sys; sys.exit(subprocess.run(sys.argv[1:]).returncode)"
+
+
+@pytest.fixture(autouse=True)
+def quick_open_mpi(monkeypatch):
+    """Spare it the search for networks that are not there. `test_table` has its defaults."""
+    monkeypatch.setenv("OMPI_MCA_pml", "ob1")
+    monkeypatch.setenv("OMPI_MCA_btl", "self,vader,tcp")
 
 
 def worlds(job):
@@ -32,7 +39,7 @@ def shared_files(cluster):
     return [name for host in cluster.hosts for name in cluster.on(host, "ls", "/dev/shm").split()]
 
 
-@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("peer", ["MPICH 4", "MPICH 5", "Open MPI 4", "Open MPI 5"])
 def test_abort(cluster, build, peer):
     job = cluster.run("-q", *HOSTS, build(peer), "abort")
     assert job.returncode == 7
@@ -50,7 +57,7 @@ def test_a_killed_rank_ends_any_job_in_the_same_way(cluster, build, peer):
     assert cluster.leftovers() == {} and not shared_files(cluster)
 
 
-@pytest.mark.parametrize("peer", ["MPICH 5", "Open MPI 4"])
+@pytest.mark.parametrize("peer", ONE_OF_EACH)
 def test_shared_memory_goes_even_if_the_daemon_is_killed(cluster, build, peer):
     job = cluster.start("-n", 2, build(peer), "wait")
     daemon = psutil.Process(await_pids(job, 2)[0]).parent()
@@ -59,7 +66,7 @@ def test_shared_memory_goes_even_if_the_daemon_is_killed(cluster, build, peer):
     assert job.wait().returncode == 1 and not shared_files(cluster)
 
 
-@pytest.mark.parametrize("peer", ["MPICH 5", "Open MPI 4"])
+@pytest.mark.parametrize("peer", ONE_OF_EACH)
 def test_behind_a_python_wrapper_which_closes_descriptors(mpirun, build, peer):
     job = mpirun.check("-n", 2, "python", "-c", PYTHON_WRAPPER, build(peer))
     assert worlds(job) == [(0, 2, 1), (1, 2, 1)]
@@ -91,7 +98,7 @@ def test_the_server_uses_the_ranks_own_libpmix_and_leaves_binding_alone(mpirun, 
     assert job.wait().returncode == 1 and "PMIx server" in job.stderr
 
 
-@pytest.mark.parametrize("peer", ["MPICH 5", "Open MPI 4"])
+@pytest.mark.parametrize("peer", ONE_OF_EACH)
 def test_what_a_python_rank_starts_after_init_is_a_world_of_one(mpirun, build, peer):
     program = f"from mpi4py import MPI; import os; os.system('{build(peer)}')"
     job = mpirun.check("-n", 1, "sh", "-c", 'python -c "$0"', program)
@@ -159,7 +166,7 @@ def test_a_second_mpi_in_one_process(mpirun):
     assert early.returncode == 1 and "--mpi system" in early.stderr
 
 
-@pytest.mark.parametrize("peer", ["MPICH 5", "Open MPI 4"])
+@pytest.mark.parametrize("peer", ONE_OF_EACH)
 def test_spawn_fails_with_a_reason(mpirun, build, peer):
     job = mpirun.run("-n", 1, build(peer), "spawn")
     assert job.returncode and "MPI_Comm_spawn works only on rte's own runtime" in job.stderr

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import psutil
 import pytest
@@ -37,6 +38,19 @@ def test_it_goes_on_until_an_attempt_succeeds(mpirun):
 def test_the_status_is_that_of_the_last_attempt(mpirun):
     job = mpirun.run("-n", 2, "--max-restarts", 1, program=FAILS_AT_FIRST)
     assert (job.returncode, job.lines) == (4, ATTEMPTS[:2])
+
+
+def test_a_batch_job_records_the_cause_of_the_last_attempt(mpirun):
+    mpirun.write("prog.py", FAILS_AT_FIRST)
+    caller = """
+        from rte.batch.reports import Reports
+        import os, subprocess
+        reports = Reports()
+        command = "mpirun -n 2 --max-restarts 1 prog.py".split()
+        print(reports.cause(subprocess.run(command, env=os.environ | reports.variables).returncode))
+    """
+    job = mpirun.command(sys.executable, mpirun.write("caller.py", caller)).wait()
+    assert job.stdout.endswith("exited with status 4.\n"), job
 
 
 def test_a_lost_daemon_is_replaced(cluster):

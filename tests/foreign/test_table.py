@@ -70,7 +70,8 @@ def launcher_words(launcher, request):
     if launcher == "Hydra":
         return PEERS["MPICH 4"].command("mpiexec"), "-hosts", HOSTS[1]
     if launcher == "Open MPI":
-        return PEERS["Open MPI 4"].command("mpirun"), "--allow-run-as-root", *HOSTS
+        no_grace = "--mca", "odls_base_sigkill_timeout", 0
+        return PEERS["Open MPI 4"].command("mpirun"), "--allow-run-as-root", *no_grace, *HOSTS
     request.getfixturevalue("slurm")
     return *launcher.strip("`").split(), "--nodelist=node1,node2", "-N2", "-n4"
 
