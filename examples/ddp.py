@@ -56,4 +56,5 @@ dist.all_gather_object(results, (socket.gethostname(), loss))
 if rank == 0:
     hosts, losses = (sorted(set(column)) for column in zip(*results, strict=True))
     print(f"{size} ranks on {', '.join(hosts)} have a loss of", *(f"{x:.5f}" for x in losses))
+dist.barrier()  # gloo aborts if its threads still hold tensors when Python exits
 dist.destroy_process_group()
