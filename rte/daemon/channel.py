@@ -27,6 +27,7 @@ VERSION = 1
 HEADER = struct.Struct("!BBiI")  # version, kind, rank's id, length of the payload
 STDIN, STDOUT, STDERR, MESSAGE, RECORDS = range(5)
 NO_RANK = -1
+_LARGE, _LARGEST_READ = 1 << 16, 1 << 20
 
 
 class Channel:
@@ -50,6 +51,7 @@ class Channel:
         self._on_data = on_data
         self._on_end = on_end
         self._received = bytearray()
+        self._wanted = _LARGE
         self._tickets = count(1)
         self._calls: dict[int, Answer] = {}
         os.set_blocking(read_fd, False)
@@ -70,6 +72,11 @@ class Channel:
     def send_data(self, kind: int, rank_id: int, payload: bytes) -> None:
         self.outbox.write(HEADER.pack(VERSION, kind, rank_id, len(payload)), payload)
 
+    def pour(self, kind: int, rank_id: int, pipe: int, size: int) -> None:
+        """Send bytes that wait in a pipe."""
+        self.outbox.write(HEADER.pack(VERSION, kind, rank_id, size))
+        self.outbox.pour(pipe, size)
+
     def close(self, reason: str) -> None:
         if not self.open:
             return
@@ -81,8 +88,9 @@ class Channel:
             self._calls.popitem()[1](None)
 
     def _read(self) -> None:
+        """A large payload that follows another is read by itself, and so is never copied."""
         try:
-            piece = os.read(self._read_fd, 1 << 18)
+            piece = os.read(self._read_fd, self._wanted)
         except BlockingIOError:
             return
         except OSError:
@@ -92,7 +100,13 @@ class Channel:
             return
         self.quiet_ticks = 0
         received = self._received
+        if len(received) == HEADER.size and len(piece) == HEADER.unpack(received)[3]:
+            header, self._wanted = HEADER.unpack(received), HEADER.size
+            received.clear()
+            self._deliver(*header[1:3], piece)
+            return
         received += piece
+        self._wanted = _LARGE
         while self.open and len(received) >= HEADER.size:
             version, kind, rank_id, length = HEADER.unpack_from(received)
             if version != VERSION:
@@ -100,12 +114,17 @@ class Channel:
             elif len(received) >= (end := HEADER.size + length):
                 payload = bytes(memoryview(received)[HEADER.size : end])
                 del received[:end]
-                if kind == MESSAGE:
-                    self._dispatch(*json.loads(payload))
-                else:
-                    self._on_data(kind, rank_id, payload)
+                self._wanted = HEADER.size if length >= _LARGE and not received else _LARGE
+                self._deliver(kind, rank_id, payload)
             else:
+                self._wanted = min(end - len(received), _LARGEST_READ)
                 break
+
+    def _deliver(self, kind: int, rank_id: int, payload: bytes) -> None:
+        if kind == MESSAGE:
+            self._dispatch(*json.loads(payload))
+        else:
+            self._on_data(kind, rank_id, payload)
 
     def _dispatch(self, name: str, fields: dict[str, Any], ticket: int) -> None:
         if name == "answer":

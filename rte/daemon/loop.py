@@ -123,6 +123,14 @@ class Outbox:
             if idle:
                 self._flush()
 
+    def pour(self, pipe: int, size: int) -> None:
+        """Write bytes that wait in a pipe. The kernel passes on uncopied those that fit at once."""
+        if self.open and not self._queue:
+            with suppress(OSError):
+                size -= os.splice(pipe, self._fd, size, flags=os.SPLICE_F_NONBLOCK)
+        if size:
+            self.write(os.read(pipe, size))
+
     def when_empty(self, callback: Callback) -> None:
         """Call back once, as soon as everything has been written or discarded."""
         if self._queue:

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import atexit
 import fcntl
 import gc
 import marshal
@@ -22,6 +21,8 @@ import os
 import resource
 import struct
 import sys
+
+from rte.daemon import sharing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,25 +38,18 @@ def serve(socket_fd: int, orders_fd: int) -> None:
         gc.disable()
         if os.environ["RTE_MPI"] == "rte":
             _load_runtime()
+        sharing.spare_from_teardown()
         orders = await_orders(daemon, orders_fd)
         gc.enable()
         if orders["preload"]:
             _preload(orders["preload"], orders["program_directory"])
         sys.stdout.flush()
-        gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
-        _renew_main()
+        sharing.freeze()
         become_rank(daemon, orders)
         _reseed()
     except BaseException as error:  # `site` would swallow it, and run the program regardless
         refuse(daemon, error)
     daemon.close()
-
-
-def _renew_main() -> None:
-    """Frozen globals would outlive the exit, and files that the program left open lose data."""
-    main = type(sys)("__main__")
-    vars(main).update(vars(sys.modules["__main__"]))
-    sys.modules["__main__"] = main
 
 
 def await_orders(daemon: _socket.socket, orders_fd: int) -> Orders:
@@ -152,22 +146,11 @@ def _move(fd: int, target: int) -> None:
 
 def _load_runtime() -> None:
     __import__("importlib.machinery")  # for rte.compat
+    __import__("importlib.util")  # for mpi4py
     try:
         __import__("rte.mpi")
     except ImportError:  # a rank that needs it will say so, and the others can run
         return
-    _spare_from_teardown([name for name in sys.modules if name.startswith("rte.")])
-
-
-def _spare_from_teardown(names: list[str]) -> None:
-    """Hide these modules at exit, or each rank would copy their shared pages just to free them."""
-    kept: list[object] = [sys.modules[name] for name in names]
-    kept.append(kept)  # a frozen cycle is never freed
-
-    @atexit.register
-    def hide() -> None:
-        for name in names:
-            sys.modules.pop(name, None)
 
 
 def _preload(modules: list[str], program_directory: str) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import os
+import sys
+import termios
 from contextlib import suppress
 
 from rte.daemon.loop import Outbox
@@ -64,27 +66,40 @@ class Forwarder:
             self._watch(fd)
 
     def _read(self, fd: int) -> None:
-        try:
-            data = os.read(fd, _BUSY_PIPE_SIZE)
-        except BlockingIOError:
-            if not self._writers_are_dead:
-                return
-            data = b""
-        except OSError:  # how a pseudo-terminal says that it has ended
-            data = b""
         rank_id = self._pipes.pop(fd)
-        self._channel.send_data(self._kind, rank_id, data)
-        if not data:
-            self._loop.on_readable(fd, None)
-            os.close(fd)
-            return
+        size = _backlog(fd)
+        if size >= _PIPE_SIZE:
+            self._channel.pour(self._kind, rank_id, fd, size)
+            if size == _PIPE_SIZE:
+                with suppress(OSError):  # the user's allowance of pipe memory is used up
+                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _BUSY_PIPE_SIZE)
+        elif (data := self._take(fd)) is not None:
+            self._channel.send_data(self._kind, rank_id, data)
+            if not (size := len(data)):
+                self._loop.on_readable(fd, None)
+                os.close(fd)
+                return
         self._pipes[fd] = rank_id
-        if len(data) == _PIPE_SIZE:
-            with suppress(OSError):  # the user's allowance of pipe memory is used up
-                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _BUSY_PIPE_SIZE)
-        self._credit -= len(data)
+        self._credit -= size
         if self._credit <= 0:
             self._watch_all()
+
+    def _take(self, fd: int) -> bytes | None:
+        """No bytes mean the end, and None that there is nothing yet."""
+        try:
+            return os.read(fd, _BUSY_PIPE_SIZE)
+        except BlockingIOError:
+            return b"" if self._writers_are_dead else None
+        except OSError:  # how a pseudo-terminal says that it has ended
+            return b""
+
+
+def _backlog(fd: int) -> int:
+    """Of a pipe; a terminal never holds much."""
+    try:
+        return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:
+        return 0
 
 
 class Feeder:

@@ -36,7 +36,7 @@ class Merger:
     def __init__(
         self,
         loop: Loop,
-        write: Callable[[bytes], object],
+        write: Callable[[bytes | memoryview], object],
         patience: float,
         stalled: Callable[[], bool] = lambda: False,
     ) -> None:
@@ -64,6 +64,8 @@ class Merger:
         ):
             self._emit(source, data)
             return
+        if len(data) >= _STDIO_BLOCK and self._writer in (None, source) and not source.tag:
+            data = self._pass_whole_lines(source, data)
         source.held += data
         self._held += len(data)
         if source.held:
@@ -88,6 +90,19 @@ class Merger:
                 self._release(source, source.held.rfind(b"\n") + 1)
         for source in list(self._waiting):
             self._release(source, len(source.held))
+
+    def _pass_whole_lines(self, source: Source, data: bytes) -> bytes:
+        """Write them without a copy, and return the rest."""
+        end = data.rfind(b"\n") + 1
+        if end:
+            if source.held:
+                self._write(bytes(source.held))
+                self._held -= len(source.held)
+                source.held.clear()
+                del self._waiting[source]
+            self._write(memoryview(data)[:end])
+            self._writer, self._has_floor = None, False
+        return data[end:]
 
     def _may_write(self, source: Source) -> bool:
         return not self._has_floor or self._writer is source

@@ -160,7 +160,7 @@ class Output:
             self._files[path] = Merger(self._loop, partial(self._store, path), _FILE_PATIENCE)
         return self._files[path]
 
-    def _store(self, path: str, data: bytes, mode: str = "ab") -> None:
+    def _store(self, path: str, data: bytes | memoryview, mode: str = "ab") -> None:
         """A file is open only while it is written, so that no job runs out of descriptors."""
         try:
             if not data:

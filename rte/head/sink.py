@@ -25,7 +25,7 @@ class Sink:
         self._queued = 0
         self._fd = fd
         self._on_progress = on_progress
-        self._queue: SimpleQueue[bytes] = SimpleQueue()
+        self._queue: SimpleQueue[bytes | memoryview] = SimpleQueue()
 
     @property
     def backlog(self) -> int:
@@ -34,7 +34,7 @@ class Sink:
     def full(self) -> bool:
         return self.backlog > _HIGH_WATER
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         # Not earlier: the local daemon is forked only while the head has no thread.
         if data and not self._queued:
             _thread.start_new_thread(self._run, ())

@@ -47,6 +47,7 @@ def start(node: Node, entry: str) -> Link:
     """Fork, which saves an interpreter's start, unless another thread might hold a lock."""
     began = time.monotonic()
     ours, theirs = _socket.socketpair()
+    theirs.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 1 << 20)  # whole frames of output
     log = Log()
     if len(os.listdir("/proc/self/task")) > 1:
         pid = _spawn(entry, theirs.fileno(), log.fd)

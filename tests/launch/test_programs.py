@@ -51,8 +51,11 @@ def test_every_form_of_program_runs(mpirun, way, command):
     assert mpirun.check("-np", 3, *way, *command).lines == ["0 3", "1 3", "2 3"]
 
 
-def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun):
-    program = "def keeps_the_globals(): ...\nlog = open('log', 'w'); log.write('result')"
+@pytest.mark.parametrize(
+    "holder", ["def f(): ...", "from rte import MPI; MPI.Op.Create(lambda: 0)"]
+)
+def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun, holder):
+    program = f"{holder}\nlog = open('log', 'w'); log.write('result')"
     mpirun.check("-np", 1, program=program)
     assert (mpirun.directory / "log").read_text() == "result"
 

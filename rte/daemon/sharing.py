@@ -1,0 +1,53 @@
+"""Keeps the fork server's memory shared among its ranks.
+
+To collect or free an object is to write to it, which gives the rank a copy of its page. So what
+the server has loaded is never collected, nor torn down at exit. What the program made still is.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import sys
+
+_FINALIZED_BY_NAME = {"__main__", "builtins", "sys"}
+
+_kept: list[object] = []
+_kept.append(_kept)  # once frozen, a cycle is never freed
+
+
+class _Sweeper:
+    """Drops the data of the program's modules that a frozen object holds, as by a callback.
+
+    Otherwise a file left open there would lose its last writes. Code stays, for finalizers to use.
+    """
+
+    def __del__(self) -> None:
+        for survivor in gc.get_objects():
+            if type(survivor) is dict and "__spec__" in survivor:
+                for name, value in reversed(list(survivor.items())):
+                    if not (callable(value) or type(value) is type(sys) or name == "__builtins__"):
+                        survivor[name] = value = None
+
+
+def spare_from_teardown() -> None:
+    """Hide from the interpreter's exit the modules that are loaded by now."""
+    names = sys.modules.keys() - _FINALIZED_BY_NAME
+    _kept.extend(sys.modules[name] for name in names)
+
+    @atexit.register
+    def hide() -> None:
+        for name in names:
+            sys.modules.pop(name, None)
+
+    # The interpreter empties a module that is still in use last, after its final collection.
+    last = sys.modules[f"{__name__}.last"] = type(sys)("last")
+    vars(last)["sweeper"] = _Sweeper()
+    _kept.append(last)
+
+
+def freeze() -> None:
+    gc.freeze()
+    main = type(sys)("__main__")  # the program's own globals must not be frozen
+    vars(main).update(vars(sys.modules["__main__"]))
+    sys.modules["__main__"] = main
