@@ -21,7 +21,8 @@ from harness import BIN, wait_until
 from testbed.cluster import Cluster
 from testbed.slurm import Slurm
 
-import rte
+from rte.batch import ledger, submission
+from rte.batch.store import Store
 
 SLOTS = 2  # as many as the test bed's node1 has
 ONLY_NODE1 = "--nodelist=node1 --output=/dev/null"
@@ -69,7 +70,11 @@ def listing(jobs=10_000):
         os.environ["RTE_STATE_DIR"] = folder
         quietly = {"check": True, "stdout": subprocess.DEVNULL}
         subprocess.run([BIN / "rte", "pool", "drain", "localhost"], **quietly)
-        ids = [rte.submit(["true"], output=os.devnull).id for _ in range(jobs)]
+        with Store() as store, store.writing():  # in one go; with the pool drained, none will run
+            request, program = submission.prepare(["true"], {})
+            for number in range(jobs):
+                named = request.replace(name=f"job{number}")
+                ledger.add(store, named, submission.details(named, program, folder))
         for words in (["queue"], ["queue", "--json"]):
             times = []
             for _ in range(5):
@@ -77,7 +82,7 @@ def listing(jobs=10_000):
                 subprocess.run([BIN / "rte", *words], **quietly)
                 times.append(time.monotonic() - began)
             print(f"rte {' '.join(words)} with {jobs:,} jobs: {sorted(times)[2]:.2f} s")
-        subprocess.run([BIN / "rte", "cancel", *ids], **quietly)
+        subprocess.run([BIN / "rte", "cancel", *map(str, range(1, jobs + 1))], **quietly)
 
 
 def main():

@@ -143,6 +143,7 @@ class Mpirun:
         self.directory = Path(directory)
         self.env = {name: value for name, value in env.items() if name not in UNSET}
         self.env["PATH"] = f"{BIN}:{self.env['PATH']}"
+        self.env["RTE_STATE_DIR"] = str(self.directory / "state")  # never the user's own queue
         self._prefix = prefix
         self._jobs = []
 

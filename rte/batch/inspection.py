@@ -38,7 +38,7 @@ def relabel(described: Sequence[dict[str, Any]]) -> None:
     """Give the mpiruns of this host's batch jobs the ids of those jobs."""
     if not described or not store.exists():
         return
-    with store.Store() as opened, opened.reading():
+    with suppress(RteError), store.Store() as opened, opened.reading():  # they are listed anyhow
         for task in opened.rows(f"{ledger.TASKS} WHERE state = ?", RUNNING):
             for job in described:
                 if _belongs(job["pid"], ledger.mark_of(task), _shepherd(opened, task)):

@@ -209,8 +209,8 @@ def in_script(path: str, source: str) -> dict[str, Any]:
 
 
 def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
-    """Formatters put a space after ``#``. So spelled, it is prose unless a dash follows."""
-    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\N{EN DASH}\N{EM DASH}]-?\w)")
+    """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
+    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
     for where, line in numbered(path, source):
         if match := start.match(line):
             yield where, line[match.end() :]

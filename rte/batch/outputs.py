@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 
 from rte.batch.model import NO_INDEX
 from rte.errors import UsageError
@@ -36,4 +37,10 @@ def fill(pattern: str, job: str, index: str, text: Callable[[str], str] = str) -
 
 
 def path(pattern: str, job: int, index: int) -> str:
-    return fill(pattern, str(job), str(0 if index == NO_INDEX else index))
+    return _format(pattern).format(job, 0 if index == NO_INDEX else index)
+
+
+@cache
+def _format(pattern: str) -> str:
+    """A listing fills in the same few patterns for thousands of tasks."""
+    return fill(pattern, "{0}", "{1}", lambda text: text.replace("{", "{{").replace("}", "}}"))

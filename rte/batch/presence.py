@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import sys
 from contextlib import suppress
 
 # The manager outlives the job whose submitter started it, so it gets none of that job's secrets.
-_KEPT = (
-    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_", "TMPDIR", "XDG_", "LD_LIBRARY_PATH"),
-    *("PYTHON", "SSH_AUTH_SOCK", "KRB5CCNAME", "OMPI_MCA_plm", "OMPI_MCA_orte_rsh", "PRTE_MCA_plm"),
-)
+_KEPT = r"""
+    PATH | HOME | USER | LOGNAME | LANG | LC_\w+ | TMPDIR | XDG_\w+ | LD_LIBRARY_PATH | PYTHON[A-Z]+
+  | SSH_AUTH_SOCK | KRB5CCNAME | (OMPI|PRTE)_MCA_(plm|orte_rsh)\w*
+"""
 _NOTE_BYTES = 1024
 
 
@@ -76,6 +77,7 @@ def trouble(queue: str) -> str:
 def _start(queue: str, lock: int) -> None:
     import subprocess
 
+    kept = re.compile(_KEPT, re.VERBOSE).fullmatch
     with open(f"{queue}/manager.log", "ab") as log:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *helper("manage", queue, str(lock))],
@@ -84,6 +86,6 @@ def _start(queue: str, lock: int) -> None:
             stderr=log,
             pass_fds=[lock],
             cwd="/",
-            env={name: value for name, value in os.environ.items() if name.startswith(_KEPT)},
+            env={name: value for name, value in os.environ.items() if kept(name)},
             start_new_session=True,
         )

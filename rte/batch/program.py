@@ -88,6 +88,8 @@ def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
         return Program((), path, arguments, source=_source(path))
 
     start, runnable = _start_of(path), os.access(path, os.X_OK)
+    if not os.path.getsize(path):
+        raise RteError(f"The script {path!r} is empty.", status=NOT_RUNNABLE)
     if start.startswith(b"#!"):
         words = tuple(os.fsdecode(start[2:].partition(b"\n")[0]).split())
         names = list(map(os.path.basename, words))

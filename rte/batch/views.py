@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from sqlite3 import Row
 from typing import Any
@@ -17,13 +17,15 @@ from rte.batch.store import Store
 View = dict[str, Any]
 
 
-def tasks(store: Store, rows: Iterable[Row]) -> list[View]:
+def tasks(store: Store, rows: Sequence[Row]) -> list[View]:
     reasons, now = Reasons(store), time.time()
-    read = cache(json.loads)
+    # A queue may be long: one parse is quicker than many, and a dict quicker than a Row.
+    all_details = json.loads(f"[{','.join(row['details'] for row in rows)}]")
+    columns = rows[0].keys() if rows else []
     views = []
-    for row in rows:
+    for values, details in zip(rows, all_details, strict=True):
+        row = dict(zip(columns, values, strict=True))
         job, number, state, started = row["job"], row["number"], row["state"], row["started"]
-        details = read(row["details"])
         views.append(
             {
                 "id": label(job, number),
@@ -90,7 +92,7 @@ class Reasons:
         self._free = policy.remaining(self._usable, map(ledger.holding, running))
         self._by_need = cache(self._for_need)
 
-    def of(self, task: Row) -> str:
+    def of(self, task: Row | dict[str, Any]) -> str:
         job = task["job"]
         if job in self._waits:
             return f"after job {', '.join(self._waits[job])}"

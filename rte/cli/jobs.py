@@ -10,10 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rte.batch import inspection
 from rte.batch.jobs import Jobs
-from rte.head import client
-from rte.head.stacks import render
 
 JobName = Annotated[
     str | None, typer.Argument(help="A job's id, or its mpirun's pid.", show_default=False)
@@ -23,6 +20,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def ps(job: JobName = None, as_json: AsJson = False) -> None:
     """List your running jobs, with each rank's host, pid, CPU, memory and MPI call."""
+    from rte.batch import inspection  # here, or every command would wait for psutil
+    from rte.head import client
+
     if batch := inspection.known(job):
         jobs = inspection.look("ps", batch)
     else:
@@ -36,6 +36,10 @@ def ps(job: JobName = None, as_json: AsJson = False) -> None:
 
 def stacks(job: JobName = None, as_json: AsJson = False) -> None:
     """Show the Python stacks of a job's ranks, equal ones merged."""
+    from rte.batch import inspection
+    from rte.head import client
+    from rte.head.stacks import render
+
     batch = inspection.known(job)
     groups = inspection.look("stacks", batch) if batch else client.find(job).ask("stacks")
     typer.echo(json.dumps({"stacks": groups}, indent=2) if as_json else render(groups))
@@ -46,6 +50,9 @@ def kill(
     as_json: AsJson = False,
 ) -> None:
     """End a job as SIGTERM to its mpirun does, and wait until it has gone."""
+    from rte.batch import inspection
+    from rte.head import client
+
     if batch := inspection.known(job):
         with Jobs() as jobs:
             jobs.cancel([batch])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 from rte.cli import mpirun
@@ -10,6 +12,8 @@ from rte.cli import mpirun
 def main() -> int:
     if sys.argv[1:2] == ["run"]:  # it has mpirun's grammar, and must start as fast
         return mpirun.run(sys.argv[2:], "rte run")
+    gc.set_threshold(50_000)  # collecting among fresh modules, or a long listing, finds nothing
+    atexit.register(gc.freeze)  # nor does the collection at exit
     if sys.argv[1:2] == ["submit"]:
         from rte.cli import submit
 

@@ -163,4 +163,4 @@ def _ids(names: Sequence[str] | None) -> list[JobId]:
 
 
 def _json(tasks: Sequence[views.View]) -> str:
-    return json.dumps({"jobs": tasks})  # indenting 10,000 would take longer than all the rest
+    return json.dumps({"jobs": tasks}, check_circular=False)  # indenting is done in slow Python

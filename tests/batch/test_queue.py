@@ -28,13 +28,14 @@ def test_a_job_is_what_it_was_at_submission(queue):
     path = queue.write("code/prog.py", "#RTE -n 2\n" + program.replace("\n        ", "\n"))
     queue.write("job.sh", "#!/bin/sh\r\n#RTE --name 'a b' -n 2\r\necho once\r\nmpirun hello.py\r\n")
     queue.write("hello.py", HELLO)
-    first = queue.submit("hold.sh")
+    first = queue.submit("hold.sh", env={"LANGUAGE_MODEL_KEY": "hunter2"})
     python = queue.submit("code/prog.py", "$(x) 'y'", env={"SECRET": "hunter2"})
     shell = queue.submit("job.sh")
     path.write_text("raise SystemExit(3)")
     queue.write("job.sh", "exit 4")
 
     assert queue.tasks("queue")[python]["reason"] == "for free slots"
+    assert "hunter2" not in queue.managers()[0].environ().values()
     assert queue.path.stat().st_mode & 0o077 == 0
     assert {each.stat().st_mode & 0o777 for each in (queue.path / "captured").iterdir()} == {0o600}
     queue.release()
