@@ -50,7 +50,7 @@ def _stays(lanes: Sequence[Lane], numbers: Mapping[Site, int]) -> _Table:
         waiting=map(sub, released, starts),
         working=map(sub, ends, released),
         site=[numbers[call.site] for call in calls],
-        bytes=[call.sent + call.received for call in calls],
+        bytes=[call.sent if call.sent > call.received else call.received for call in calls],
         awaited=[cause[1] if cause else UNKNOWN for lane in lanes for cause in lane.causes],
     )
 

@@ -32,7 +32,7 @@ Kind = Literal[
 
 _TINY_BYTES = 1024
 _BULKY_BYTES = 16_384
-_FLOOD_MESSAGES = 1000
+_FLOOD_MESSAGES, _FLOOD_MESSAGES_A_RANK = 1000, 200
 _EXAMPLES = 24
 
 
@@ -160,7 +160,7 @@ def _is_flood(family: list[Line]) -> bool:
     count, size = traffic(family)
     busiest = max(family, key=lambda line: (line.messages, line.calls))
     return (
-        count >= _FLOOD_MESSAGES
+        count >= max(_FLOOD_MESSAGES, _FLOOD_MESSAGES_A_RANK * len(busiest.computed))
         and size <= _TINY_BYTES
         and busiest.rapid >= busiest.calls / 2
         and busiest.site.kind != "file"

@@ -64,7 +64,7 @@ class Ledger:
                 line.rapid += weight
             last_visit[line], reached, returned = clock, end, call.end
             line.calls += weight
-            line.bytes += weight * (call.sent + call.received)
+            line.bytes += weight * (call.sent if call.sent > call.received else call.received)
             line.working += end - released
             working += end - released
             if cause and released > start:

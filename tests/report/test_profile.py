@@ -40,10 +40,14 @@ def test_the_summary_and_the_report_put_the_planted_fault_first(mpirun, name):
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_mended_example_is_rid_of_it(mpirun, name):
-    job = mpirun.check("-np", 4, "--profile", EXAMPLES / f"{name}.py", "--fixed")
-    assert job.stdout.startswith("4 ranks") and "Profile of 4 ranks" in job.stderr
-    shares = re.findall(rf"{PLANTED[name][0]}.*: (\d+)% of the run", job.stderr)
-    assert all(int(share) < 25 for share in shares), job  # a busy machine can delay any rank
+    """Simulated, since on a busy machine any rank may really be late."""
+    exact = "--simulate", "hosts=4", "--mca", "sim_computation", 0
+    job = mpirun.check("-np", 4, *exact, "--profile", EXAMPLES / f"{name}.py", "--fixed")
+    assert job.stdout.startswith("4 ranks") and "All times are simulated" in job.stderr
+    if name == "tiny_messages":  # it does nothing but send
+        assert first_finding(job).startswith("moving data is slow")
+    else:
+        assert "No fault found: " in job.stderr, job
 
 
 @pytest.mark.parametrize(

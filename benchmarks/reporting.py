@@ -1,7 +1,7 @@
 """How quick `rte report` is to write and to use, and how much memory `--profile` needs.
 
-    python benchmarks/report.py page [RANKS [CALLS]]
-    python benchmarks/report.py profile [CALLS...]
+    python benchmarks/reporting.py page [RANKS [CALLS]]
+    python benchmarks/reporting.py profile [CALLS...]
 
 `page` needs Chromium, its driver, and the test extra.
 """
