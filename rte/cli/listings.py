@@ -1,13 +1,16 @@
-"""The tables that the batch commands print."""
+"""What the batch commands print."""
 
 from __future__ import annotations
 
+import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from rte.batch.model import PENDING
+from rte.batch import ledger
+from rte.batch.jobs import Jobs
+from rte.batch.model import PENDING, JobId
 from rte.batch.quoting import words
 from rte.batch.views import View
 from rte.text import counted, folded
@@ -15,7 +18,18 @@ from rte.text import counted, folded
 _MOST_COMPLAINTS = 5
 
 
-def queue(tasks: Sequence[View]) -> str:
+def print_queue(names: Sequence[JobId], in_json: bool) -> int:
+    with Jobs() as jobs:
+        tasks = jobs.listed(names, ledger.IS_ACTIVE)
+    print(as_json(tasks) if in_json else _queue(tasks) if tasks else "The queue is empty.")
+    return 0
+
+
+def as_json(tasks: Sequence[View]) -> str:
+    return json.dumps({"jobs": tasks}, check_circular=False)  # indenting is done in slow Python
+
+
+def _queue(tasks: Sequence[View]) -> str:
     """The waiting tasks of an array share a row."""
     rows = [("JOB", "NAME", "STATE", "RANKS", "TIME", "HOSTS, OR WHY IT WAITS")]
     for _, group in groupby(tasks, lambda t: t["job"] if t["state"] == PENDING else t["id"]):

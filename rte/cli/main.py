@@ -18,6 +18,10 @@ def main() -> int:
         from rte.cli import submit
 
         return mpirun.reporting("rte", lambda: submit.run(sys.argv[2:]))
+    if sys.argv[1:] in (["queue"], ["queue", "--json"]):  # typer takes as long as 10,000 rows
+        from rte.cli.listings import print_queue
+
+        return mpirun.reporting("rte", lambda: print_queue([], "--json" in sys.argv))
     if sys.argv[1:2] == ["_batch"]:  # from a script for Slurm, which knows of no interpreter
         from rte.batch.__main__ import main as step
 

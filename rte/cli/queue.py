@@ -28,16 +28,14 @@ pool_app = typer.Typer(help="Choose the hosts of the embedded queue.", no_args_i
 
 def queue(names: AnyJobs = None, as_json: AsJson = False) -> None:
     """List the jobs that are running, and those that wait with why they do."""
-    with Jobs() as jobs:
-        tasks = jobs.listed(_ids(names), ledger.IS_ACTIVE)
-    print(_json(tasks) if as_json else listings.queue(tasks) if tasks else "The queue is empty.")
+    listings.print_queue(_ids(names), as_json)
 
 
 def status(name: OneJob, as_json: AsJson = False) -> None:
     """Show all that is known of a job."""
     with Jobs() as jobs:
         tasks = jobs.listed(_ids([name]))
-    print(_json(tasks) if as_json else "\n\n".join(map(listings.status, tasks)))
+    print(listings.as_json(tasks) if as_json else "\n\n".join(map(listings.status, tasks)))
 
 
 def wait(names: AnyJobs = None, as_json: AsJson = False) -> None:
@@ -47,7 +45,7 @@ def wait(names: AnyJobs = None, as_json: AsJson = False) -> None:
         jobs.wait(ids)
         tasks = jobs.listed(ids) if ids else []
     if as_json:
-        print(_json(tasks))
+        print(listings.as_json(tasks))
     listings.complain(tasks)
     raise typer.Exit(status_of(tasks))
 
@@ -57,7 +55,7 @@ def cancel(names: SomeJobs, as_json: AsJson = False) -> None:
     with Jobs() as jobs:
         jobs.cancel(_ids(names))
         if as_json:
-            print(_json(jobs.listed(_ids(names))))
+            print(listings.as_json(jobs.listed(_ids(names))))
 
 
 def logs(
@@ -79,7 +77,13 @@ def history(names: AnyJobs = None, as_json: AsJson = False) -> None:
     """List the jobs that have ended, with the cause, wall time, CPU time and peak memory."""
     with Jobs() as jobs:
         tasks = jobs.listed(_ids(names), f"NOT {ledger.IS_ACTIVE}")
-    print(_json(tasks) if as_json else listings.history(tasks) if tasks else "No job has ended.")
+    print(
+        listings.as_json(tasks)
+        if as_json
+        else listings.history(tasks)
+        if tasks
+        else "No job has ended."
+    )
 
 
 def nodes(
@@ -160,7 +164,3 @@ def _show_pool(store: Store, as_json: bool) -> None:
 
 def _ids(names: Sequence[str] | None) -> list[JobId]:
     return [JobId.parse(name) for name in names or ()]
-
-
-def _json(tasks: Sequence[views.View]) -> str:
-    return json.dumps({"jobs": tasks}, check_circular=False)  # indenting is done in slow Python
