@@ -1,6 +1,6 @@
 """Run the same mpi4py programs on rte, Open MPI and MPICH, in turns, and print the ratios.
 
-Use the Python that has rte and NumPy installed. The sets with several hosts need root.
+Use a Python that has ``.[test]`` installed. The sets with several hosts need root.
 """
 
 import argparse

@@ -101,9 +101,9 @@ class Channel:
         self.quiet_ticks = 0
         received = self._received
         if len(received) == HEADER.size and len(piece) == HEADER.unpack(received)[3]:
-            header, self._wanted = HEADER.unpack(received), HEADER.size
+            (_, kind, rank_id, _), self._wanted = HEADER.unpack(received), HEADER.size
             received.clear()
-            self._deliver(*header[1:3], piece)
+            self._deliver(kind, rank_id, piece)
             return
         received += piece
         self._wanted = _LARGE
