@@ -2,7 +2,7 @@
 
 It loads the very libpmix that the first rank to call has loaded, so their versions always agree.
 It tells the daemon ``listening`` or ``failed``, and then what the ranks ask for: ``finalize``*,
-``abort``, ``fence``*, ``show``* and ``spawn``. Those marked * are calls.
+``abort``, ``fence``*, ``show``*, ``group`` and ``spawn``. Those marked * are calls.
 """
 
 import ctypes
@@ -104,6 +104,9 @@ class _Daemon:
 
     def show(self, rank: int, text: str, then: Callable[[], object]) -> None:
         self._post(lambda: self._channel.call("show", lambda _: then(), rank=rank, text=text))
+
+    def group_refused(self) -> None:
+        self._post(lambda: self._channel.send("group"))
 
     def spawn_refused(self) -> None:
         self._post(lambda: self._channel.send("spawn"))

@@ -67,9 +67,10 @@ class PmixLink:
             world["host_of_rank"],
             world["app_of_rank"],
             plan["universe_size"],
-            scratch.of_world(plan["name"]),
+            f"{scratch.of_world(plan['name'])}/session",  # which the first rank to end may empty
         )
         try:
+            os.mkdir(layout.directory)
             self._link = pmix_host.start(layout, plan["apps"][first.app]["env"], first.holder)
         except OSError as error:
             self._fail(str(error))
@@ -81,6 +82,7 @@ class PmixLink:
             "abort": self._abort,
             "fence": self._fence,
             "show": self._show,
+            "group": self._refuse_group,
             "spawn": self._desk.refuse_spawn,
         }
         fd = self._link.fileno()
@@ -125,6 +127,11 @@ class PmixLink:
         if line := text.rstrip():
             self._head.send_data(STDERR, self._desk.ranks[rank].id, os.fsencode(line + "\n"))
         answer(None)
+
+    def _refuse_group(self) -> None:
+        assert self._first
+        reason = "is in a job that makes a communicator from a group, which rte does not serve"
+        self._desk.refuse(self._first, reason, "Use Open MPI's own mpirun for MPI sessions.")
 
     def _fence(self, data: str, answer: Answer) -> None:
         for rank in self._desk.ranks.values():

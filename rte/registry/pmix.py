@@ -59,7 +59,7 @@ _Log = CFUNCTYPE(None, POINTER(_Proc), POINTER(_Info), c_size_t, pointer, c_size
 _Request = CFUNCTYPE(c_int)  # for upcalls whose arguments do not matter to us
 
 # Places in pmix_server_module_t, which grows at its end. An empty one means "not supported".
-_FINALIZE, _ABORT, _FENCE, _SPAWN, _LOG, _JOB_CONTROL = 1, 2, 3, 8, 17, 19
+_FINALIZE, _ABORT, _FENCE, _SPAWN, _LOG, _JOB_CONTROL, _GROUP = 1, 2, 3, 8, 17, 19, 25
 _SLOTS = 64
 
 
@@ -92,6 +92,9 @@ class Launcher(Protocol):
 
     def show(self, rank: int, text: str, then: Callable[[], object]) -> None: ...
 
+    def group_refused(self) -> None:
+        """This must end the job."""
+
     def spawn_refused(self) -> None: ...
 
 
@@ -106,6 +109,7 @@ class Server:
             _ABORT: _Abort(self._abort),
             _FENCE: _Fence(self._fence),
             _SPAWN: _Request(self._spawn),
+            _GROUP: _Request(self._group),
             _LOG: _Log(self._log),
             _JOB_CONTROL: _Request(lambda: _DONE_ALREADY),  # to remove files, which we do anyway
         }
@@ -172,6 +176,11 @@ class Server:
         ]
         text = os.fsdecode(b"".join(texts))
         self._launcher.show(proc[0].rank, text, lambda: done and done(_SUCCESS, ticket))
+
+    def _group(self) -> int:
+        """If told that it is not supported, the library answers one rank and leaves the rest."""
+        self._launcher.group_refused()
+        return _SUCCESS
 
     def _spawn(self) -> int:
         self._launcher.spawn_refused()

@@ -78,6 +78,18 @@ def test_open_mpi_5_has_its_error_messages_shown(mpirun, build):
     assert job.returncode and "MPI_ERR_RANK: invalid rank" in job.stderr
 
 
+def test_open_mpi_ranks_that_end_first_spare_the_files_of_the_others(mpirun, build):
+    job = mpirun.check("-q", "-n", 12, build("Open MPI 4"))
+    assert (sorted(worlds(job)), job.stderr) == ([(rank, 12, 66) for rank in range(12)], "")
+
+
+def test_open_mpi_sessions_end_the_job_and_do_not_hang_it(mpirun):
+    program = "from mpi4py import MPI; MPI.Intracomm.Create_from_group(MPI.COMM_WORLD.group, 'x')"
+    python = environment("openmpi") / "bin/python"
+    job = mpirun.run("-n", 2, "--mpi", "system", python, "-c", program)
+    assert job.returncode == 1 and "makes a communicator from a group" in job.stderr
+
+
 def test_a_wrapper_cannot_hide_the_death_of_an_open_mpi_rank(mpirun, build):
     job = mpirun.start("-n", 2, "sh", "-c", f"{build('Open MPI 4')} wait; exit 0")
     os.kill(await_pids(job, 2)[1], signal.SIGKILL)
