@@ -12,6 +12,7 @@ import sys
 
 _FINALIZED_BY_NAME = {"__main__", "builtins", "sys"}
 
+_spared: set[str] = set()
 _kept: list[object] = []
 _kept.append(_kept)  # once frozen, a cycle is never freed
 
@@ -30,16 +31,16 @@ class _Sweeper:
                         survivor[name] = value = None
 
 
+@atexit.register  # before the runtime is imported, so that it runs after every other handler
+def _hide() -> None:
+    for name in _spared:
+        sys.modules.pop(name, None)
+
+
 def spare_from_teardown() -> None:
     """Hide from the interpreter's exit the modules that are loaded by now."""
-    names = sys.modules.keys() - _FINALIZED_BY_NAME
-    _kept.extend(sys.modules[name] for name in names)
-
-    @atexit.register
-    def hide() -> None:
-        for name in names:
-            sys.modules.pop(name, None)
-
+    _spared.update(sys.modules.keys() - _FINALIZED_BY_NAME)
+    _kept.extend(sys.modules[name] for name in _spared)
     # The interpreter empties a module that is still in use last, after its final collection.
     last = sys.modules[f"{__name__}.last"] = type(sys)("last")
     vars(last)["sweeper"] = _Sweeper()
