@@ -15,6 +15,7 @@ def run(*words: object) -> str:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)
     heavy = "-n", 2, PROGRAMS / "heavy.py"
     pairs = [(run(*heavy), run("--simulate", "hosts=1,cores=2", *heavy)) for _ in range(3)]
     real, predicted = (median(map(float, times)) for times in zip(*pairs, strict=True))

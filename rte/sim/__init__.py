@@ -12,6 +12,7 @@ In mpirun:
 In each rank:
     seam                    compiled: stands in for the engine's transports, and keeps the clock
     rank                    the rank's side of the sequencer's socket
+    depot                   compiled: holds large messages on their way
     limits                  what cannot be simulated
     cost                    rte.declare_cost
 

@@ -2,7 +2,6 @@
 
 import _socket
 import _thread
-import mmap
 import os
 import sys
 import time
@@ -12,6 +11,7 @@ from typing import Any
 
 from rte.mpi import diagnosis, process
 from rte.sim import limits, seam, wire
+from rte.sim.depot import Depot
 
 
 class Rank:
@@ -24,7 +24,8 @@ class Rank:
         self._pid = os.getpid()
         wire.write(self._sequencer, (process.me.rank, self._pid))
         attached = self._sequencer.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)[1]
-        self._depot, self._deposited = int.from_bytes(attached[0][2], sys.byteorder), 0
+        descriptor = int.from_bytes(attached[0][2], sys.byteorder)
+        self._depot = Depot(descriptor, process.me.rank * wire.DEPOT_SHARE, wire.DEPOT_SHARE)
         placement, self.host, self._speed, cores, own_speed = wire.read(self._sequencer)
         for member, host in zip(process.world, placement, strict=True):
             member.host = host
@@ -56,7 +57,8 @@ class Rank:
         moment, completions, arrivals = answer
         for token, delivery in completions:
             if delivery:
-                self._receive(token, *delivery)
+                sender, envelope, data = delivery
+                seam.deliver(token, process.world[sender], envelope, data, self._depot.get)
         for message, sender, envelope in arrivals:
             seam.keep(message, process.world[sender], envelope)
         if moment < inf:
@@ -86,26 +88,7 @@ class Rank:
 
     def _hand_in(self, *last: float) -> None:
         moment = seam.stop_clock()
-        wire.write(self._sequencer, [*seam.take_actions(self._deposit), (moment, *last)])
-
-    def _deposit(self, token: int, size: int) -> tuple[int, int]:
-        room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-        start = self._deposited if self._deposited + room <= wire.DEPOT_SHARE else 0
-        self._deposited, place = start + room, (process.me.rank * wire.DEPOT_SHARE + start, size)
-        with self._map(*place) as memory:
-            seam.copy_out(token, memory)
-        return place
-
-    def _receive(self, token: int, sender: int, envelope: bytes, data: Any) -> None:
-        if isinstance(data, bytes):
-            seam.copy_in(token, process.world[sender], envelope, data)
-            return
-        with self._map(*data) as memory:
-            seam.copy_in(token, process.world[sender], envelope, memory)
-            memory.madvise(mmap.MADV_REMOVE)
-
-    def _map(self, offset: int, size: int) -> mmap.mmap:
-        return mmap.mmap(self._depot, size, mmap.MAP_SHARED | mmap.MAP_POPULATE, offset=offset)
+        wire.write(self._sequencer, [*seam.take_actions(self._depot.put), (moment, *last)])
 
     def _is_on_the_clock(self) -> bool:
         return not self._obstacle and seam.is_own_thread() and os.getpid() == self._pid

@@ -206,7 +206,7 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject) except -1:
 # What the rank calls, with its clock stopped
 
 def take_actions(deposit):
-    """Return what has been noted. ``deposit(token, size)`` must return where large data went."""
+    """Return what has been noted. ``deposit(token)`` must return where large data went."""
     global notes, end_of_notes, outstanding
     cdef Note* note
     cdef Frame* frame
@@ -219,7 +219,7 @@ def take_actions(deposit):
             if frame.length < DETACHED_BELOW:
                 data = PyBytes_FromStringAndSize(<char*>(note + 1), frame.length)
             else:
-                data = deposit(note.token, frame.length)
+                data = deposit(note.token)
             envelope = PyBytes_FromStringAndSize(<char*>&note.envelope, sizeof(Envelope))
             dest = (<object>note.endpoint).rank
             actions.append(post + (dest, pattern, frame.length, envelope, data))
@@ -234,18 +234,16 @@ def take_actions(deposit):
     return actions
 
 
-def copy_out(uint64_t token, unsigned char[::1] target):
-    cdef Transfer* transfer = <Transfer*>token
-    pack(&transfer.data, 0, <char*>&target[0], transfer.data.size)
-
-
-def copy_in(uint64_t token, Endpoint sender, bytes envelope, const unsigned char[::1] data):
+def deliver(uint64_t token, Endpoint sender, bytes envelope, data, fetch):
+    """Fill a receive. For large data, ``fetch(token, *data)`` must do the copying."""
     cdef Transfer* transfer = <Transfer*>token
     cdef Envelope opened = open_envelope(envelope)
     transfer.serial = opened.serial
     protocol.accept(transfer, &sender.peer, &opened.frame)
-    if transfer.data.size:
-        unpack(&transfer.data, 0, <char*>&data[0], transfer.data.size)
+    if opened.frame.length < DETACHED_BELOW:
+        unpack(&transfer.data, 0, <bytes>data, transfer.data.size)
+    else:
+        fetch(token, *data)
 
 
 def keep(uint64_t message, Endpoint sender, bytes envelope):

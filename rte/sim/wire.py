@@ -28,7 +28,7 @@ NOTHING, ANYTHING = 0, 1  # to be awaited, besides a group
 SENT, CANCELLED = None, False
 WILDCARD: Final = -1
 
-DEPOT_SHARE: Final = 1 << 42  # bytes of the depot's addresses for each rank
+DEPOT_SHARE: Final = 1 << 43  # bytes of the depot's addresses for each rank
 
 Action = tuple[Any, ...]
 Pattern = tuple[int, int, int]
