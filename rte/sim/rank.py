@@ -13,6 +13,8 @@ from rte.mpi import diagnosis, process
 from rte.sim import limits, seam, wire
 from rte.sim.depot import Depot
 
+_STRANDED = "a wait that only a thread or a timer could end"
+
 
 class Rank:
     """Making one joins the simulation."""
@@ -46,9 +48,11 @@ class Rank:
     def spend(self, flops: float, seconds: float) -> None:
         seam.spend(flops / self._speed + seconds)
 
-    def pause(self, awaited: int, seconds: float) -> bool:
+    def pause(self, awaited: wire.Awaited, seconds: float) -> bool:
         """Let the others run. False means that nothing in the simulation can end the pause."""
         limits.check_thread()
+        if self._obstacle is _STRANDED and seconds == inf:
+            return False
         if what := seam.take_refusal() or self._obstacle:
             raise limits.refusal(what)
         self._obstacle = "communicating in a signal handler, or after one has ended a wait"
@@ -65,7 +69,7 @@ class Rank:
             self._obstacle = ""
             seam.start_clock(moment)
         else:
-            self._obstacle = "a wait that only a thread or a timer could end"
+            self._obstacle = _STRANDED
         seam.conclude(completions)
         return moment < inf
 
@@ -86,7 +90,7 @@ class Rank:
         if what := seam.take_refusal():
             limits.abort(what)
 
-    def _hand_in(self, *last: float) -> None:
+    def _hand_in(self, *last: object) -> None:
         moment = seam.stop_clock()
         wire.write(self._sequencer, [*seam.take_actions(self._depot.put), (moment, *last)])
 

@@ -16,7 +16,9 @@ from rte.mpi.engine.core cimport (
     READY, Endpoint, Frame, Seam, Transfer, allocate, announce, complete, engine,
 )
 from rte.mpi.engine.layout cimport pack, unpack
+from rte.mpi.engine.operation cimport Operation
 from rte.mpi.engine.system cimport load_acquire
+from rte.mpi.engine.transmission cimport Transmission
 
 from rte.sim import wire
 
@@ -193,8 +195,19 @@ cdef void found_nothing() noexcept:
 
 
 cdef int wait(uint64_t* word, uint64_t seen, object subject) except -1:
-    """The word of a send or a receive is the start of its Transfer, and so its token."""
-    awaited = wire.ANYTHING if word == &engine.events else <uint64_t>word
+    """The word of a send or a receive is the start of its Transfer, and so its token.
+
+    No word means that each of some operations is about to be awaited. One pause serves for all.
+    """
+    if word == NULL:
+        tokens = {
+            <uint64_t>(<Operation>each).done
+            for each in subject
+            if type(each) is Transmission and not (<Operation>each).is_done()
+        }
+        progress.serve()
+        return len(tokens) > 1 and rank.pause(tokens, INFINITY)
+    awaited = wire.ANYTHING if word == &engine.events else {<uint64_t>word}
     while True:
         progress.serve()
         if awaited == wire.ANYTHING and rank.waits_for_a_thread(subject):

@@ -16,7 +16,7 @@ from rte.sim.mailbox import Mailbox, Message, Post
 from rte.sim.network import Network, Path
 from rte.sim.platform import Host
 from rte.sim.sharing import Resource, Sharing
-from rte.sim.wire import Action, Answer, Pattern
+from rte.sim.wire import Action, Answer, Awaited, Pattern
 
 _NETWORK_FIRST = -1
 
@@ -33,7 +33,7 @@ class _Rank:
         self.completions: list[tuple[int, Any]] = []
         self.news: set[int] = set()  # the groups that those have completed
         self.schedule_can_go_on = False
-        self.awaited: int | None = None  # None unless it is paused
+        self.awaited: Awaited | None = None  # None unless it is paused
         self.pauses = 0
 
 
@@ -132,8 +132,8 @@ class Sequencer:
         if receive := rank.mailbox.withdraw(token):
             self._complete(receive, wire.CANCELLED)
 
-    def _pause(self, rank: _Rank, awaited: int, seconds: float) -> None:
-        rank.awaited = awaited
+    def _pause(self, rank: _Rank, awaited: Awaited, seconds: float) -> None:
+        rank.awaited = awaited if isinstance(awaited, int) else awaited - rank.news
         rank.pauses += 1
         if seconds < inf:
             self._at(self.now + seconds, rank.number, self._time_out, rank, rank.pauses)
@@ -171,6 +171,8 @@ class Sequencer:
         if not rank.open[post.group]:
             del rank.open[post.group]
             rank.news.add(post.group)
+            if isinstance(rank.awaited, set):
+                rank.awaited.discard(post.group)
             rank.schedule_can_go_on |= post.group != post.token
             self._wake_if_due(rank)
 
@@ -180,7 +182,7 @@ class Sequencer:
         if rank.awaited in (None, wire.NOTHING):
             return
         has_any_news = rank.awaited == wire.ANYTHING and (rank.news or rank.mailbox)
-        if has_any_news or rank.awaited in rank.news or rank.schedule_can_go_on:
+        if has_any_news or not rank.awaited or rank.schedule_can_go_on:
             self._wake(rank)
 
     def _time_out(self, rank: _Rank, pause: int) -> None:

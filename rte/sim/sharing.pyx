@@ -1,9 +1,10 @@
 """Weighted max-min sharing: all rates rise in proportion to their weights, until each meets its cap
 or fills a resource.
 
-The rates are worked out anew whenever a flow begins or ends. With thousands of flows that would
-take quadratic time, so beyond EXACT_UP_TO a change may wait for SLACK of the shortest flow's life.
-Until then a new flow has the rate that it is sure of, and the others keep theirs.
+When a flow begins or ends, the rates are worked out anew for all flows that resources connect to it.
+With thousands of those that would take quadratic time, so beyond EXACT_UP_TO a change may wait for
+SLACK of the shortest flow's life. Until then a new flow has the rate that it is sure of, and the
+others keep theirs.
 """
 
 cimport cython
@@ -19,10 +20,12 @@ cdef struct Use:            # of a resource by a flow
     void* flow
     double load             # on the resource, for each unit of the flow's rate
     Use* next               # of the same resource
+    Use** link              # what points here
 
 cdef struct Entry:
     double key
     void* item
+    Py_ssize_t* place       # is kept equal to the entry's index
 
 
 @cython.final
@@ -34,11 +37,12 @@ cdef class Resource:
 
     cdef double capacity
     cdef bint shared
-    cdef double claimed     # the sum of weight times load, over its flows
-    cdef double left        # the rest are valid while rates rise
-    cdef double rising      # as `claimed`, over the flows that are not yet frozen
-    cdef Py_ssize_t risers
     cdef Use* uses
+    cdef double claimed     # the sum of weight times load, over its flows
+    cdef bint affected      # its flows' rates are to be worked out; the rest serve for that
+    cdef double left
+    cdef double rising      # as `claimed`, over the flows that still rise
+    cdef Py_ssize_t risers, place
 
     def __init__(self, double capacity, bint shared=True):
         self.capacity, self.shared = capacity, shared
@@ -50,10 +54,10 @@ cdef class Flow:
     cdef object token
     cdef tuple loads        # keeps the resources alive
     cdef Use* uses
-    cdef Py_ssize_t count
+    cdef Py_ssize_t count, place_of_end, place_of_cap
     cdef double weight, cap
     cdef double born, end, rate
-    cdef bint frozen
+    cdef bint rises
 
     def __dealloc__(self):
         PyMem_Free(self.uses)
@@ -67,32 +71,39 @@ cdef class Heap:
     def __dealloc__(self):
         PyMem_Free(self.entries)
 
-    cdef int push(self, double key, void* item) except -1:
-        cdef Py_ssize_t place = self.size
+    cdef int push(self, Entry entry) except -1:
         cdef void* grown
-        if place == self.room:
-            grown = PyMem_Realloc(self.entries, (2 * place + 64) * sizeof(Entry))
+        if self.size == self.room:
+            grown = PyMem_Realloc(self.entries, (2 * self.room + 64) * sizeof(Entry))
             if grown == NULL:
                 raise MemoryError
-            self.entries, self.room = <Entry*>grown, 2 * place + 64
+            self.entries, self.room = <Entry*>grown, 2 * self.room + 64
         self.size += 1
-        while place and self.entries[(place - 1) // 2].key > key:
-            self.entries[place] = self.entries[(place - 1) // 2]
-            place = (place - 1) // 2
-        self.entries[place] = Entry(key, item)
+        self.replace(self.size - 1, entry)
         return 0
 
     cdef Entry pop(self) noexcept:
-        cdef Entry least = self.entries[0], last = self.entries[self.size - 1]
-        cdef Py_ssize_t place = 0, child = 1
+        cdef Entry least = self.entries[0]
         self.size -= 1
-        while child < self.size:
-            child += child + 1 < self.size and self.entries[child + 1].key < self.entries[child].key
-            if self.entries[child].key >= last.key:
-                break
-            self.entries[place], place, child = self.entries[child], child, 2 * child + 1
-        self.entries[place] = last
+        self.replace(0, self.entries[self.size])
         return least
+
+    cdef void replace(self, Py_ssize_t place, Entry entry) noexcept:
+        cdef Entry* entries = self.entries
+        cdef Py_ssize_t child
+        while place and entries[(place - 1) // 2].key > entry.key:
+            place = self.move((place - 1) // 2, place)
+        while (child := 2 * place + 1) < self.size:
+            child += child + 1 < self.size and entries[child + 1].key < entries[child].key
+            if entries[child].key >= entry.key:
+                break
+            place = self.move(child, place)
+        entries[place], entry.place[0] = entry, place
+
+    cdef inline Py_ssize_t move(self, Py_ssize_t source, Py_ssize_t target) noexcept:
+        self.entries[target] = self.entries[source]
+        self.entries[target].place[0] = target
+        return source
 
     cdef inline double least(self) noexcept:
         return self.entries[0].key if self.size else INFINITY
@@ -103,17 +114,18 @@ cdef class Sharing:
     """The flows under way. The times given to its methods must never go back."""
 
     cdef set flows
-    cdef Heap ends, levels
-    cdef bint stale
+    cdef list affected      # resources
+    cdef Heap ends, levels  # a level is a rate over its weight
     cdef double good_until
 
     def __init__(self):
-        self.flows, self.ends, self.levels = set(), Heap(), Heap()
+        self.flows, self.affected, self.ends, self.levels = set(), [], Heap(), Heap()
 
     def add(self, token, double now, double amount, tuple loads, double weight, double cap):
         """Begin a flow. Each of `loads` is ``(resource, load)``, and there must be one."""
         cdef Flow flow = Flow.__new__(Flow)
         cdef Resource resource
+        cdef Use* use
         cdef double load, share
         flow.token, flow.loads, flow.weight, flow.cap = token, loads, weight, cap
         flow.born, flow.rate = now, cap
@@ -121,106 +133,127 @@ cdef class Sharing:
         if flow.uses == NULL:
             raise MemoryError
         for resource, load in loads:
-            flow.uses[flow.count] = Use(<void*>resource, <void*>flow, load, NULL)
-            flow.count += 1
+            use = &flow.uses[flow.count]
+            use[0] = Use(<void*>resource, <void*>flow, load, resource.uses, &resource.uses)
+            if use.next != NULL:
+                use.next.link = &use.next
+            resource.uses, flow.count = use, flow.count + 1
             resource.claimed = max(resource.claimed, 0) + weight * load
             share = weight / resource.claimed if resource.shared else 1 / load
             flow.rate = min(flow.rate, share * resource.capacity)
+            self.affect(resource)
         flow.end = now + amount / flow.rate
         self.flows.add(flow)
-        self.ends.push(flow.end, <void*>flow)
-        self.stale, self.good_until = True, min(self.good_until, now + SLACK * (flow.end - now))
+        self.ends.push(Entry(flow.end, <void*>flow, &flow.place_of_end))
+        self.good_until = min(self.good_until, now + SLACK * (flow.end - now))
 
     def next_change(self, double now):
         """Return when to call `take_ended`, if no flow is added first. It may be infinity."""
-        if self.stale and (self.ends.size <= EXACT_UP_TO or now >= self.good_until):
+        if self.affected and (now >= self.good_until or self.ends.size <= EXACT_UP_TO):
             self.share_out(now)
-        return min(self.ends.least(), self.good_until if self.stale else INFINITY)
+        return min(self.ends.least(), self.good_until if self.affected else INFINITY)
 
     def take_ended(self, double now):
         """Return the tokens of the flows that have ended."""
         cdef Flow flow
+        cdef Use* use
         cdef Py_ssize_t i
         tokens = []
         while self.ends.least() <= now * (1 + ROUNDING):
             flow = <Flow>self.ends.pop().item
             for i in range(flow.count):
-                (<Resource>flow.uses[i].resource).claimed -= flow.weight * flow.uses[i].load
+                use = &flow.uses[i]
+                use.link[0] = use.next
+                if use.next != NULL:
+                    use.next.link = use.link
+                (<Resource>use.resource).claimed -= flow.weight * use.load
+                self.affect(<Resource>use.resource)
             self.flows.remove(flow)
-            self.stale = True
             tokens.append(flow.token)
         return tokens
 
+    cdef inline int affect(self, Resource resource) except -1:
+        if not resource.affected:
+            resource.affected = True
+            self.affected.append(resource)
+        return 0
+
     cdef int share_out(self, double now) except -1:
-        cdef Py_ssize_t i, count = self.ends.size
+        cdef Py_ssize_t i, count = self.enlist_flows()
         cdef double level = 0, shortest = INFINITY
         cdef Entry entry
         cdef Use* use
-        for i in range(count):
-            self.enlist(<Flow>self.ends.entries[i].item)
         while self.levels.size:
             entry = self.levels.pop()
             level = max(level, entry.key)
             if type(<object>entry.item) is Flow:
-                freeze(<Flow>entry.item, (<Flow>entry.item).cap, now)
-            elif not (<Resource>entry.item).risers:
-                (<Resource>entry.item).uses = NULL
-            elif fills_at(<Resource>entry.item) > level:  # it only ever rises, so look again then
-                self.levels.push(fills_at(<Resource>entry.item), entry.item)
-            else:
-                use, (<Resource>entry.item).uses = (<Resource>entry.item).uses, NULL
-                while use != NULL:
-                    freeze(<Flow>use.flow, level * (<Flow>use.flow).weight, now)
+                self.freeze(<Flow>entry.item, (<Flow>entry.item).cap, now)
+            elif (<Resource>entry.item).risers:
+                entry.key = fills_at(<Resource>entry.item)
+                use = (<Resource>entry.item).uses
+                if entry.key > level:  # it only ever rises, so it is enough to look again then
+                    self.levels.push(entry)
+                while entry.key <= level and use != NULL:
+                    self.freeze(<Flow>use.flow, level * (<Flow>use.flow).weight, now)
                     use = use.next
-        self.ends.size = 0
-        for i in range(count):  # in place: a push touches no entry beyond its own
-            entry = self.ends.entries[i]
-            self.ends.push((<Flow>entry.item).end, entry.item)
-            shortest = min(shortest, (<Flow>entry.item).end - (<Flow>entry.item).born)
-        self.stale, self.good_until = False, now + SLACK * shortest
+        self.good_until = now
+        if count > EXACT_UP_TO:
+            for i in range(self.ends.size):
+                entry = self.ends.entries[i]
+                shortest = min(shortest, entry.key - (<Flow>entry.item).born)
+            self.good_until += SLACK * shortest
         return 0
 
-    cdef inline int enlist(self, Flow flow) except -1:
+    cdef Py_ssize_t enlist_flows(self) except -1:
+        """Set rising all that are connected to an affected resource, and count them."""
         cdef Resource resource
+        cdef Flow flow
+        cdef Use* use
+        cdef Py_ssize_t i, count = 0
+        for resource in self.affected:  # which grows meanwhile
+            resource.left, resource.rising, use = resource.capacity, 0, resource.uses
+            while use != NULL:
+                flow = <Flow>use.flow
+                resource.rising += flow.weight * use.load
+                resource.risers += 1
+                if not flow.rises:
+                    flow.rises, count = True, count + 1
+                    for i in range(flow.count):
+                        self.affect(<Resource>flow.uses[i].resource)
+                    if flow.cap < INFINITY:
+                        self.levels.push(Entry(flow.cap / flow.weight, use.flow, &flow.place_of_cap))
+                use = use.next
+            if resource.risers:
+                self.levels.push(Entry(fills_at(resource), <void*>resource, &resource.place))
+        for resource in self.affected:
+            resource.affected = False
+        self.affected.clear()
+        return count
+
+    cdef inline void freeze(self, Flow flow, double rate, double now) noexcept:
         cdef Use* use
         cdef Py_ssize_t i
-        flow.frozen = False
-        if flow.cap < INFINITY:
-            self.levels.push(flow.cap / flow.weight, <void*>flow)
+        if not flow.rises:
+            return
+        if rate != flow.rate:
+            flow.end, flow.rate = now + (flow.end - now) * (flow.rate / rate), rate
+            self.ends.replace(flow.place_of_end, Entry(flow.end, <void*>flow, &flow.place_of_end))
+        flow.rises = False
         for i in range(flow.count):
             use = &flow.uses[i]
-            resource = <Resource>use.resource
-            if resource.uses == NULL:
-                resource.left, resource.rising = resource.capacity, 0
-                self.levels.push(0, use.resource)
-            use.next, resource.uses = resource.uses, use
-            resource.rising += flow.weight * use.load
-            resource.risers += 1
-        return 0
+            (<Resource>use.resource).left -= rate * use.load
+            (<Resource>use.resource).rising -= flow.weight * use.load
+            (<Resource>use.resource).risers -= 1
 
 
 cdef inline double fills_at(Resource resource) noexcept:
-    """The level, which is rate over weight, at which its rising flows fill it."""
+    """The level at which its rising flows fill it."""
     cdef Use* use = resource.uses
     cdef double steepest = 0
     if resource.shared:
         return resource.left / resource.rising if resource.rising > 0 else 0
     while use != NULL:
-        if not (<Flow>use.flow).frozen:
+        if (<Flow>use.flow).rises:
             steepest = max(steepest, (<Flow>use.flow).weight * use.load)
         use = use.next
     return resource.capacity / steepest
-
-
-cdef inline void freeze(Flow flow, double rate, double now) noexcept:
-    cdef Use* use
-    cdef Py_ssize_t i
-    if flow.frozen:
-        return
-    flow.end = now + (flow.end - now) * (flow.rate / rate)
-    flow.rate, flow.frozen = rate, True
-    for i in range(flow.count):
-        use = &flow.uses[i]
-        (<Resource>use.resource).left -= rate * use.load
-        (<Resource>use.resource).rising -= flow.weight * use.load
-        (<Resource>use.resource).risers -= 1

@@ -7,7 +7,7 @@ has taken, each ``(time, verb, ...)``, of which the last is PAUSE or FINISH.
     RECEIVE  token, group, pattern
     CLAIM    token, group, message      a receive of a message that the rank had been told of
     CANCEL   token
-    PAUSE    awaited, seconds           until that group is complete, or that time has passed
+    PAUSE    awaited, seconds           until those groups are all complete, or that time is up
     FINISH
 
 A token names a transfer; a send that was complete at once has 0. A group is a round of a
@@ -24,13 +24,14 @@ import marshal
 from typing import Any, Final
 
 SEND, RECEIVE, CLAIM, CANCEL, PAUSE, FINISH = range(6)
-NOTHING, ANYTHING = 0, 1  # to be awaited, besides a group
+NOTHING, ANYTHING = 0, 1  # to be awaited, besides a set of groups
 SENT, CANCELLED = None, False
 WILDCARD: Final = -1
 
 DEPOT_SHARE: Final = 1 << 43  # bytes of the depot's addresses for each rank
 
 Action = tuple[Any, ...]
+Awaited = int | set[int]
 Pattern = tuple[int, int, int]
 Answer = tuple[float, list[tuple[int, Any]], list[tuple[int, int, bytes]]]
 

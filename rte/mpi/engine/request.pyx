@@ -311,6 +311,8 @@ cdef list all_of(object given, object statuses, Manner manner, str call):
     check_running()
     if manner != WAIT:
         progress.poll()
+    elif engine.seam != NULL:
+        engine.seam.wait(NULL, 0, [active_in(request) for request in requests])
     for request in requests:
         operation = active_in(request)
         if operation is None or operation.is_done():
