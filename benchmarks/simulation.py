@@ -17,9 +17,10 @@ def run(*words: object) -> str:
 def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
     heavy = "-n", 2, PROGRAMS / "heavy.py"
-    pairs = [(run(*heavy), run("--simulate", "hosts=1,cores=2", *heavy)) for _ in range(3)]
-    real, predicted = (median(map(float, times)) for times in zip(*pairs, strict=True))
-    print(f"2 ranks: {real:.2f} s real, {predicted:.2f} s predicted, {predicted / real - 1:+.1%}")
+    ratios = sorted(  # in turn and often, since a shared machine's speed drifts
+        float(run("--simulate", "hosts=1,cores=2", *heavy)) / float(run(*heavy)) for _ in range(15)
+    )
+    print(f"predicted over real: median {median(ratios):.2f}, {ratios[0]:.2f} to {ratios[-1]:.2f}")
     for size in map(int, sys.argv[1:] or (8192, 131072)):
         began = time.monotonic()
         run("--simulate", "hosts=256", PROGRAMS / "halo.py", size)

@@ -5,7 +5,7 @@ from mpi4py import MPI
 
 comm, began = MPI.COMM_WORLD, MPI.Wtime()
 values, other = np.linspace(0, 1, 20_000), 1 - comm.rank
-for _ in range(100):
+for _ in range(40):
     for _ in range(30 + 10 * comm.rank):
         values = np.cos(values)
     comm.Sendrecv_replace(values, other, source=other)
