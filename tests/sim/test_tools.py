@@ -120,13 +120,14 @@ def test_collectives_replay_as_their_messages_or_as_smpis(mpirun, simulate):
 
 
 def test_a_real_run_replays_on_a_torus(mpirun):
-    """Both send before they receive, at a size that is eager here and not in SMPI."""
+    """Both send before they receive, which would deadlock if the replay waited for the sends."""
     torus = generate.tag("cluster", **CLUSTER, topology="TORUS", topo_parameters="2,2,2")
     mpirun.write("torus.xml", generate.document(torus))
     program = """
         from mpi4py import MPI
         comm = MPI.COMM_WORLD
-        comm.Send(bytes(65536), 1 - comm.rank)
+        MPI.Attach_buffer(MPI.BUFFER_AUTOMATIC)
+        comm.Bsend(bytes(65536), 1 - comm.rank)
         comm.Recv(bytearray(65536))
     """
     mpirun.check("-n", 2, "--trace", "t", program=program)
