@@ -10,27 +10,29 @@ from pathlib import Path
 
 MPIRUN = Path(sys.executable).parent / "mpirun"
 PROGRAM = Path(__file__).parent / "programs" / "calls.py"
-ROUNDS = 5
+ROUNDS = 3
 
 
-def run(*flags):
-    command = [MPIRUN, "-np", "2", "--bind-to", "core", *flags, PROGRAM]
+def run(ranks, *flags):
+    command = [MPIRUN, "-np", str(ranks), "--bind-to", "core", *flags, PROGRAM]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     return [pair for line in lines for pair in json.loads(line).items()]
 
 
-def measure():
+def measure(ranks):
     """Each call's median seconds, without and with a trace. The two take turns."""
     times = defaultdict(lambda: ([], []))
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as directory:
             for is_traced, flags in enumerate([(), ("--trace", directory)]):
-                for name, seconds in run(*flags):
+                for name, seconds in run(ranks, *flags):
                     times[name][is_traced].append(seconds)
     return {name: tuple(map(statistics.median, both)) for name, both in times.items()}
 
 
 if __name__ == "__main__":
-    print(f"{'µs a call':28}{'plain':>8}{'traced':>8}{'cost':>8}")
-    for name, (plain, traced) in measure().items():
-        print(f"{name:28}{1e6 * plain:8.2f}{1e6 * traced:8.2f}{1e6 * (traced - plain):8.2f}")
+    print(f"{'µs a call':28}{'ranks':>6}{'plain':>8}{'traced':>8}{'cost':>8}")
+    for ranks in 1, 2:  # a rank that is alone sends to itself
+        for name, (plain, traced) in measure(ranks).items():
+            figures = "".join(f"{1e6 * each:8.2f}" for each in (plain, traced, traced - plain))
+            print(f"{name:28}{ranks:6}{figures}")

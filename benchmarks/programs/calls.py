@@ -5,20 +5,14 @@ from mpi4py import MPI
 from timing import measure
 
 comm = MPI.COMM_WORLD
-assert comm.size == 2
-rank, other = comm.rank, 1 - comm.rank
+assert comm.size <= 2
+rank, other = comm.rank, comm.size - 1 - comm.rank
 sent, received = np.ones(1), np.zeros(1)
 
 
 def ask(turns):
     for _ in range(turns):
         comm.Get_rank()
-
-
-def talk_to_self(turns):
-    for _ in range(turns):
-        comm.Send(sent, rank)
-        comm.Recv(received, rank)
 
 
 def ping_pong(turns):
@@ -41,7 +35,6 @@ def reduce(turns):
 
 
 measure("Get_rank", ask)
-measure("Send and Recv, to itself", talk_to_self, parts=2)
-measure("Send and Recv, ping-pong", ping_pong, parts=2)
+measure("Send and Recv", ping_pong, parts=2)
 measure("Irecv, Isend and Waitall", exchange, parts=3)
 measure("Allreduce", reduce)

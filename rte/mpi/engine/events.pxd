@@ -17,6 +17,11 @@ cdef enum Trait:            # of an MPI function
     NAMES = 16              # it may change its communicator's name
     REGION = 32
 
+cdef struct Thread:
+    PyObject* call          # the innermost under way; NULL if there is none, or the thread is muted
+    bint is_muted
+    int number              # from 1; 0 until it has made a call
+
 
 @cython.final
 cdef class Site:
@@ -43,11 +48,11 @@ cdef class Call:
     cdef readonly int64_t sent, received
     cdef readonly int requests
     cdef readonly bint failed
-    cdef PyObject* outer
     cdef void* frame
     cdef uint32_t number, collective
     cdef uint16_t thread
     cdef int64_t began, latest
+    cdef bint has_ended     # `latest` will do as its end
     cdef int partner, label
 
 
@@ -73,14 +78,11 @@ cdef class Observer:
 
 cdef bint is_on, wants_arguments, is_paused
 
-cdef Call current()
-cdef bint is_muted() noexcept
-cdef PyObject* mute() noexcept
-cdef void unmute(PyObject* outer) noexcept
-cdef Call new_call(Site site)
+cdef Thread* this_thread() noexcept
+cdef Thread mute() noexcept
+cdef void unmute(Thread former) noexcept
+cdef Call new_call(Site site, Thread* thread)
 cdef int announce_begin(Call call) except -1
 cdef int announce_end(Call call) except -1
-cdef void enter(Call call) noexcept
-cdef void leave(Call call) noexcept
 cdef void set_origin(Operation operation, Call call) noexcept
 cdef Roll roll_of(Channel channel)

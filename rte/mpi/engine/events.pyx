@@ -20,13 +20,9 @@ from rte.mpi.comm import Intercomm, Intracomm
 
 cdef extern from *:
     """
-    static __thread PyObject* innermost;
-    static __thread int thread_number = -1;
+    static __thread union { void* aligned; char bytes[32]; } thread_storage;
     """
-    PyObject* innermost     # the thread's current Call, MUTED, or NULL
-    int thread_number
-
-cdef object MUTED = object()
+    char thread_storage     # holds a Thread; Cython cannot declare a variable of each thread
 
 cdef bint is_on = False, wants_arguments = False, is_paused = False
 cdef bint wants_internals = False
@@ -165,7 +161,7 @@ cdef class Relay(Observer):
 
 
 cdef int run_muted(object function, object argument) except -1:
-    cdef PyObject* outer = mute()
+    cdef Thread outer = mute()
     try:
         function(argument)
     finally:
@@ -175,7 +171,7 @@ cdef int run_muted(object function, object argument) except -1:
 
 def unseen(function):
     """Call a function, and show no tool the MPI calls that it makes."""
-    cdef PyObject* outer = mute()
+    cdef Thread outer = mute()
     try:
         return function()
     finally:
@@ -195,43 +191,34 @@ def watch(stack):
 
 # The current call
 
-cdef Call current():
-    return None if innermost == NULL or innermost == <PyObject*>MUTED else <Call>innermost
+cdef Thread* this_thread() noexcept:
+    return <Thread*>&thread_storage
 
 
-cdef bint is_muted() noexcept:
-    return innermost == <PyObject*>MUTED
+cdef inline Call current():
+    cdef PyObject* call = this_thread().call
+    return None if call == NULL else <Call>call
 
 
-cdef PyObject* mute() noexcept:
-    global innermost
-    cdef PyObject* outer = innermost
-    innermost = <PyObject*>MUTED
-    return outer
+cdef Thread mute() noexcept:
+    """Return what `unmute` takes."""
+    cdef Thread* thread = this_thread()
+    cdef Thread former = thread[0]
+    thread.call, thread.is_muted = NULL, True
+    return former
 
 
-cdef void unmute(PyObject* outer) noexcept:
-    global innermost
-    innermost = outer
+cdef void unmute(Thread former) noexcept:
+    this_thread()[0] = former
 
 
-cdef void enter(Call call) noexcept:
-    global innermost
-    call.outer, innermost = innermost, <PyObject*>call
-
-
-cdef void leave(Call call) noexcept:
-    global innermost
-    innermost = call.outer
-
-
-cdef Call new_call(Site site):
-    global calls, threads, thread_number
+cdef Call new_call(Site site, Thread* thread):
+    global calls, threads
     cdef Call call = Call.__new__(Call)
-    if thread_number < 0:
-        thread_number, threads = threads, threads + 1
+    if not thread.number:
+        thread.number = threads = threads + 1
     calls = calls + 1 if calls < 0xFFFF_FFFFU else 1
-    call.site, call.number, call.thread = site, calls, thread_number
+    call.site, call.number, call.thread = site, calls, thread.number - 1
     call.partner = call.label = ABSENT
     call.began = call.latest = clock.read()
     return call
@@ -244,10 +231,12 @@ cdef int announce_begin(Call call) except -1:
 
 
 cdef int announce_end(Call call) except -1:
-    call.latest = clock.read()
+    if not call.has_ended:
+        call.latest = clock.read()
     for observer in reversed(observers):
         (<Observer>observer).end(call)
-    call.arguments = call.keywords = None  # a request keeps the call, and must not keep these
+    if wants_arguments:  # a request keeps the call, and must not keep these
+        call.arguments = call.keywords = None
     return 0
 
 
@@ -260,7 +249,13 @@ cdef void set_origin(Operation operation, Call call) noexcept:
 
 # What the engine reports
 
-cdef Message describe(Call cause, Channel channel, Peer* peer, const Frame* frame, uint32_t serial):
+cdef inline int rank_of(Peer* peer, Channel channel, int guess) except -1:
+    if 0 <= guess < channel.remote_size and channel.peers[guess] == peer:
+        return guess
+    return roll_of(channel).ranks[<object>peer.owner]
+
+
+cdef inline Message describe(Call cause, Channel channel, const Frame* frame, uint32_t serial):
     """None for a message that no tool wants."""
     cdef bint is_users = cause.site.traits & CARRIES and (
         frame.context % LANES in (USER_LANE, PARTITION_LANE)
@@ -271,7 +266,7 @@ cdef Message describe(Call cause, Channel channel, Peer* peer, const Frame* fram
     ):
         return None
     cdef Message message = Message.__new__(Message)
-    message.channel, message.peer = channel, roll_of(channel).ranks[<object>peer.owner]
+    message.channel = channel
     message.tag, message.size, message.serial = frame.tag, frame.length, serial
     message.is_internal = not is_users
     return message
@@ -294,10 +289,10 @@ cdef int announce_message(Message message, Call call) except -1:
 cdef int on_sent(object channel, Peer* peer, const Frame* frame, uint32_t serial) except -1:
     """It is dated to the call's last reading of the clock, which is sure to precede its arrival."""
     cdef Call call = current()
-    cdef Message message = None if call is None else describe(call, channel, peer, frame, serial)
+    cdef Message message = None if call is None else describe(call, <Channel>channel, frame, serial)
     if message is None:
         return 0
-    message.moment = call.latest
+    message.peer, message.moment = rank_of(peer, <Channel>channel, call.partner), call.latest
     return announce_message(message, call)
 
 
@@ -317,19 +312,23 @@ cdef int on_started(object transmission) except -1:
 
 cdef int on_finished(object transmission) except -1:
     cdef Transmission it = <Transmission>transmission
-    if it.mode < RECEIVE_BUFFER or it.no_peer or it.transfer.cancelled or is_paused or is_muted():
+    if it.mode < RECEIVE_BUFFER or it.no_peer or it.transfer.cancelled or is_paused:
+        return 0
+    if this_thread().is_muted:
         return 0
     cdef Call origin = <Call>it.origin, call = current()
-    cdef Message message = describe(
-        origin, it.channel, it.transfer.peer, &it.transfer.frame, it.transfer.serial
-    )
+    cdef Message message = describe(origin, it.channel, &it.transfer.frame, it.transfer.serial)
     if message is None:
         return 0
-    message.is_received, message.posted_in, message.moment = True, origin.number, clock.read()
+    message.peer = rank_of(it.transfer.peer, it.channel, it.transfer.frame.source)
+    message.is_received, message.posted_in = True, origin.number
+    message.moment = call.latest if call is not None and call.has_ended else clock.read()
     if call is not None:
+        # Once a buffer of the program's is full, no call waits any more. That spares a reading.
         call.latest = message.moment
-        if not message.is_internal:
-            on_probed(message.peer, message.tag)
+        call.has_ended = it.mode == RECEIVE_BUFFER and not message.is_internal
+        if call.site.traits & FINDS and not message.is_internal:
+            call.partner, call.label = message.peer, message.tag
     return announce_message(message, call)
 
 

@@ -5,8 +5,10 @@ frame, so a call from the very frame of the call under way is the runtime's too.
 """
 
 cimport cython
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.limits cimport INT_MAX
 
 import functools
 import os
@@ -15,12 +17,14 @@ from types import MethodType
 from . cimport events
 from .channel cimport Channel
 from .events cimport (
-    ABSENT, CARRIES, FINDS, NAMES, ON_BUFFERS, ON_OBJECTS, REGION, Call, Site,
+    ABSENT, CARRIES, FINDS, NAMES, ON_BUFFERS, ON_OBJECTS, REGION, Call, Site, Thread,
 )
 from .handle cimport Handle
 from .operation cimport Operation
 from .region cimport parse
 from .request cimport Request
+
+from rte.mpi import comm, commstate
 
 cdef extern from "Python.h":
     """
@@ -41,6 +45,11 @@ cdef extern from "Python.h":
     int PyFrame_GetLineNumber(PyFrameObject* frame)
     Py_ssize_t PyVectorcall_NARGS(size_t flagged)
     object PyObject_Vectorcall(object function, PyObject** values, size_t flagged, PyObject* names)
+    # These two let a call that succeeds pass with none of the cost of a `try`.
+    PyObject* attempt "PyObject_Vectorcall" (
+        object function, PyObject** values, size_t flagged, PyObject* names
+    )
+    object outcome "(PyObject*)" (PyObject* result)
 
 cdef enum:
     REMEMBERED = 4096       # places in the program
@@ -59,6 +68,7 @@ cdef struct Arguments:
     Py_ssize_t count        # of those given by position
     PyObject* names         # of the rest
 
+cdef object Intracomm = comm.Intracomm, CommState = commstate.CommState
 cdef Place[REMEMBERED] places
 cdef dict sites = {}
 cdef Site RUNTIME = Site("", "", 0, "", 0, "")
@@ -98,10 +108,17 @@ cdef class Parameter:
 
     cdef inline int read_number(self, Arguments* given) except? -1:
         """A wrong argument is for the call itself to refuse."""
-        try:
-            return self.read(given)
-        except (TypeError, OverflowError):
-            return ABSENT
+        cdef int overflow = 0
+        value = self.read(given)
+        cdef long number = PyLong_AsLongAndOverflow(value, &overflow) if type(value) is int else -1
+        return <int>number if 0 <= number <= INT_MAX else any_number(value)
+
+
+cdef int any_number(object value) except? -1:
+    try:
+        return value
+    except (TypeError, OverflowError):
+        return ABSENT
 
 
 @cython.final
@@ -144,44 +161,52 @@ cdef class Hook:
 
 cdef object call_hook(Hook hook, PyObject** values, size_t flagged, PyObject* names):
     cdef PyFrameObject* frame = PyEval_GetFrame()
-    cdef Call outer = events.current()
-    cdef Site site = RUNTIME if outer is not None and outer.frame == frame else site_of(hook, frame)
+    cdef Thread* thread = events.this_thread()
+    cdef PyObject* outer = thread.call
+    cdef bint is_nested = outer != NULL and (<Call>outer).frame == frame
+    cdef Site site = RUNTIME if is_nested else site_of(hook, frame)
     if site is RUNTIME:
         return PyObject_Vectorcall(hook.function, values, flagged, names)
     cdef Arguments given = Arguments(values, PyVectorcall_NARGS(flagged), names)
-    if not events.is_on or hook.name is None or events.is_muted():
+    if not events.is_on or hook.name is None or thread.is_muted:
         return PyObject_Vectorcall(hook.interceptor, values, flagged, names)
     if events.is_paused:
         if not (hook.role == FINALIZE or hook.role == PCONTROL and hook.tag.read_number(&given)):
             return PyObject_Vectorcall(hook.interceptor, values, flagged, names)
         events.is_paused = False
 
-    cdef Call call = events.new_call(site)
+    cdef Call call = events.new_call(site, thread)
     call.frame = frame
     read_arguments(hook, call, &given)
     events.announce_begin(call)
     cdef unsigned collectives = call.channel.collectives if call.channel is not None else 0
-    events.enter(call)
+    thread.call = <PyObject*>call
+    cdef PyObject* returned = attempt(hook.interceptor, values, flagged, names)
+    thread.call = outer
+    if call.channel is not None and call.channel.collectives != collectives:
+        call.collective = collectives + 1
+    if returned == NULL:
+        return end_in_failure(call)
+    result = outcome(returned)
+    read_result(hook, call, &given, result)
+    events.announce_end(call)
+    if hook.role == FINALIZE:
+        events.is_on = False
+    return result
+
+
+cdef object end_in_failure(Call call):
+    call.failed = True
     try:
-        result = PyObject_Vectorcall(hook.interceptor, values, flagged, names)
-        read_result(hook, call, &given, result)
-        return result
-    except BaseException:
-        call.failed = True
-        raise
+        return outcome(NULL)  # raises the call's exception
     finally:
-        events.leave(call)
-        if call.channel is not None and call.channel.collectives != collectives:
-            call.collective = collectives + 1
         events.announce_end(call)
-        if hook.role == FINALIZE:
-            events.is_on = False
 
 
 cdef inline int read_arguments(Hook hook, Call call, Arguments* given) except -1:
     if hook.subject is not None:
         subject = hook.subject.read(given)
-        if isinstance(subject, Handle):
+        if type(subject) is Intracomm or isinstance(subject, Handle):
             read_subject(hook, call, (<Handle>subject)._state)
     if hook.peer is not None:
         call.partner = hook.peer.read_number(given)
@@ -212,9 +237,9 @@ cdef inline int read_subject(Hook hook, Call call, object state) except -1:
         if hook.role == START:
             restart(state, call)
     else:
-        if not isinstance(state, Channel):  # that of a message, a window or a file
+        if type(state) is not CommState:  # that of a message, a window or a file
             state = getattr(state, "channel", None) or getattr(state, "group", None)
-        if isinstance(state, Channel) and (<Channel>state).peers != NULL:
+        if type(state) is CommState and (<Channel>state).peers != NULL:
             call.channel = <Channel>state
     return 0
 
@@ -235,7 +260,7 @@ cdef int restart(Operation operation, Call call) except -1:
 cdef inline int read_result(Hook hook, Call call, Arguments* given, object result) except -1:
     if type(result) is tuple and len(<tuple>result) == 2:  # Idup's communicator and request
         result = (<tuple>result)[1]
-    if isinstance(result, Request) and hook.kind != "completion":
+    if result is not None and isinstance(result, Request) and hook.kind != "completion":
         if (<Request>result)._state is not None:
             events.set_origin((<Request>result)._state, call)
     if hook.role == PCONTROL:
@@ -254,27 +279,36 @@ cdef object size_of(object buffer):
 
 # Places in the program
 
-cdef Site site_of(Hook hook, PyFrameObject* frame):
+cdef inline Site site_of(Hook hook, PyFrameObject* frame):
     if frame == NULL:  # as in an exit handler
         return site_at(hook.name, hook.kind, hook.traits, NULL)
     cdef PyObject* code = <PyObject*>PyFrame_GetCode(frame)
     Py_XDECREF(code)  # the frame keeps it
     cdef int instruction = PyFrame_GetLasti(frame)
     cdef Place* place = &places[((<size_t>code >> 4) * 31 + instruction) % REMEMBERED]
-    cdef Place former
     if not (place.code == code and place.instruction == instruction and place.hook == <void*>hook):
-        file = (<object>code).co_filename
-        if file.startswith(RUNTIME_FILES):
-            site = RUNTIME
-        elif LIBRARY_FILES in file:
-            site = LIBRARY
-        else:
-            site = site_at(hook.name, hook.kind, hook.traits, frame)
-        Py_XINCREF(code)  # or other code could get its address
-        former, place[0] = place[0], Place(code, instruction, <void*>hook, <PyObject*>site)
-        Py_XDECREF(former.code)
-    if place.site != <PyObject*>LIBRARY:
-        return <Site>place.site
+        remember(place, Place(code, instruction, <void*>hook, NULL), frame)
+    return <Site>place.site if place.site != <PyObject*>LIBRARY else site_of_caller(hook, frame)
+
+
+cdef int remember(Place* place, Place new, PyFrameObject* frame) except -1:
+    cdef Hook hook = <Hook>new.hook
+    file = (<object>new.code).co_filename
+    if file.startswith(RUNTIME_FILES):
+        site = RUNTIME
+    elif LIBRARY_FILES in file:
+        site = LIBRARY
+    else:
+        site = site_at(hook.name, hook.kind, hook.traits, frame)
+    new.site = <PyObject*>site
+    Py_XINCREF(new.code)  # or other code could get its address
+    cdef PyObject* former = place.code
+    place[0] = new
+    Py_XDECREF(former)
+    return 0
+
+
+cdef Site site_of_caller(Hook hook, PyFrameObject* frame):
     frame = PyFrame_GetBack(frame)
     try:
         return site_of(hook, frame)
@@ -295,16 +329,17 @@ cdef Site site_at(str name, str kind, int traits, PyFrameObject* frame):
 
 def open_region(str name, frame):
     """Return what `close` takes."""
-    if not events.is_on or events.is_paused or events.is_muted():
+    cdef Thread* thread = events.this_thread()
+    if not events.is_on or events.is_paused or thread.is_muted:
         return None
-    cdef Call call = events.new_call(site_at(name, "region", REGION, <PyFrameObject*>frame))
+    cdef Call call = events.new_call(site_at(name, "region", REGION, <PyFrameObject*>frame), thread)
     events.announce_begin(call)
     return call
 
 
 def open_implied(str name, Channel world, began=None):
     """For Init, which is over before there are tools, and a Finalize that nobody called."""
-    cdef Call call = events.new_call(site_at(name, "environment", 0, NULL))
+    cdef Call call = events.new_call(site_at(name, "environment", 0, NULL), events.this_thread())
     call.channel = world
     if began is not None:
         call.began = call.latest = began
@@ -319,5 +354,5 @@ def close(Call call):
 
 
 def is_in_finalize():
-    cdef Call call = events.current()
-    return call is not None and call.site.name == "Finalize"
+    cdef PyObject* call = events.this_thread().call
+    return call != NULL and (<Call>call).site.name == "Finalize"

@@ -1,7 +1,6 @@
 """Writes a rank's events as the records of docs/trace-format.md."""
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
@@ -59,7 +58,7 @@ cdef class Recorder(Observer):
 
     def define(self, **facts):
         """Record a JSON object."""
-        cdef PyObject* outer = events.mute()
+        cdef events.Thread outer = events.mute()
         cdef Record* record
         cdef bytes text
         cdef Py_ssize_t start
@@ -121,7 +120,7 @@ cdef class Recorder(Observer):
         return self.cursor - 1
 
     cdef int change_window(self) except -1:
-        cdef PyObject* outer = events.mute()
+        cdef events.Thread outer = events.mute()
         try:
             with self.turn:
                 if self.cursor == self.limit and self.next_window is not None:
@@ -149,10 +148,12 @@ cdef class Recorder(Observer):
     cdef inline int64_t number_of(self, Channel channel) except -1:
         if channel is None:
             return 0
-        return events.roll_of(channel).recorded_as or self.define_comm(channel)
+        if channel.roll is not None and (<Roll>channel.roll).recorded_as:
+            return (<Roll>channel.roll).recorded_as
+        return self.define_comm(channel)
 
     cdef uint32_t define_comm(self, Channel channel) except 0:
-        cdef Roll roll = channel.roll
+        cdef Roll roll = events.roll_of(channel)
         self.comms += not roll.recorded_as
         cdef uint32_t number = roll.recorded_as or self.comms
         roll.recorded_name = channel.name
