@@ -13,8 +13,9 @@ from rte.report.span import Period, Span, Window
 from rte.text import counted
 from rte.tools.trace import Rank, Trace
 
-LEAST_SHARE = 0.1
-_LEAST_SHARE_OF_A_RANK = 0.05  # chance seldom picks the same rank again and again
+_LEAST_SHARE = 0.1
+# Chance seldom picks the same rank again and again, but it makes any run's steps a little uneven.
+_LEAST_SHARES = {"slow": 0.05, "alone": 0.05, "uneven": 0.15}
 _LEAST_SECONDS = 0.05  # a busy machine alone delays a rank by that much, but makes no flood
 
 
@@ -57,9 +58,9 @@ class Analysis:
     @property
     def verdict(self) -> str:
         """What to say when there is no finding."""
-        if not self.trace.simulated and self.seconds * LEAST_SHARE < _LEAST_SECONDS:
+        if not self.trace.simulated and self.seconds * _LEAST_SHARE < _LEAST_SECONDS:
             return "No fault found, but the run is too short to tell a small one from chance."
-        return f"No fault found: no single cause costs {figures.percent(LEAST_SHARE)} of the run."
+        return "No fault found: no single cause costs much of the run."
 
     def notes(self) -> Iterator[str]:
         """Yield what a reader must know to trust the figures."""
@@ -82,7 +83,7 @@ class Analysis:
             yield f"Of {figures.ranks(threaded)}, only the thread with the most calls is counted."
 
     def _matters(self, fault: Fault) -> bool:
-        least = _LEAST_SHARE_OF_A_RANK if fault.kind in ("slow", "alone") else LEAST_SHARE
+        least = _LEAST_SHARES.get(fault.kind, _LEAST_SHARE)
         noise = 0.0 if self.trace.simulated or fault.kind == "flood" else _LEAST_SECONDS
         return bool(fault.lines) and fault.cost > max(least * self.span.seconds, noise)
 

@@ -25,6 +25,8 @@ _Table = dict[str, str]
 def drawing(analysis: Analysis) -> dict[str, object]:
     trace, span = analysis.trace, analysis.span
     regions = [region for rank in trace.ranks for region in rank.regions]
+    if span.sampled:  # most have lost one of their ends
+        regions = []
     sites = [*analysis.ledger.lines, *{region.site for region in regions}]
     numbers = {site: number for number, site in enumerate(sites)}
     rows = {lane.rank: len(lane.calls) for lane in analysis.lanes}

@@ -162,6 +162,14 @@ def test_a_job_that_was_cut_short(show):
     assert "ranks 0-3 did not reach Finalize" in show(programs.never_comes, 4).text("#findings")
 
 
+def test_a_trace_too_long_to_read_whole(show, monkeypatch):
+    monkeypatch.setattr("rte.report.loading.RECORDS_FOR_REPORT", 10_000)
+    page = show(programs.stepping(programs.slow(2), 3000), 4)
+    assert "rank 2 is late" in page.text("#findings") and "estimated" in page.text("#findings")
+    page.find(".finding button").click()
+    assert " ms of ranks 0-3" in page.view and page.colour(0.5, 2) == COMPUTING
+
+
 def test_a_job_that_did_nothing(show):
     async def idle(me):
         pass
