@@ -45,9 +45,7 @@ class Command(TyperCommand):
 
 
 def scale(
-    words: Annotated[
-        list[str], typer.Argument(metavar="[FLAGS] PROGRAM [ARGS]", help="As for mpirun.")
-    ],
+    words: Annotated[list[str], typer.Argument(metavar="FLAGS_AND_PROGRAM", help="As for mpirun.")],
     sizes: Annotated[
         str, typer.Option("--np", metavar="N,N,...", help="The numbers of ranks to try.")
     ],
