@@ -18,7 +18,7 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
     heavy = "-n", 2, PROGRAMS / "heavy.py"
     ratios = sorted(  # in turn and often, since a shared machine's speed drifts
-        float(run("--simulate", "hosts=1,cores=2", *heavy)) / float(run(*heavy)) for _ in range(15)
+        float(run("--simulate", "hosts=1,cores=2", *heavy)) / float(run(*heavy)) for _ in range(9)
     )
     print(f"predicted over real: median {median(ratios):.2f}, {ratios[0]:.2f} to {ratios[-1]:.2f}")
     for size in map(int, sys.argv[1:] or (8192, 131072)):

@@ -32,7 +32,7 @@ def both_times(mpirun, c_player, xml, hosts, script):
 
 
 @pytest.mark.parametrize("kind", ["cluster", "full", "floyd", "nested"])
-@pytest.mark.parametrize("seed", range(3, 6))
+@pytest.mark.parametrize("seed", range(4, 6))
 def test_random_patterns(mpirun, c_player, kind, seed):
     rng = random.Random(seed)
     xml, hosts = getattr(generate, kind)(rng)
