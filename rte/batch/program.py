@@ -22,6 +22,8 @@ NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish")
 _LAUNCHERS = ("mpirun", "mpiexec", "rte", "srun")
+_OUR_INPUT = r"/dev/stdin|/(dev|proc/self)/fd/(?![12]$)\d+"  # as from a pipe, or <(...)
+_SAVE_IT = "Save the text in a file, and name that."
 
 
 class Program(Record):
@@ -43,6 +45,8 @@ def capture(argv: Sequence[str], elsewhere: bool = False) -> Program:
         raise UsageError("There is no program to submit.", "Try: rte submit -n 4 prog.py")
     if any("\0" in word for word in argv):
         raise UsageError("A word of the command holds a NUL.")
+    if piped := next((word for word in argv if re.fullmatch(_OUR_INPUT, word)), None):
+        raise UsageError(f"{piped} will have been closed by the time the job runs.", _SAVE_IT)
     program = _classify(tuple(argv), elsewhere)
     if ":" in program.arguments and not program.once:
         raise UsageError(
@@ -111,6 +115,8 @@ def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
 def _behind_interpreter(argv: tuple[str, ...]) -> Program:
     """Take ``python -u prog.py`` and ``bash -e job.sh`` like the files alone."""
     once = os.path.basename(argv[0]) in _SHELLS
+    if argv[1:2] in ((), ("-",)) or (once and argv[1] == "-s"):
+        raise UsageError(f"{argv[0]} would read its script from stdin; a job has none.", _SAVE_IT)
     if once:
         index = 1 + (len(argv) > 1 and bool(re.fullmatch("-[eluvx]+", argv[1])))
     else:

@@ -57,6 +57,10 @@ def test_values(flag, field, values):
         ("true a : b", "second program"),
         ("--on lsf --array 0-3 job.sh", "counts from 1"),
         ("--partition a;b job.sh", "--partition takes"),
+        ("bash /dev/stdin", "will have been closed"),
+        ("job.sh /dev/fd/63", "will have been closed"),
+        ("bash", "from stdin"),
+        ("python3 - a", "from stdin"),
     ],
 )
 def test_refusals(words, message):
