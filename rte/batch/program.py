@@ -117,13 +117,23 @@ def _behind_interpreter(argv: tuple[str, ...]) -> Program:
     once = os.path.basename(argv[0]) in _SHELLS
     if argv[1:2] in ((), ("-",)) or (once and argv[1] == "-s"):
         raise UsageError(f"{argv[0]} would read its script from stdin; a job has none.", _SAVE_IT)
-    if once:
-        index = 1 + (len(argv) > 1 and bool(re.fullmatch("-[eluvx]+", argv[1])))
-    else:
-        index = (programs.find(App(argv)) or (0,))[0]
+    index = _after_shell_options(argv) if once else (programs.find(App(argv)) or (0,))[0]
     if not 0 < index < len(argv) or not os.path.isfile(argv[index]):
         return Program((), argv[0], argv[1:], once)
     return Program(argv[:index], argv[index], argv[index + 1 :], once, _source(argv[index]))
+
+
+def _after_shell_options(argv: tuple[str, ...]) -> int:
+    """Pass the options that leave the next word a script, as ``-c`` would not."""
+    index = 1
+    while index < len(argv):
+        if re.fullmatch("[-+][aeflnuvxCE]*[oO]", argv[index]):
+            index += 2
+        elif re.fullmatch("[-+][aeflnuvxCE]+|--(login|noprofile|norc|posix|)", argv[index]):
+            index += 1
+        else:
+            break
+    return index
 
 
 def _is_python(name: str) -> bool:

@@ -90,6 +90,14 @@ def test_lines_in_a_script_yield_to_the_command_line():
         prepare("job.sh")
 
 
+@pytest.mark.parametrize("flags", ["-e -x", "-euo pipefail", "--login -O extglob --"])
+def test_a_script_is_captured_behind_its_shells_options(flags):
+    Path("job.sh").write_text("#RTE -n 2\n")
+    request, program = prepare("bash", *flags.split(), "job.sh", "a")
+    assert (request.ranks, program.source, program.arguments) == (2, "#RTE -n 2\n", ("a",))
+    assert prepare("bash", "-ec", "job.sh")[1].source is None
+
+
 def test_any_text_is_one_word_on_one_line():
     texts = [NASTY, "", "~", "é\x85", *(chr(code) * 2 for code in range(1, 128))]
     line = quoting.words(texts)
