@@ -195,7 +195,7 @@ def parse(words: Sequence[str], values: dict[str, Any]) -> list[str]:
 
 
 def in_script(path: str, source: str) -> dict[str, Any]:
-    """Read a script's ``#RTE`` lines, wherever they stand."""
+    """Read a script's ``#RTE`` lines, wherever they stand but in a here-document."""
     values: dict[str, Any] = {}
     for where, text in _directives(path, source):
         try:
@@ -211,6 +211,20 @@ def in_script(path: str, source: str) -> dict[str, Any]:
 def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
     """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
     start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
-    for where, line in numbered(path, source):
+    for where, line in _outside_here_documents(list(numbered(path, source))):
         if match := start.match(line):
             yield where, line[match.end() :]
+
+
+def _outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:
+    """A script may write another job's script. A ``<<`` whose word never follows is a shift."""
+    opening = re.compile(r"""(?<!<)<<-?\s*['"\\]?([\w.-]+)""")
+    last = {line: position for position, (_, line) in enumerate(lines)}
+    closing = None
+    for position, (where, line) in enumerate(lines):
+        if closing:
+            closing = None if line == closing else closing
+        elif line.startswith("#"):
+            yield where, line
+        elif (match := opening.search(line)) and last.get(match[1], 0) > position:
+            closing = match[1]

@@ -98,6 +98,14 @@ def test_a_script_is_captured_behind_its_shells_options(flags):
     assert prepare("bash", "-ec", "job.sh")[1].source is None
 
 
+@pytest.mark.parametrize("opening", ["<<END", "<<- 'END'", "<<\\END"])
+def test_lines_in_a_here_document_are_another_jobs(opening):
+    inner = f"cat {opening} >inner.sh\n#RTE --array 1-100\nEND\n"
+    Path("job.sh").write_text(f"echo $((1 << 4))\n#RTE -n 2\n{inner}#RTE --retries 1\n")
+    request, _ = prepare("job.sh")
+    assert (request.ranks, request.array, request.retries) == (2, None, 1)
+
+
 def test_any_text_is_one_word_on_one_line():
     texts = [NASTY, "", "~", "é\x85", *(chr(code) * 2 for code in range(1, 128))]
     line = quoting.words(texts)
