@@ -13,10 +13,10 @@ MAX_FILE_CHARACTERS = 64 << 20
 MAX_CPU = 65_535
 
 
-def read_text(path: str, kind: str) -> str:
-    """Return a file's text with plain line ends. `kind` names the file in errors."""
+def read_text(path: str, kind: str, newline: str | None = None) -> str:
+    """Return a file's text, by default with plain line ends. `kind` names the file in errors."""
     try:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape", newline=newline) as file:
             text = file.read(MAX_FILE_CHARACTERS + 1)
     except OSError as error:
         raise RteError(f"Cannot read the {kind} {path!r}: {error.strerror}.") from None

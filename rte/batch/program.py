@@ -154,4 +154,6 @@ def _source(path: str) -> str:
             f"The script {path!r} is over the limit of 1 MiB.",
             remedy="Move its bulk to a file or a module that it reads.",
         )
-    return read_text(path, "script")
+    # Where lines end in LF, a lone CR is the script's own, as in sed 's/^M//'.
+    text = read_text(path, "script", newline="")
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")

@@ -106,6 +106,14 @@ def test_lines_in_a_here_document_are_another_jobs(opening):
     assert (request.ranks, request.array, request.retries) == (2, None, 1)
 
 
+@pytest.mark.parametrize(
+    ("typed", "captured"), [("tr -d '\r'\r\nls\n", "tr -d '\r'\nls\n"), ("cd\rls\r", "cd\nls\n")]
+)
+def test_only_the_ends_of_a_scripts_lines_are_changed(typed, captured):
+    Path("job.sh").write_text(typed, newline="")
+    assert prepare("job.sh")[1].source == captured
+
+
 def test_any_text_is_one_word_on_one_line():
     texts = [NASTY, "", "~", "é\x85", *(chr(code) * 2 for code in range(1, 128))]
     line = quoting.words(texts)
