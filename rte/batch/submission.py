@@ -76,6 +76,9 @@ def require_output_directory(pattern: str) -> None:
     path = outputs.fill(folder, "", "")
     if "%" not in folder.replace("%%", "") and not os.path.isdir(path):
         raise RteError(f"The directory for --output, {path!r}, does not exist.", "Create it first.")
+    if "%" not in pattern and os.path.isdir(pattern):
+        example = os.path.join(pattern, "%j.out")
+        raise RteError(f"--output {pattern!r} is a directory.", f"Name a file, such as {example}.")
 
 
 def _enqueue(store: Store, request: Request, program: Program) -> int:

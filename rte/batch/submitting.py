@@ -71,7 +71,7 @@ def submit(
     time: float | str | None = None,
     name: str | None = None,
     output: Word | None = None,
-    after: Job | str | Sequence[Job | str] = (),
+    after: Job | str | int | Sequence[Job | str | int] = (),
     array: range | str | None = None,
     retries: int | None = None,
     on: str | None = None,
@@ -85,7 +85,7 @@ def submit(
     """Queue a command, with the options of ``rte submit``. A number for `time` is seconds."""
     if isinstance(array, range):
         array = f"{min(array)}-{max(array)}:{abs(array.step)}" if array else ""
-    earlier = [after] if isinstance(after, Job | str) else after
+    earlier = [after] if isinstance(after, Job | str | int) else after
     flags: dict[str, Sequence[Any]] = {
         "-n": [np],
         "--nodes": [nodes],

@@ -98,6 +98,10 @@ def test_submit(api):
     assert (array.wait(), array.output()) == (0, "==> 2_0 <==\n0\n==> 2_3 <==\n3\n")
     with pytest.raises(rte.JobError, match="can never fit"):
         rte.submit(["true"], np=100_000)
+    with pytest.raises(rte.JobError, match="is a directory"):
+        rte.submit(["true"], output=api.directory)
+    with pytest.raises(rte.JobError, match="no job 99"):
+        rte.submit(["true"], after=99)
 
 
 def test_the_package_loads_nothing_until_it_is_used(mpirun):
