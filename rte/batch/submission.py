@@ -28,6 +28,9 @@ def prepare(argv: Sequence[str], given: Mapping[str, Any]) -> tuple[Request, Pro
     request = Request(**{**options.in_script(program.path, program.source or ""), **given})
     if request.via and request.on not in (None, SLURM):
         raise UsageError(f"--via reaches Slurm, but the job is --on {request.on}.", "Keep one.")
+    if (request.via or request.on == SLURM) and "\n#SBATCH" in f"\n{program.source}":
+        remedy = "Write them as '#RTE -n 4', or as '#RTE --directive=--qos=long'."
+        print(f"rte: the #SBATCH lines of {program.path} are ignored. {remedy}", file=sys.stderr)
     name = request.name or os.path.basename(program.path)
     return request.replace(name=name, on=SLURM if request.via else request.on), program
 

@@ -114,6 +114,14 @@ def test_only_the_ends_of_a_scripts_lines_are_changed(typed, captured):
     assert prepare("job.sh")[1].source == captured
 
 
+def test_slurms_own_lines_are_not_ignored_in_silence(capsys):
+    prepare("--on", "slurm", "job.sh")
+    assert not capsys.readouterr().err
+    Path("job.sh").write_text("#!/bin/sh\n#SBATCH --ntasks=64\n")
+    assert "--ntasks=1\n" in script("--on", "slurm", "job.sh")
+    assert "#SBATCH lines of job.sh are ignored" in capsys.readouterr().err
+
+
 def test_any_text_is_one_word_on_one_line():
     texts = [NASTY, "", "~", "é\x85", *(chr(code) * 2 for code in range(1, 128))]
     line = quoting.words(texts)
