@@ -31,8 +31,9 @@ class RankTraceback(Exception):
 class Call:
     def __init__(self, function: Callable[..., object], args: Sequence[object]) -> None:
         self._mark = b"\0" + os.urandom(4).hex().encode()
-        self._answer = re.compile(self._mark + rb" (\d+) (\S*)\r?\n")
+        self._answer = re.compile(self._mark + rb" (\d+) (\d+) (\S*)\r?\n")
         self._held = b""
+        self._attempt = b"0"
         self._pieces: dict[int, list[bytes]] = {}
         self._answers: dict[int, bytes] = {}  # in the order of their arrival
         self.stdin = pickle.dumps((self._mark, sys.path, _dumps(function, args)))
@@ -69,9 +70,11 @@ class Call:
         return [value for _, value in answers] if complete else None
 
     def _take(self, line: re.Match[bytes]) -> bytes:
-        rank = int(line[1])
-        if line[2]:
-            self._pieces.setdefault(rank, []).append(line[2])
+        attempt, rank, piece = line[1], int(line[2]), line[3]
+        if attempt != self._attempt:  # with --max-restarts, only the last one counts
+            self._attempt, self._pieces, self._answers = attempt, {}, {}
+        if piece:
+            self._pieces.setdefault(rank, []).append(piece)
         else:
             self._answers[rank] = base64.b64decode(b"".join(self._pieces.pop(rank)))
         return b""
@@ -80,6 +83,7 @@ class Call:
 def main() -> None:
     """Be one rank."""
     rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    attempt = int(os.environ.get("RTE_RESTART_COUNT", 0))
     mark, path, call = pickle.loads(sys.stdin.buffer.read())
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     stdout, failed = os.dup(1), False
@@ -98,7 +102,7 @@ def main() -> None:
     sys.stdout.flush()
     encoded = base64.b64encode(answer)
     for start in range(0, len(encoded) + _LINE, _LINE):  # an empty piece ends it
-        os.write(stdout, b"%s %d %s\n" % (mark, rank, encoded[start : start + _LINE]))
+        os.write(stdout, b"%s %d %d %s\n" % (mark, attempt, rank, encoded[start : start + _LINE]))
     if failed:  # at once: a thread of the function's must not keep the other ranks waiting
         sys.stderr.flush()
         os._exit(1)

@@ -40,6 +40,7 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     spec, real_map = simulation.bring_here(spec, job_map) if simulation else (spec, job_map)
 
     job, status = Job(spec, allocation, hosts), 0
+    stdin_start = _stdin_offset() if spec.max_restarts else None
     if not spec.dry_run:
         job.recording = _start_recording(spec, job_map)
         with timing.stage("PLS"):
@@ -50,10 +51,18 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     _print_notices(spec, launcher.notices())
     _report_timing(spec, timing, job)
     _print_profile(job)
-    return _restart(job, job_map, status) if spec.max_restarts else status
+    return _restart(job, job_map, status, stdin_start) if spec.max_restarts else status
 
 
-def _restart(job: Job, job_map: JobMap, status: int) -> int:
+def _stdin_offset() -> int | None:
+    """Return None for a pipe or a terminal, which cannot be read again."""
+    try:
+        return os.lseek(0, 0, os.SEEK_CUR)
+    except OSError:
+        return None
+
+
+def _restart(job: Job, job_map: JobMap, status: int, stdin_start: int | None) -> int:
     """Run a failed job again, with the same map and new daemons. Return the last status."""
     while status and job.spec.restarts < job.spec.max_restarts:
         job.loop.close()  # no rank runs, so a signal may end mpirun at once
@@ -61,6 +70,8 @@ def _restart(job: Job, job_map: JobMap, status: int) -> int:
             break
         spec = job.spec.replace(restarts=job.spec.restarts + 1)
         print(f"mpirun: restart {spec.restarts} of {spec.max_restarts}.", file=sys.stderr)
+        if stdin_start is not None:
+            os.lseek(0, stdin_start, os.SEEK_SET)
         launcher = pls.select(spec)
         try:
             hosts = Hosts(launcher, None, spec.params.number("heartbeat_timeout"))

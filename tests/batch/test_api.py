@@ -56,6 +56,17 @@ def test_a_ranks_own_exception():
     assert killed.value.status == 137
 
 
+def test_a_function_is_restarted():
+    def third_time_lucky():
+        if (attempt := int(os.environ["RTE_RESTART_COUNT"])) < 2:
+            raise OwnError(attempt)
+        return os.environ["PMI_SIZE"]
+
+    assert rte.run(third_time_lucky, np=2, flags=["--max-restarts", 2]) == ["2", "2"]
+    with pytest.raises(OwnError, match="1"):
+        rte.run(third_time_lucky, np=2, flags=["--max-restarts", 1])
+
+
 def test_a_program(api):
     api.write(
         "prog.py",

@@ -40,6 +40,13 @@ def test_the_status_is_that_of_the_last_attempt(mpirun):
     assert (job.returncode, job.lines) == (4, ATTEMPTS[:2])
 
 
+def test_each_attempt_reads_a_file_on_stdin_anew(mpirun):
+    with open(mpirun.write("input", "taken\ndeck\n"), "rb", buffering=0) as deck:
+        deck.readline()
+        job = mpirun.run("-n", 1, "--max-restarts", 1, "sh", "-c", "cat; exit 3", stdin=deck)
+    assert (job.returncode, job.stdout) == (3, "deck\n" * 2)
+
+
 def test_a_batch_job_records_the_cause_of_the_last_attempt(mpirun):
     mpirun.write("prog.py", FAILS_AT_FIRST)
     caller = """
