@@ -16,6 +16,10 @@ _HOMES = {  # imported on first use, since every launch comes here
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'rte' has no attribute {name!r}")

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 class RteError(Exception):
     """A cause, the way out if there is one, and the command's exit status."""
 
-    default_status = 1
+    _default_status = 1
 
     def __init__(self, message: str, remedy: str = "", status: int | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.remedy = remedy
-        self.status = self.default_status if status is None else status
+        self.status = self._default_status if status is None else status
 
     def __str__(self) -> str:
         return f"{self.message}\n  {self.remedy}" if self.remedy else self.message
@@ -27,7 +27,7 @@ class RteError(Exception):
 class UsageError(RteError):
     """The command line or a parameter makes no sense."""
 
-    default_status = 2
+    _default_status = 2
 
 
 class HostError(RteError):

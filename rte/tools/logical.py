@@ -62,7 +62,7 @@ def _sizes(operation: str, call: Call, state: CommState, peers: int) -> list[int
     if operation == "barrier":
         return [0] * peers
     names = "self", "buf" if operation == "bcast" else "sendbuf", "recvbuf", "recvcounts"
-    given = dict(zip(names, call.arguments, strict=False)) | call.keywords
+    given = dict(zip(names, call._arguments, strict=False)) | call._keywords
     source, target = given[names[1]], given.get("recvbuf")
     is_in_place = source is IN_PLACE or source is None
     if operation.startswith("gather"):

@@ -53,13 +53,13 @@ class Monitor(Tool):
             self._collectives_of(comm._state)
 
     def begin(self, call: Call) -> None:  # type: ignore[override]
-        if call.channel and call.site.kind == "collective" and call.name.islower():
-            self._pickles[call.channel] = defaultdict(int)
+        if call._channel and call._site.kind == "collective" and call.name.islower():
+            self._pickles[call._channel] = defaultdict(int)
 
     def sent(self, message: Message) -> None:  # type: ignore[override]
         self._count_pickle(message, to_root=False)
         if (peer := message.world_peer) is not None:
-            line = "I" if message.is_internal and self._sets_apart else "E"
+            line = "I" if message._is_internal and self._sets_apart else "E"
             self._by_peer[line][peer].add(message.size)
             self._sizes[peer][message.size.bit_length()] += 1
 
@@ -67,18 +67,18 @@ class Monitor(Tool):
         self._count_pickle(message, to_root=True)
 
     def end(self, call: Call) -> None:  # type: ignore[override]
-        if not (state := call.channel):
+        if not (state := call._channel):
             return
-        if call.site.kind == "window":
+        if call._site.kind == "window":
             self._count_access(call, state)
-        elif call.site.kind == "collective":
+        elif call._site.kind == "collective":
             pickles = self._pickles.pop(state, {})
-            if not call.failed and (traffic := logical.traffic(call, state, pickles)):
+            if not call._failed and (traffic := logical.traffic(call, state, pickles)):
                 pattern, sizes = traffic
                 self._collectives_of(state).tallies[pattern].add(sum(sizes.values()))
                 for rank, size in sizes.items():
                     self._add("C", state, rank, size)
-        elif call.site.kind in ("p2p", "communicator"):
+        elif call._site.kind in ("p2p", "communicator"):
             self._collectives_of(state)
 
     def finalize(self) -> None:
@@ -93,12 +93,12 @@ class Monitor(Tool):
                 print(f"rte: cannot write {self._path}: {error.strerror}.", file=sys.stderr)
 
     def _count_pickle(self, message: Message, to_root: bool) -> None:
-        if message.is_internal and (pickles := self._pickles.get(message.channel)) is not None:
+        if message._is_internal and (pickles := self._pickles.get(message._channel)) is not None:
             pickles[~message.peer if to_root else message.peer] += message.size
 
     def _count_access(self, call: Call, state: CommState) -> None:
         """A fetch also counts as a message sent, if only an empty one."""
-        if call.name in logical.ACCESSES and not call.failed and (call.peer or 0) >= 0:
+        if call.name in logical.ACCESSES and not call._failed and (call.peer or 0) >= 0:
             self._add("S", state, call.peer or 0, call.sent)
             if call.name in logical.FETCHES:
                 self._add("R", state, call.peer or 0, call.received)

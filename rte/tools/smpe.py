@@ -14,10 +14,10 @@ class CallLog(Tool):
         _log(call, "begin", call)
 
     def end(self, call: Call) -> None:  # type: ignore[override]
-        _log(call, "end", call.completed if call.name.lower() in _ON_ANY else call)
+        _log(call, "end", call._completed if call.name.lower() in _ON_ANY else call)
 
 
 def _log(call: Call, moment: str, ranked: Call | None) -> None:
-    if call.site.kind in _LOGGED or call.name == "Request.Free":
-        rank = ranked.channel.rank if ranked and ranked.channel else -1
+    if call._site.kind in _LOGGED or call.name == "Request.Free":
+        rank = ranked._channel.rank if ranked and ranked._channel else -1
         os.write(2, f"SMPE: ts={call.time:f} rank={rank} type={moment} et={call.name}\n".encode())

@@ -38,16 +38,17 @@ cdef class Roll:
     cdef object recorded_name
 
 
+# Users' tools get these two, so what rte.tools does not promise has an underscore.
 @cython.final
 cdef class Call:
-    cdef readonly Site site
-    cdef readonly Channel channel
-    cdef readonly Call completed
-    cdef readonly tuple arguments
-    cdef readonly dict keywords
+    cdef readonly Site _site
+    cdef readonly Channel _channel
+    cdef readonly Call _completed
+    cdef readonly tuple _arguments
+    cdef readonly dict _keywords
     cdef readonly int64_t sent, received
     cdef readonly int requests
-    cdef readonly bint failed
+    cdef readonly bint _failed
     cdef void* frame
     cdef uint32_t number, collective
     cdef uint16_t thread
@@ -58,10 +59,10 @@ cdef class Call:
 
 @cython.final
 cdef class Message:
-    cdef readonly Channel channel
+    cdef readonly Channel _channel
     cdef readonly int peer, tag
     cdef readonly int64_t size
-    cdef readonly bint is_internal
+    cdef readonly bint _is_internal
     cdef bint is_received
     cdef int64_t moment
     cdef uint32_t serial, within, posted_in

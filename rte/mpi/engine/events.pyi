@@ -10,24 +10,24 @@ class Site:
     kind: str
 
 class Call:
-    site: Site
-    channel: CommState | None
-    completed: Call | None
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
+    _site: Site
+    _channel: CommState | None
+    _completed: Call | None
+    _arguments: tuple[Any, ...]
+    _keywords: dict[str, Any]
     name: str
     peer: int | None
     sent: int
     received: int
-    failed: bool
+    _failed: bool
     time: float
 
 class Message:
-    channel: CommState
+    _channel: CommState
     peer: int
     world_peer: int | None
     size: int
-    is_internal: bool
+    _is_internal: bool
 
 class Observer: ...
 

@@ -68,19 +68,19 @@ cdef class Call:
 
     @property
     def name(self):
-        return self.site.name
+        return self._site.name
 
     @property
     def file(self):
-        return self.site.file
+        return self._site.file
 
     @property
     def line(self):
-        return self.site.line
+        return self._site.line
 
     @property
     def comm(self):
-        return handle_of(self.channel)
+        return handle_of(self._channel)
 
     @property
     def peer(self):
@@ -95,7 +95,7 @@ cdef class Call:
         return self.latest / 1e9
 
     def __repr__(self):
-        return f"<{self.site.name} at {self.site.file}:{self.site.line}>"
+        return f"<{self._site.name} at {self._site.file}:{self._site.line}>"
 
 
 @cython.final
@@ -106,11 +106,11 @@ cdef class Message:
 
     @property
     def comm(self):
-        return handle_of(self.channel)
+        return handle_of(self._channel)
 
     @property
     def world_peer(self):
-        return self.channel.endpoints[self.peer].world_rank
+        return self._channel.endpoints[self.peer].world_rank
 
     @property
     def time(self):
@@ -147,13 +147,13 @@ cdef class Relay(Observer):
         self.tool, self.wants_internals, self.wants_arguments = tool, in_depth, in_depth
 
     cdef int begin(self, Call call) except -1:
-        if call.site.traits & REGION:
-            return run_muted(self.tool.enter_region, call.site.name)
+        if call._site.traits & REGION:
+            return run_muted(self.tool.enter_region, call._site.name)
         return run_muted(self.tool.begin, call)
 
     cdef int end(self, Call call) except -1:
-        if call.site.traits & REGION:
-            return run_muted(self.tool.exit_region, call.site.name)
+        if call._site.traits & REGION:
+            return run_muted(self.tool.exit_region, call._site.name)
         return run_muted(self.tool.end, call)
 
     cdef int message(self, Message message) except -1:
@@ -218,7 +218,7 @@ cdef Call new_call(Site site, Thread* thread):
     if not thread.number:
         thread.number = threads = threads + 1
     calls = calls + 1 if calls < 0xFFFF_FFFFU else 1
-    call.site, call.number, call.thread = site, calls, thread.number - 1
+    call._site, call.number, call.thread = site, calls, thread.number - 1
     call.partner = call.label = ABSENT
     call.began = call.latest = clock.read()
     return call
@@ -236,7 +236,7 @@ cdef int announce_end(Call call) except -1:
     for observer in reversed(observers):
         (<Observer>observer).end(call)
     if wants_arguments:  # a request keeps the call, and must not keep these
-        call.arguments = call.keywords = None
+        call._arguments = call._keywords = None
     return 0
 
 
@@ -257,31 +257,31 @@ cdef inline int rank_of(Peer* peer, Channel channel, int guess) except -1:
 
 cdef inline Message describe(Call cause, Channel channel, const Frame* frame, uint32_t serial):
     """None for a message that no tool wants."""
-    cdef bint is_users = cause.site.traits & CARRIES and (
+    cdef bint is_users = cause._site.traits & CARRIES and (
         frame.context % LANES in (USER_LANE, PARTITION_LANE)
     )
     if not is_users and (
         frame.context - channel.context >= LANES  # one of mpi_check's notes
-        or not (wants_internals or cause.site.traits & ON_OBJECTS)
+        or not (wants_internals or cause._site.traits & ON_OBJECTS)
     ):
         return None
     cdef Message message = Message.__new__(Message)
-    message.channel = channel
+    message._channel = channel
     message.tag, message.size, message.serial = frame.tag, frame.length, serial
-    message.is_internal = not is_users
+    message._is_internal = not is_users
     return message
 
 
 cdef int announce_message(Message message, Call call) except -1:
     if call is not None:
         message.within = call.number
-        if not message.is_internal or call.site.traits & ON_OBJECTS:
+        if not message._is_internal or call._site.traits & ON_OBJECTS:
             if message.is_received:
                 call.received += message.size
             else:
                 call.sent += message.size
     for observer in observers:
-        if not message.is_internal or (<Observer>observer).wants_internals:
+        if not message._is_internal or (<Observer>observer).wants_internals:
             (<Observer>observer).message(message)
     return 0
 
@@ -326,15 +326,15 @@ cdef int on_finished(object transmission) except -1:
     if call is not None:
         # Once a buffer of the program's is full, no call waits any more. That spares a reading.
         call.latest = message.moment
-        call.has_ended = it.mode == RECEIVE_BUFFER and not message.is_internal
-        if call.site.traits & FINDS and not message.is_internal:
+        call.has_ended = it.mode == RECEIVE_BUFFER and not message._is_internal
+        if call._site.traits & FINDS and not message._is_internal:
             call.partner, call.label = message.peer, message.tag
     return announce_message(message, call)
 
 
 cdef int on_probed(int source, int tag) except -1:
     cdef Call call = current()
-    if call is not None and call.site.traits & FINDS:
+    if call is not None and call._site.traits & FINDS:
         call.partner, call.label = source, tag
     return 0
 
@@ -346,7 +346,7 @@ cdef int on_collective_starts(object collective) except -1:
     it.schedule.log, it.schedule.logged = NULL, 0
     if call is None:
         return 0
-    if call.site.traits & ON_BUFFERS:
+    if call._site.traits & ON_BUFFERS:
         if it.plan.traffic is None:
             it.plan.traffic = bytes_in_and_out(it.plan)
         call.sent += <int64_t>it.plan.traffic[0]
@@ -368,9 +368,9 @@ cdef int on_collective_finished(object collective) except -1:
     cdef Passage passage
     for passage in schedule.log[:0 if is_paused else schedule.logged]:
         message = Message.__new__(Message)
-        message.channel, message.peer = it.channel, ranks[<object>passage.peer.owner]
+        message._channel, message.peer = it.channel, ranks[<object>passage.peer.owner]
         message.tag, message.size, message.serial = schedule.tag, passage.size, passage.serial
-        message.is_internal, message.is_received = True, passage.receive != NULL
+        message._is_internal, message.is_received = True, passage.receive != NULL
         message.moment = passage.time
         message.posted_in = 0 if origin is None else origin.number
         announce_message(message, call if message.is_received else origin)
@@ -380,9 +380,9 @@ cdef int on_collective_finished(object collective) except -1:
 cdef int on_concluded(object operation) except -1:
     cdef Call call = current()
     if call is not None:
-        call.completed = <Call>(<Operation>operation).origin
+        call._completed = <Call>(<Operation>operation).origin
         for observer in observers:
-            (<Observer>observer).completed(call, call.completed)
+            (<Observer>observer).completed(call, call._completed)
     return 0
 
 

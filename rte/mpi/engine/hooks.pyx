@@ -179,11 +179,11 @@ cdef object call_hook(Hook hook, PyObject** values, size_t flagged, PyObject* na
     call.frame = frame
     read_arguments(hook, call, &given)
     events.announce_begin(call)
-    cdef unsigned collectives = call.channel.collectives if call.channel is not None else 0
+    cdef unsigned collectives = call._channel.collectives if call._channel is not None else 0
     thread.call = <PyObject*>call
     cdef PyObject* returned = attempt(hook.interceptor, values, flagged, names)
     thread.call = outer
-    if call.channel is not None and call.channel.collectives != collectives:
+    if call._channel is not None and call._channel.collectives != collectives:
         call.collective = collectives + 1
     if returned == NULL:
         return end_in_failure(call)
@@ -196,7 +196,7 @@ cdef object call_hook(Hook hook, PyObject** values, size_t flagged, PyObject* na
 
 
 cdef object end_in_failure(Call call):
-    call.failed = True
+    call._failed = True
     try:
         return outcome(NULL)  # raises the call's exception
     finally:
@@ -222,8 +222,8 @@ cdef inline int read_arguments(Hook hook, Call call, Arguments* given) except -1
     if events.wants_arguments:
         keywords = <tuple>given.names if given.names != NULL else ()
         values = [<object>given.values[i] for i in range(given.count + len(keywords))]
-        call.arguments = tuple(values[:given.count])
-        call.keywords = dict(zip(keywords, values[given.count:]))
+        call._arguments = tuple(values[:given.count])
+        call._keywords = dict(zip(keywords, values[given.count:]))
     return 0
 
 
@@ -233,14 +233,14 @@ cdef inline int read_subject(Hook hook, Call call, object state) except -1:
         call.requests = 1
         if state is not None and (<Operation>state).origin != NULL:
             origin = <Call>(<Operation>state).origin
-            call.channel, call.partner, call.label = origin.channel, origin.partner, origin.label
+            call._channel, call.partner, call.label = origin._channel, origin.partner, origin.label
         if hook.role == START:
             restart(state, call)
     else:
         if type(state) is not CommState:  # that of a message, a window or a file
             state = getattr(state, "channel", None) or getattr(state, "group", None)
         if type(state) is CommState and (<Channel>state).peers != NULL:
-            call.channel = <Channel>state
+            call._channel = <Channel>state
     return 0
 
 
@@ -249,10 +249,12 @@ cdef int restart(Operation operation, Call call) except -1:
     if operation is None or operation.active:
         return 0
     cdef Call origin = Call.__new__(Call), former
-    origin.site, origin.number, origin.partner, origin.label = call.site, call.number, ABSENT, ABSENT
+    origin._site, origin.number = call._site, call.number
+    origin.partner = origin.label = ABSENT
     if operation.origin != NULL:
         former = <Call>operation.origin
-        origin.channel, origin.partner, origin.label = former.channel, former.partner, former.label
+        origin._channel = former._channel
+        origin.partner, origin.label = former.partner, former.label
     events.set_origin(operation, origin)
     return 0
 
@@ -340,7 +342,7 @@ def open_region(str name, frame):
 def open_implied(str name, Channel world, began=None):
     """For Init, which is over before there are tools, and a Finalize that nobody called."""
     cdef Call call = events.new_call(site_at(name, "environment", 0, NULL), events.this_thread())
-    call.channel = world
+    call._channel = world
     if began is not None:
         call.began = call.latest = began
     events.is_paused = False
@@ -355,4 +357,4 @@ def close(Call call):
 
 def is_in_finalize():
     cdef PyObject* call = events.this_thread().call
-    return call != NULL and (<Call>call).site.name == "Finalize"
+    return call != NULL and (<Call>call)._site.name == "Finalize"

@@ -74,27 +74,28 @@ cdef class Recorder(Observer):
             events.unmute(outer)
 
     cdef int begin(self, Call call) except -1:
-        cdef uint32_t site = call.site.recorded_as or self.define_site(call.site)
-        cdef uint32_t comm = self.number_of(call.channel)
+        cdef uint32_t site = call._site.recorded_as or self.define_site(call._site)
+        cdef uint32_t comm = self.number_of(call._channel)
         return self.put(BEGIN, Record(
             0, call.thread, call.number, call.began, call.requests, site, call.partner, call.label,
             comm, 0,
         ))
 
     cdef int end(self, Call call) except -1:
-        cdef uint32_t comm = self.number_of(call.channel)
-        if comm and call.site.traits & NAMES:
-            if call.channel.name != (<Roll>call.channel.roll).recorded_name:
-                self.define_comm(call.channel)
+        cdef uint32_t comm = self.number_of(call._channel)
+        if comm and call._site.traits & NAMES:
+            if call._channel.name != (<Roll>call._channel.roll).recorded_name:
+                self.define_comm(call._channel)
         return self.put(END, Record(
             0, call.thread, call.number, call.latest, call.sent, call.received,
-            call.partner if comm and call.site.traits & FINDS else -1, call.label, comm,
+            call.partner if comm and call._site.traits & FINDS else -1, call.label, comm,
             call.collective,
         ))
 
     cdef int message(self, Message message) except -1:
-        cdef uint32_t comm = self.number_of(message.channel)
-        return self.put((INTERNAL_SEND if message.is_internal else SEND) + message.is_received, Record(
+        cdef uint32_t comm = self.number_of(message._channel)
+        cdef int kind = INTERNAL_SEND if message._is_internal else SEND
+        return self.put(kind + message.is_received, Record(
             0, 0, message.within, message.moment, message.size, message.posted_in, message.peer,
             message.tag, comm, message.serial,
         ))
