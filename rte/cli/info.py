@@ -15,9 +15,12 @@ from rte.params import BY_NAME, TABLE, Param, Params
 
 def info(
     pattern: Annotated[
-        str, typer.Argument(help="Only the parameters with this in a name.", show_default=False)
+        str,
+        typer.Argument(
+            metavar="PATTERN", help="Only the parameters with this in a name.", show_default=False
+        ),
     ] = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the MCA parameters, each with its value, source and help."""
     params = param_sources.load()
@@ -38,7 +41,7 @@ def info(
     for notice in param_sources.near_misses(params):
         print(f"rte: {notice}", file=sys.stderr)
     if as_json:
-        print(json.dumps(rows, indent=2))
+        print(json.dumps({"parameters": rows}, indent=2))
         return
     for row in rows:
         print(f"{row['name']} = {json.dumps(row['value'])}  ({row['source']})\n    {row['help']}")

@@ -12,9 +12,8 @@ import typer
 
 from rte.batch.jobs import Jobs
 
-JobName = Annotated[
-    str | None, typer.Argument(help="A job's id, or its mpirun's pid.", show_default=False)
-]
+_JOB = typer.Argument(metavar="JOB", help="A job's id, or its mpirun's pid.", show_default=False)
+JobName = Annotated[str | None, _JOB]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -45,10 +44,7 @@ def stacks(job: JobName = None, as_json: AsJson = False) -> None:
     typer.echo(json.dumps({"stacks": groups}, indent=2) if as_json else render(groups))
 
 
-def kill(
-    job: Annotated[str, typer.Argument(help="A job's id, or its mpirun's pid.")],
-    as_json: AsJson = False,
-) -> None:
+def kill(job: Annotated[str, _JOB], as_json: AsJson = False) -> None:
     """End a job as SIGTERM to its mpirun does, and wait until it has gone."""
     from rte.batch import inspection
     from rte.head import client

@@ -71,7 +71,8 @@ def test_a_near_miss_gets_a_notice_and_other_mpis_parameters_do_not(plan):
 def test_rte_info_lists_each_value_with_its_source(mpirun, tmp_path):
     write_user_file(tmp_path, b"btl = ^tcp\npml = ob1\n")
     mpirun.env |= {"HOME": str(tmp_path), "OMPI_MCA_orte_timing": "2"}
-    rows = {row["name"]: row for row in json.loads(mpirun.rte("info", "--json").stdout)}
+    listed = json.loads(mpirun.rte("info", "--json").stdout)["parameters"]
+    rows = {row["name"]: row for row in listed}
     assert rows.keys() == {"pml", *(param.name for param in TABLE)}
     assert (rows["orte_timing"]["value"], rows["orte_timing"]["source"]) == (
         2, "OMPI_MCA_orte_timing",
