@@ -33,5 +33,10 @@ int main(int argc, char **argv) {
         sleep(600);
     }
     printf("%d %d %d %d %d %s\n", rank, size, sum, neighbours, found ? *app : 0, host);
+#if MPICH_NUMVERSION && MPICH_NUMVERSION < 40200000
+    /* Its Finalize can hang, under any launcher, if a rank is still in an earlier call. */
+    fflush(stdout);
+    usleep(500000);
+#endif
     return MPI_Finalize();
 }

@@ -13,5 +13,6 @@ program world
     call MPI_Comm_size(shared, neighbours, error)
     call MPI_Allreduce(rank, total, 1, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, error)
     print '(5(i0, 1x), a)', rank, ranks, total, neighbours, 0, host(:length)
+    call sleep(1)  ! see world.c
     call MPI_Finalize(error)
 end program

@@ -15,3 +15,5 @@ if "wait" in sys.argv:
     time.sleep(600)
 fields = world.rank, world.size, total, neighbours, 0, MPI.Get_processor_name()
 sys.stdout.write(" ".join(map(str, (*fields, MPI.get_vendor()[0]))) + "\n")
+if MPI.get_vendor()[0] == "MPICH" and MPI.get_vendor()[1] < (4, 2):
+    time.sleep(0.5)  # see world.c

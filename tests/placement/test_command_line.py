@@ -27,7 +27,7 @@ SAMPLES = {
 }
 COMPANIONS = {"--trace-internals": "--trace out"}
 DEFAULTS = ("-genvall", "-envall", "--byslot", "--bind-to-none")
-ACTIONS = ("--app", "--help", "--version")
+ACTIONS = ("--app", "--help", "--version", "--queue")
 
 
 def sample(option):

@@ -125,7 +125,7 @@ def test_types_tell_how_they_were_made(MPI, comm):
     with fails_with(MPI.ERR_ARG, "on axis 1, 3 items from 2 on do not fit in 4"):
         MPI.INT.Create_subarray([4, 4], [3, 3], [1, 2])
     with fails_with(MPI.ERR_ARG, "stride must be a whole number"):
-        MPI.INT.Create_vector(2, 1, 1.5)
+        MPI.INT.Create_vector(2, 1, "1")
 
 
 @on_ranks(1)

@@ -16,7 +16,7 @@ from rte.mpi.errorclasses import (
 from rte.mpi.errors import error
 from rte.mpi.typestate import TypeState
 
-_LARGEST_FILE = 1 << 61
+_LARGEST_FILE = 1 << 60
 
 _datareps = ["native", "internal", "external32"]  # all but external32 are the bytes of memory
 
