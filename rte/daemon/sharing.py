@@ -27,8 +27,18 @@ class _Sweeper:
         for survivor in gc.get_objects():
             if type(survivor) is dict and "__spec__" in survivor:
                 for name, value in reversed(list(survivor.items())):
-                    if not (callable(value) or type(value) is type(sys) or name == "__builtins__"):
+                    if not (_is_code(value) or name == "__builtins__"):
                         survivor[name] = value = None
+
+
+def _is_code(value: object) -> bool:
+    """Not all that can be called is: ``file.write`` and ``partial(print, file=...)`` hold data."""
+    kind = type(value)
+    if kind is type(len) or kind.__name__ == "method":
+        return issubclass(type(value.__self__), (type, type(sys), type(None)))  # type: ignore[attr-defined]
+    if not callable(value) or kind.__name__ == "partial":
+        return kind is type(sys)
+    return issubclass(kind, type) or type(kind.__call__) is not type(_is_code)
 
 
 @atexit.register  # before the runtime is imported, so that it runs after every other handler

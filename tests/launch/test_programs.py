@@ -60,6 +60,25 @@ def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun, holder):
     assert (mpirun.directory / "log").read_text() == "result"
 
 
+def test_a_forked_rank_flushes_the_files_that_its_callables_hold(mpirun):
+    program = """
+        import functools, warnings
+        from os import write
+        warnings.showwarning = lambda *_: None
+        class Log:
+            def __init__(self): self.file = open("instance", "w")
+            def __call__(self, text): self.file.write(text)
+            def __del__(self): write(1, farewell())
+        def farewell(): return b"code stays"
+        partial = functools.partial(print, end="", file=open("partial", "w"))
+        method, instance = open("method", "w").write, Log()
+        partial("result"); method("result"); instance("result")
+    """
+    assert mpirun.check("-np", 1, program=program).stdout == "code stays"
+    for name in "partial", "method", "instance":
+        assert (mpirun.directory / name).read_text() == "result", name
+
+
 @pytest.mark.parametrize("arguments", [["sub/prog.py", "-np", ""], ["-O", "-m", "sub.prog", "x"]])
 def test_a_forked_rank_matches_plain_python(mpirun, arguments):
     mpirun.write("sub/prog.py", SELF_PORTRAIT)
