@@ -101,7 +101,8 @@ class Channel:
         self.quiet_ticks = 0
         received = self._received
         if len(received) == HEADER.size and len(piece) == HEADER.unpack(received)[3]:
-            (_, kind, rank_id, _), self._wanted = HEADER.unpack(received), HEADER.size
+            _, kind, rank_id, length = HEADER.unpack(received)
+            self._wanted = HEADER.size if length >= _LARGE else _LARGE
             received.clear()
             self._deliver(kind, rank_id, piece)
             return

@@ -1,11 +1,13 @@
 """The pure parts of the launcher, and the registry's replies."""
 
 import re
+import socket
 from itertools import cycle, islice
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rte.daemon.channel import HEADER, STDOUT, VERSION, Channel
 from rte.daemon.loop import Loop
 from rte.head.lines import Merger, Source
 from rte.registry import wire
@@ -92,3 +94,18 @@ def test_a_name_is_published_once():
     replies = [names.serve({"cmd": f"{c}_name", "service": "s", "port": "p"}) for c in commands]
     assert [int(wire.decode(reply)["rc"]) for reply in replies] == [-1, 0, -1, 0, 0, -1, -1]
     assert replies[3] == b"cmd=lookup_result rc=0 port=p\n"
+
+
+def test_small_frames_after_a_large_one_are_read_together_again():
+    near, far = socket.socketpair()
+    payloads, got = [bytes(1 << 16), *[b"line"] * 100], []
+    with near, far:
+        channel = Channel(
+            Loop(), near.fileno(), near.fileno(), print, lambda *frame: got.append(frame[2]), print
+        )
+        far.sendall(
+            b"".join(HEADER.pack(VERSION, STDOUT, 0, len(each)) + each for each in payloads)
+        )
+        for _ in range(5):
+            channel._read()
+    assert got == payloads
