@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections import Counter
+from functools import wraps
 from math import inf
 from typing import Any
 
@@ -14,6 +15,7 @@ from rte.sim import limits, seam, wire
 from rte.sim.depot import Depot
 
 _STRANDED = "a wait that only a thread or a timer could end"
+_WAITING_FOR_REAL = ("rte", "subprocess", "multiprocessing", "concurrent", "psutil")
 
 
 class Rank:
@@ -98,12 +100,15 @@ class Rank:
         return not self._obstacle and seam.is_own_thread() and os.getpid() == self._pid
 
     def _take_over_sleep(self) -> None:
-        """As in SMPI, the program sleeps in simulated time. Our own modules still really sleep."""
+        """As in SMPI, the program sleeps in simulated time. A wait for a child process is real."""
         really = time.sleep
 
+        @wraps(really)  # so it can still be pickled
         def sleep(seconds: float, /) -> None:
-            is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("rte.")
-            if is_ours or not self._is_on_the_clock() or not 0 <= seconds < inf:
+            caller = sys._getframe().f_back
+            module = caller.f_globals.get("__name__", "") if caller else ""
+            is_real = module.partition(".")[0] in _WAITING_FOR_REAL
+            if is_real or not self._is_on_the_clock() or not 0 <= seconds < inf:
                 really(seconds)
             else:
                 self.pause(wire.NOTHING, float(seconds))

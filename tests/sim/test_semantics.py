@@ -90,6 +90,18 @@ def test_declared_costs_sleep_and_a_loop_round_wtime(MPI, comm):
         pass
 
 
+@simulated(1)
+def test_child_processes_take_no_time(MPI, comm):
+    import multiprocessing
+    import subprocess
+    import time
+
+    subprocess.run(["sleep", "0.05"], timeout=30, check=True)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.map(time.sleep, [0.01])
+    assert MPI.Wtime() < 1e-6
+
+
 @simulated(3, "hosts=1,cores=2", "--oversubscribe")
 def test_ranks_share_too_few_cores(MPI, comm):
     spend(1 if comm.rank else 2)
