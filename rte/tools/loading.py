@@ -48,7 +48,11 @@ def start(init_began: int) -> None:
 def _finish(stack: list[tools.Tool]) -> None:
     implied = None if hooks.is_in_finalize() else hooks.open_implied("Finalize", COMM_WORLD._state)
     for tool in reversed(stack):
-        events.unseen(tool.finalize)
+        try:
+            events.unseen(tool.finalize)
+        except BaseException as failure:  # the program may be over, with nobody left to catch it
+            sys.__excepthook__(type(failure), failure, failure.__traceback__)
+            launcher.abort(1, f"the tool {type(tool).__name__} failed in finalize: {failure!r}")
     if implied:
         hooks.close(implied)
         events.watch(())

@@ -233,3 +233,12 @@ def test_the_log_of_calls(mpirun):
     ], job
     times = [float(stamp.removeprefix("ts=")) for _, stamp, *_ in lines]
     assert times == sorted(times) and lines[0][:2] == ["SMPE:", f"ts={times[0]:f}"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--simulate", "hosts=2")])
+def test_a_tool_that_fails_in_finalize_fails_the_job(mpirun, flags):
+    tool = "from rte.tools import Tool\nclass Faulty(Tool):\n    def finalize(self): 1 / 0"
+    mpirun.write("faulty.py", tool)
+    job = mpirun.run("-np", 2, *flags, "--tool", "faulty:Faulty", program="from rte import MPI")
+    assert job.returncode == 1 and 'faulty.py", line 3' in job.stderr, job
+    assert "the tool Faulty failed in finalize: ZeroDivisionError" in job.stderr
