@@ -143,6 +143,9 @@ def _number(name: str) -> int:
 def _path() -> str | None:
     """Find out now, and not when the run is over, that the files cannot be written."""
     if not (prefix := launcher.parameter("pml_monitoring_filename")):
+        if process.me.rank == 0:
+            remedy = "set pml_monitoring_filename, or pml_monitoring_enable_output 1 for stdout"
+            print(f"rte: the traffic counts will not be written; {remedy}.", file=sys.stderr)
         return None
     job = f"-{process.me.job.hex()}" if dynamic.parent else ""
     path = os.path.abspath(f"{prefix}{job}.{process.me.rank}.prof")

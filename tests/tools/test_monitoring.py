@@ -171,3 +171,8 @@ def test_files_that_cannot_be_written_are_refused_at_the_start(mpirun):
     flags = *MONITOR, "--mca", "pml_monitoring_filename", "prog.py/x"
     job = mpirun.run("-np", 1, *flags, program="from rte import MPI; print('ran')")
     assert job.returncode == 1 and not job.stdout and "cannot write" in job.stderr, job
+
+
+def test_files_without_a_name_get_one_warning(mpirun):
+    job = mpirun.check("-np", 2, *MONITOR, program="from rte import MPI")
+    assert job.stderr.count("will not be written; set pml_monitoring_filename") == 1
