@@ -19,7 +19,8 @@ def report(
 ) -> None:
     """Write one HTML page that says why a traced job was slow, with its timeline and traffic."""
     from rte.report.page import write_report
+    from rte.tools.format import REPORT
 
-    output = output or directory / "report.html"
+    output = output or directory / REPORT
     write_report(directory, output)
     typer.echo(typer.format_filename(output))

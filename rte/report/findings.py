@@ -145,6 +145,12 @@ class Narrator:
 
     def _latency(self, fault: Fault) -> _Words:
         line = fault.lines[0]
+        if sum(each.working for each in fault.lines) < fault.cost / 10:  # all are waiting
+            return (
+                f"ranks wait for each other in {call(line.site)}",
+                "No rank that they wait for is computing meanwhile, so the wait may never end.",
+                "Check that each message is sent before its sender waits, and with the right tag.",
+            )
         if line.site.kind == "communicator":
             remedy = "Do this once, and keep the communicator."
         else:

@@ -3,12 +3,15 @@
 import glob
 import os
 import struct
+from contextlib import suppress
 
 VERSION = 1
 MAGIC = b"rtetrace"
 MANIFEST = "rte-trace.json"
 LAUNCH = "launch.json"
 RANK_FILES = "rank-*.events"
+REPORT = "report.html"
+_END_OF_REPORTS_TITLE = b" rte report</title>"
 
 HEADER = struct.Struct("<8sQ32x")  # magic, version
 RECORD = struct.Struct("<HHIqqqiiII")
@@ -29,12 +32,15 @@ def rank_files(directory: str) -> list[str]:
 
 
 def make_room(directory: str) -> None:
-    """Make the directory, or rid it of an earlier trace and of nothing else."""
+    """Make the directory, or rid it of an earlier trace and its report, and of nothing else."""
     os.makedirs(directory, exist_ok=True)
     others = (os.path.join(directory, name) for name in (MANIFEST, LAUNCH))
     for path in [*rank_files(directory), *others]:
         if os.path.exists(path):
             os.unlink(path)
+    with suppress(OSError), open(report := os.path.join(directory, REPORT), "rb") as page:
+        if _END_OF_REPORTS_TITLE in page.read(1 << 20):
+            os.unlink(report)
 
 
 def filled(window: bytes) -> int:

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from harness import BIN
 from report import model, programs
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "slow"
@@ -156,3 +157,29 @@ def test_what_cannot_be_reported_is_refused(mpirun, words, launch, message):
         mpirun.write("t/launch.json", launch)
     job = mpirun.rte("report", *words)
     assert job.returncode == 1 and message in job.stderr and "Traceback" not in job.stderr
+
+
+def test_a_new_trace_removes_the_old_ones_report_but_no_other_page(mpirun):
+    job, page = ("-np", 1, "--trace", "t"), mpirun.directory / "t" / "report.html"
+    mpirun.check(*job, program="from rte import MPI")
+    assert mpirun.command(BIN / "rte", "report", "t").wait().returncode == 0 and page.exists()
+    mpirun.check(*job, program="from rte import MPI")
+    assert not page.exists()
+    page.write_text("<title>My results</title>")
+    mpirun.check(*job, program="from rte import MPI")
+    assert page.exists()
+
+
+def test_ranks_that_poll_for_each_other_are_not_told_that_polling_is_slow(mpirun):
+    program = """
+        import os
+        from rte import MPI
+        request = MPI.COMM_WORLD.irecv(source=1 - MPI.COMM_WORLD.rank)
+        for _ in range(300 + 300 * MPI.COMM_WORLD.rank):
+            request.test()
+        os._exit(1)
+    """
+    flags = "--simulate", "hosts=2", "--mca", "sim_computation", 0, "--profile"
+    job = mpirun.run(*flags, program=program)
+    assert "Profile of 2 ranks" in job.stderr, job
+    assert "1. ranks wait for each other in the test at" in job.stderr, job
