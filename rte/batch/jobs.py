@@ -100,6 +100,7 @@ class Jobs:
                 self._cancel_in_slurm(name, tasks[0])
         try:
             with store.writing():
+                ledger.collect(store)  # one that has ended keeps its result
                 for name in names:
                     ledger.cancel(store, name)
         finally:  # even on a full disk, which this very job may be filling

@@ -105,11 +105,11 @@ class Queue:
         frozen = set()
         while fresh := {*self.managers(), *self.shepherds(), *self.job_processes()} - frozen:
             frozen |= fresh
-            self._signal(fresh, signal.SIGSTOP)
-        self._signal(frozen, signal.SIGKILL)
+            self.signal(fresh, signal.SIGSTOP)
+        self.signal(frozen, signal.SIGKILL)
         wait_until(lambda: not self.managers() + self.shepherds(), "the queue to die")
 
-    def _signal(self, processes, number):
+    def signal(self, processes, number):
         for process in processes:
             with suppress(psutil.Error):
                 process.send_signal(number)

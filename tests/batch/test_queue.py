@@ -8,6 +8,8 @@ import sys
 import psutil
 from harness import BIN, wait_until
 
+from rte.batch import presence
+
 HELLO = """
 from mpi4py import MPI
 if MPI.COMM_WORLD.rank == 0:
@@ -173,3 +175,16 @@ def test_a_job_may_submit_and_wait_for_another(queue):
     script = f"{BIN}/rte submit --wait sh -c 'echo inner $RTE_JOB_ID$RTE_ARRAY_INDEX >inner'"
     queue.check("submit", "--wait", "--array", 5, "sh", "-c", script)
     assert queue.lines("inner") == ["inner 2"]
+
+
+def test_a_job_that_has_ended_unrecorded_cannot_be_cancelled(queue):
+    def take_the_managers_place():
+        queue.signal(queue.managers(), signal.SIGKILL)
+        return presence.claim(str(queue.path))
+
+    job = queue.submit("hold.sh")
+    queue.await_begun(job)
+    with open(wait_until(take_the_managers_place, "the manager's lock")):
+        queue.release()
+        wait_until(lambda: not queue.shepherds(), "the job to end")
+        assert queue.tasks("cancel", job)[job]["state"] == "completed"
