@@ -26,11 +26,16 @@ def known(text: str | None) -> JobId | None:
     """Return the batch job that a word names. An active one outranks an mpirun's pid."""
     if not text or not store.exists() or (name := JobId.read(text)) is None:
         return None
-    with store.Store() as opened, opened.reading():
-        if not opened.rows("SELECT 1 FROM jobs WHERE id = ?", name.job):
-            return None
-        ended = ledger.has_ended(opened, name)
     others = {word for job in client.running_jobs() for word in (job.id, str(job.pid))}
+    try:
+        with store.Store() as opened, opened.reading():
+            if not opened.rows("SELECT 1 FROM jobs WHERE id = ?", name.job):
+                return None
+            ended = ledger.has_ended(opened, name)
+    except RteError:
+        if text in others:  # a plain mpirun does not depend on the queue
+            return None
+        raise
     return None if ended and text in others else name
 
 

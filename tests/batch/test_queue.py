@@ -188,3 +188,12 @@ def test_a_job_that_has_ended_unrecorded_cannot_be_cancelled(queue):
         queue.release()
         wait_until(lambda: not queue.shepherds(), "the job to end")
         assert queue.tasks("cancel", job)[job]["state"] == "completed"
+
+
+def test_a_plain_mpirun_can_be_killed_though_the_queue_is_unreadable(queue):
+    queue.path.mkdir(0o700, parents=True)
+    (queue.path / "queue.db").write_text("This is no database.\n" * 10)
+    job = queue.runner.start("-n", 1, "sh", "-c", "echo up; sleep 600").wait_for("up")
+    queue.check("kill", job.pid)
+    assert job.wait().returncode == 143
+    assert "not a database" in queue.refuse("ps", job.pid)
