@@ -40,7 +40,11 @@ def run(words: Sequence[str]) -> int:
         sys.stdout.buffer.write(os.fsencode(shown))
         return 0
     job = submission.submit(request, program)
-    print(json.dumps({"id": str(job)}) if "json" in asked else job, flush=True)
+    try:
+        print(json.dumps({"id": str(job)}) if "json" in asked else job, flush=True)
+    except OSError:  # or it would pass for a refusal, and be submitted again
+        print(f"rte: job {job} is queued, but its id could not be written.", file=sys.stderr)
+        raise
     if "wait" not in asked:
         return 0
 

@@ -197,3 +197,9 @@ def test_a_plain_mpirun_can_be_killed_though_the_queue_is_unreadable(queue):
     queue.check("kill", job.pid)
     assert job.wait().returncode == 143
     assert "not a database" in queue.refuse("ps", job.pid)
+
+
+def test_a_job_whose_id_cannot_be_written_is_owned_up_to(queue):
+    with open("/dev/full", "w") as full:
+        assert "job 1 is queued" in queue.refuse("submit", "true", stdout=full)
+    queue.check("wait", 1)
