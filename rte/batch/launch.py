@@ -41,9 +41,9 @@ def _rte():
     import binascii, zlib
     names = sorted(name for name in os.environ if name.startswith("{_SOURCE}"))
     source = zlib.decompress(binascii.a2b_base64("".join(map(os.environ.pop, names))))
-    return compile(source, path, "exec")
+    return source, path, "exec"
 try:
-    exec(_rte())
+    exec(compile(*_rte()))
 except BaseException as _rte:
     _rte.__traceback__ = _rte.__traceback__.tb_next
     raise

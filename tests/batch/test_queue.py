@@ -203,3 +203,10 @@ def test_a_job_whose_id_cannot_be_written_is_owned_up_to(queue):
     with open("/dev/full", "w") as full:
         assert "job 1 is queued" in queue.refuse("submit", "true", stdout=full)
     queue.check("wait", 1)
+
+
+def test_a_syntax_error_shows_only_the_users_file(queue):
+    job = queue.result(queue.write("typo.py", "def ("))
+    places = [line for line in queue.lines("rte-1.out") if "File" in line]
+    assert "SyntaxError" in job["cause"]
+    assert places == [f'  File "{queue.directory}/typo.py", line 1']
