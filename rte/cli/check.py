@@ -18,6 +18,7 @@ SETTINGS = {
 
 
 def check(
+    context: typer.Context,
     words: Annotated[
         list[str] | None,
         typer.Argument(
@@ -36,7 +37,11 @@ def check(
     from rte.check import examine, table
 
     segments = grammar.split(words or [])
-    if not segments[0].argv and not any(flag.option.name == "--app" for flag in segments[0].flags):
+    asked = {flag.option.name for flag in segments[0].flags}
+    if "--help" in asked:
+        typer.echo(context.get_help())
+        return
+    if not segments[0].argv and "--app" not in asked:
         segments[0] = segments[0].replace(argv=("true",))
     reports = examine.examine(jobspec.build(segments))
     if as_json:

@@ -36,6 +36,10 @@ def test_each_command_runs_helps_and_names_itself(mpirun, command):
     assert refused.stderr == f"{name}: There is no flag '--hostflie'.\n  Did you mean --hostfile?\n"
 
 
+def test_check_answers_the_short_flag_for_help(mpirun):
+    assert mpirun.rte("check", "-h").stdout.startswith("Usage: rte check")
+
+
 def test_a_dry_run_prints_the_map_and_starts_nothing(mpirun):
     job = mpirun.check(
         "--dry-run", "--display-allocation", "-H", "a:2,b:2", "-n", 1, "x", ":", "-n", 2, "y"
