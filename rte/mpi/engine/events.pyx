@@ -64,7 +64,7 @@ cdef object handle_of(Channel channel):
 @cython.no_gc
 @cython.freelist(8)
 cdef class Call:
-    """See rte.tools.Call. `completed` is the call that started the last request it completed."""
+    """See rte.tools.Call. `_completed` is the call that started the last request it completed."""
 
     @property
     def name(self):
