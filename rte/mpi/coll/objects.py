@@ -39,10 +39,6 @@ def bcast(state: CommState, obj: Any, root: int) -> Any:
     return None
 
 
-def bcast_in_group(state: CommState, obj: Any, root: int) -> Any:
-    return Conversation(state, kinds.BCAST).spread(obj, state.place.tree(root))
-
-
 def gather(state: CommState, obj: Any, root: int) -> list[Any] | None:
     is_root, talk = state.is_root(root), Conversation(state, kinds.GATHER)
     if is_root:
