@@ -1,4 +1,4 @@
-"""Reading what people type: small files, counts, and lists of numbers such as ``0-3,8``."""
+"""Text that people type and read: small files, counts, tables, and lists such as ``0-3,8``."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from rte.model import MAX_RANKS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
 MAX_FILE_CHARACTERS = 64 << 20
 MAX_CPU = 65_535
@@ -84,6 +84,12 @@ def folded(numbers: Iterable[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the lines of a table, with its columns padded."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def host_list(names: Iterable[str], most: int) -> str:

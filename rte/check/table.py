@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from rte.check.examine import Problem, Report
 from rte.pls.failure import listed
+from rte.text import aligned
 
 HEADINGS = ("HOST", "ACCESS", "PYTHON", "RTE", "CORES", "LOAD", "DIRECTORY", "REACHES", "PACKAGES")
 
 
 def render(reports: Sequence[Report]) -> str:
     rows = [HEADINGS, *map(_row, reports)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned(rows)
 
     hosts_by_problem: dict[Problem, list[str]] = {}
     for report in reports:

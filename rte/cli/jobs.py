@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from rte.batch.jobs import Jobs
+from rte.text import aligned
 
 _JOB = typer.Argument(metavar="JOB", help="A job's id, or its mpirun's pid.", show_default=False)
 JobName = Annotated[str | None, _JOB]
@@ -77,6 +78,5 @@ def _table(job: Mapping[str, Any]) -> str:
         )
         for rank in job["ranks"]
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = [f"  {line}" for line in aligned(rows)]
     return "\n".join([f"{title}  {timedelta(seconds=int(job['seconds']))}  {command}", *lines])

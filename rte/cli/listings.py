@@ -13,7 +13,7 @@ from rte.batch.jobs import Jobs
 from rte.batch.model import PENDING, JobId
 from rte.batch.quoting import words
 from rte.batch.views import View
-from rte.text import counted, folded
+from rte.text import aligned, counted, folded
 
 _MOST_COMPLAINTS = 5
 
@@ -99,8 +99,7 @@ def _common(task: View) -> tuple[str, str, str, str]:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(_safe("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
+    return "\n".join(map(_safe, aligned(rows)))
 
 
 def _safe(text: str) -> str:
