@@ -6,6 +6,7 @@ the server has loaded is never collected, nor torn down at exit. What the progra
 
 from __future__ import annotations
 
+import _io
 import atexit
 import gc
 import sys
@@ -29,6 +30,16 @@ class _Sweeper:
                 for name, value in reversed(list(survivor.items())):
                     if not (_is_code(value) or name == "__builtins__"):
                         survivor[name] = value = None
+        for survivor in reversed(gc.get_objects()):  # what code holds, as in a class attribute
+            if issubclass(type(survivor), _io._IOBase):
+                _flush(survivor)
+
+
+def _flush(file: _io._IOBase) -> None:
+    try:
+        file.flush()
+    except (AttributeError, OSError, ValueError):  # it is closed, or was never opened
+        return
 
 
 def _is_code(value: object) -> bool:

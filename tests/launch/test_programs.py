@@ -60,6 +60,18 @@ def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun, holder):
     assert (mpirun.directory / "log").read_text() == "result"
 
 
+def test_a_forked_rank_flushes_a_file_that_a_class_holds(mpirun):
+    program = """
+        import warnings
+        warnings.showwarning = lambda *_: None
+        class Log:
+            file = open("log", "w")
+        Log.file.write("result")
+    """
+    mpirun.check("-np", 1, program=program)
+    assert (mpirun.directory / "log").read_text() == "result"
+
+
 def test_a_forked_rank_flushes_the_files_that_its_callables_hold(mpirun):
     program = """
         import functools, warnings
