@@ -8,6 +8,7 @@ from setuptools import Extension, setup
 
 ENGINE = Path("rte/mpi/engine")
 GENERATED = Path("build/cython")
+SOURCES = sorted(Path("rte").rglob("*.pyx"))
 C_SOURCES = {"collective": ["kernels.c"]}
 
 extensions = [
@@ -18,12 +19,12 @@ extensions = [
         depends=[str(header) for header in ENGINE.glob("*.h")],
         extra_compile_args=["-O2", "-ftree-vectorize", "-fno-plt", "-g0"],
     )
-    for source in sorted(Path("rte").rglob("*.pyx"))
+    for source in SOURCES
 ]
 jobs = len(os.sched_getaffinity(0))
 # Cython does not notice that a module depends on what it gets by `from . cimport name`.
 newest_header = max(header.stat().st_mtime for header in ENGINE.glob("*.pxd"))
-generated = [GENERATED / source.with_suffix(".c") for source in ENGINE.glob("*.pyx")]
+generated = [GENERATED / source.with_suffix(".c") for source in SOURCES]
 is_stale = any(path.exists() and path.stat().st_mtime < newest_header for path in generated)
 setup(
     ext_modules=cythonize(

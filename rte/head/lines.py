@@ -95,11 +95,7 @@ class Merger:
         """Write them without a copy, and return the rest."""
         end = data.rfind(b"\n") + 1
         if end:
-            if source.held:
-                self._write(bytes(source.held))
-                self._held -= len(source.held)
-                source.held.clear()
-                del self._waiting[source]
+            self._release(source, len(source.held))
             self._write(memoryview(data)[:end])
             self._writer, self._has_floor = None, False
         return data[end:]

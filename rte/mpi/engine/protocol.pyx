@@ -12,7 +12,7 @@ offer when the first half is done, the receiver takes it back, so it never waits
 """
 
 from libc.stdint cimport int64_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from . cimport matching, ring, room, stream
