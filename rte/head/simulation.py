@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from rte.head.job import Job
-    from rte.model import Inventory, JobSpec
+    from rte.model import CpuSet, Inventory, JobSpec
 
 RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # how `rte scale` asks for the result
 
@@ -79,9 +79,22 @@ class Simulation:
         env = {} if THREAD_POOLS[0] in os.environ else dict.fromkeys(THREAD_POOLS, "1")
         env["RTE_SIMULATION"] = self._server.address
         apps = tuple(app.replace(env={**env, **app.env}) for app in spec.apps)
-        ranks = tuple(Placement(each.rank, each.app, 0, each.rank) for each in job_map.ranks)
+        ranks = tuple(
+            Placement(each.rank, each.app, 0, each.rank, cpus)
+            for each, cpus in zip(job_map.ranks, self._cpus(), strict=True)
+        )
         here = Node(os.uname().nodename, len(ranks), local=True)
         return spec.replace(apps=apps), JobMap((here,), ranks, job_map.universe_size)
+
+    def _cpus(self) -> Sequence[CpuSet | None]:
+        """A core each for ranks that are timed, if there are enough, as they have in a real run.
+
+        Ranks that take turns would all be woken on one core, and so share its caches and its speed.
+        """
+        usable, ranks = sorted(os.sched_getaffinity(0)), len(self._hosts)
+        if self._own_speed and 1 < ranks <= len(usable):
+            return [(cpu,) for cpu in usable[:ranks]]
+        return [None] * ranks
 
     def oversee(self, job: Job, run: Callable[[Job, JobMap], int], job_map: JobMap) -> int:
         """Run the job with a sequencer beside it, and print the prediction."""

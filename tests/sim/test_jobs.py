@@ -1,6 +1,7 @@
 """mpirun --simulate from the outside: the prediction, placement, and every way of failing."""
 
 import json
+import os
 import re
 import signal
 from xml.etree import ElementTree
@@ -60,6 +61,18 @@ print(comm.size)
 """
     job = mpirun.check("-n", 2, "--simulate", *words, program=program)
     assert job.lines == ["2", "2"] and seconds <= predicted(job) <= seconds * 1.25
+
+
+@pytest.mark.parametrize(("words", "are_apart"), [([], True), (EXACT, False)])
+def test_timed_ranks_get_a_core_each(mpirun, words, are_apart):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    program = f"""{PRELUDE}
+import os
+print(comm.size, set.isdisjoint(*comm.allgather(os.sched_getaffinity(0))))
+"""
+    job = mpirun.check("--simulate", "hosts=2", *words, program=program)
+    assert job.lines == [f"2 {are_apart}"] * 2
 
 
 def test_a_real_run_ignores_declared_costs():
