@@ -1,7 +1,6 @@
 """MPI, with mpi4py's names and behaviour. Importing this module joins the job."""
 
-import typing as _typing
-
+from rte.mpi import hints as _hints
 from rte.mpi.datatype import _typealign as _typealign
 from rte.mpi.datatype import _typecode as _typecode
 from rte.mpi.essentials import *
@@ -9,7 +8,7 @@ from rte.mpi.internals import *
 from rte.mpi.predefined import _typedict as _typedict
 from rte.mpi.rc import start_as_configured as _start
 
-if _typing.TYPE_CHECKING:
+if _hints.TYPE_CHECKING:
     from rte.mpi.api import *
 else:  # Files, windows and sessions load on first use: they are a fifth of the runtime's import.
 

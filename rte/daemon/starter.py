@@ -38,8 +38,10 @@ def serve(socket_fd: int, orders_fd: int) -> None:
         gc.disable()
         if os.environ["RTE_MPI"] == "rte":
             _load_runtime()
-        sharing.spare_from_teardown()
         orders = await_orders(daemon, orders_fd)
+        if len(orders["ranks"]) > len(os.sched_getaffinity(0)):
+            __import__("typing")  # most programs need it, and these ranks would queue to load it
+        sharing.spare_from_teardown()
         gc.enable()
         if orders["preload"]:
             _preload(orders["preload"], orders["program_directory"])

@@ -75,9 +75,7 @@ class Server:
         for row in rows:
             rank, waiting = job.ranks[row.pop("id")], row.pop("waiting")
             who = {"world": rank.world.index, "rank": rank.number, "host": rank.host.name}
-            ranks.append(
-                {**who, **row, "waits_in": waiting and deadlock.place(json.loads(waiting))}
-            )
+            ranks.append({**who, **row, "waits_in": waiting and deadlock.place(waiting)})
         answer(
             {
                 "state": "stopping" if job.stopped_at else "running",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from rte.head import wording
@@ -28,7 +27,7 @@ def waits(ranks: Sequence[Rank], answers: Answers) -> dict[Rank, Page] | None:
     rows = sorted((row for rows in answers.values() for row in rows), key=lambda row: row["id"])
     if not all(row["waiting"] for row in rows):
         return None
-    return {ranks[row["id"]]: json.loads(row["waiting"]) for row in rows}
+    return {ranks[row["id"]]: row["waiting"] for row in rows}
 
 
 def wakers(pages: Mapping[Rank, Page]) -> list[str]:

@@ -73,7 +73,7 @@ def _unescape(text: str) -> str:
 
 def _where(row: Mapping[str, Any], threads: Sequence[Sequence[Frame]]) -> str:
     if row["waiting"]:
-        return f"in {deadlock.place(json.loads(row['waiting']))}"
+        return f"in {deadlock.place(row['waiting'])}"
     if threads and threads[0]:
         frame = threads[0][-1]
         return f"in {frame['function']} at {os.path.basename(frame['file'])}:{frame['line']}"

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import count
 from operator import index
-from typing import Any, Final, NamedTuple
 
 from rte.mpi.engine.handle import Handle
 from rte.mpi.errorclasses import ERR_ARG, ERR_KEYVAL, ERR_OTHER
 from rte.mpi.errors import Error, error
+from rte.mpi.hints import Any, Final, NamedTuple
 
 KEYVAL_INVALID: Final = -1
 

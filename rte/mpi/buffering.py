@@ -4,7 +4,6 @@ Bsend keeps its copies in memory of its own, so an attached buffer is only held 
 back, and is never too small.
 """
 
-from typing import Any, Final, final
 from weakref import WeakKeyDictionary
 
 from rte.mpi.constants import _Marker
@@ -16,6 +15,7 @@ from rte.mpi.engine.request import Request, request_for
 from rte.mpi.engine.transmission import buffered_sends
 from rte.mpi.errorclasses import ERR_BUFFER
 from rte.mpi.errors import error
+from rte.mpi.hints import Any, Final, final
 
 __all__ = [
     "BSEND_OVERHEAD", "BUFFER_AUTOMATIC", "Attach_buffer", "BufferAutomaticType", "Detach_buffer",

@@ -1,6 +1,6 @@
 """The constants by which ``Datatype.Get_envelope`` says how a datatype was made."""
 
-from typing import Final
+from rte.mpi.hints import Final
 
 COMBINER_NAMED: Final = 0
 COMBINER_DUP: Final = 1

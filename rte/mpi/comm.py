@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from math import prod
 from operator import index
-from typing import TYPE_CHECKING, Any, Final, NoReturn, Self
 
 from rte.mpi import derivation, dynamic, launcher, topology
 from rte.mpi.attributes import HasAttributes, copy_attributes, delete_attributes
@@ -21,6 +20,7 @@ from rte.mpi.errhandler import Errhandler, HasErrhandler
 from rte.mpi.errorclasses import ERR_ARG, ERR_COMM
 from rte.mpi.errors import error
 from rte.mpi.group import Group, compare, members_of
+from rte.mpi.hints import TYPE_CHECKING, Any, Final, NoReturn, Self
 from rte.mpi.info import INFO_NULL, Info, hints_in
 from rte.mpi.partitioned import PartitionedMethods
 from rte.mpi.recovery import RecoveryMethods

@@ -1,6 +1,6 @@
 """Constants that several chapters of the standard share."""
 
-from typing import Final, final
+from rte.mpi.hints import Final, final
 
 __all__ = [
     "ANY_SOURCE", "ANY_TAG", "BOTTOM", "CONGRUENT", "IDENT", "IN_PLACE", "PROC_NULL", "ROOT",

@@ -1,7 +1,6 @@
 """Datatypes."""
 
 from collections.abc import Sequence
-from typing import Any, Self
 
 from rte.mpi import combiners, derived, fortran, packing, typecodes
 from rte.mpi.attributes import HasAttributes, copy_attributes, delete_attributes
@@ -11,6 +10,7 @@ from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.handle import Handle, constant
 from rte.mpi.errorclasses import ERR_TYPE
 from rte.mpi.errors import error
+from rte.mpi.hints import Any, Self
 from rte.mpi.typestate import TypeState
 
 _VALUES_WITH_INDEX = ("SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "LONG_DOUBLE")

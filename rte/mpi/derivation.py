@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import compress, product
 from math import prod
-from typing import Final
 
 from rte.mpi import process
 from rte.mpi.coll import objects
@@ -15,6 +14,7 @@ from rte.mpi.commstate import CommState
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.errorclasses import ERR_ARG, ERR_GROUP
 from rte.mpi.errors import error
+from rte.mpi.hints import Final
 from rte.mpi.info import Info, hints_in
 from rte.mpi.process import Process
 from rte.mpi.topology import (

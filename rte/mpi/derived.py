@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from itertools import repeat
 from math import prod
 from operator import index
-from typing import Any, Final
 
 from rte.mpi.engine.layout import Layout
 from rte.mpi.errorclasses import ERR_ARG, ERR_COUNT
 from rte.mpi.errors import error
+from rte.mpi.hints import Any, Final
 from rte.mpi.integers import whole
 from rte.mpi.typestate import Recipe, Runs, TypeState
 

@@ -2,12 +2,11 @@
 
 import _signal  # type: ignore[import-not-found]
 import _thread
-import json
+import marshal
 import os
 import sys
 import time
 from types import FrameType
-from typing import Any
 
 from rte.mpi import launcher, threads
 from rte.mpi.engine import progress
@@ -15,10 +14,12 @@ from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.operation import Operation
 from rte.mpi.errorclasses import ERR_OTHER, ERR_PROC_ABORTED
 from rte.mpi.errors import error
+from rte.mpi.hints import Any
 from rte.mpi.process import Process
 
 _RUNTIME = os.path.dirname(__file__) + os.sep
 _MOST_WAITS = 16
+_STEADY_FORMAT = 2  # in later ones, equal reports can differ in their bytes
 _LOST_FOR_GOOD = 10  # seconds; sooner, the launcher may yet tell why the peer went
 _TIME_FOR_OTHER_CAUSE = 1.5  # the same, for a process of another job
 
@@ -47,7 +48,7 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
         call=call,
         file=frame and frame.f_code.co_filename,
         line=frame and frame.f_lineno,
-        comm=channel.name if channel else "",
+        comm=str(channel.name) if channel else "",
         waits=[
             {"kind": kind, "peer": peer and peer.world_rank, "tag": tag, "bytes": size}
             for kind, peer, tag, size in waits[:_MOST_WAITS]
@@ -68,7 +69,7 @@ def describe_finalize() -> None:
 
 def _encode(**report: object) -> bytes:
     unmatched = [{"peer": peer.world_rank, "tag": tag} for peer, tag in progress.list_unmatched()]
-    return json.dumps({**report, "unmatched": unmatched}).encode()
+    return marshal.dumps({**report, "unmatched": unmatched}, _STEADY_FORMAT)
 
 
 def operations_in(subject: Any) -> list[Operation]:

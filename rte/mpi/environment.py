@@ -5,7 +5,6 @@ import atexit
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
 
 from rte import __version__
 from rte.mpi import diagnosis, dynamic, launcher, process, startup
@@ -14,6 +13,7 @@ from rte.mpi.comm import COMM_SELF, COMM_WORLD
 from rte.mpi.engine import channel, clock, farewell, p2p, ring
 from rte.mpi.errorclasses import ERR_ARG, ERR_OTHER
 from rte.mpi.errors import error
+from rte.mpi.hints import TYPE_CHECKING, Final
 from rte.mpi.info import INFO_ENV, Info
 
 if TYPE_CHECKING:

@@ -1,12 +1,12 @@
 """Error handlers: what happens before a failed call raises its exception."""
 
 from collections.abc import Callable
-from typing import Any, Final
 
 from rte.mpi import launcher
 from rte.mpi.engine.handle import Handle, predefine
 from rte.mpi.errorclasses import ERR_ERRHANDLER, SUCCESS
 from rte.mpi.errors import Error, error
+from rte.mpi.hints import Any, Final
 
 __all__ = ["ERRHANDLER_NULL", "ERRORS_ABORT", "ERRORS_ARE_FATAL", "ERRORS_RETURN", "Errhandler"]
 

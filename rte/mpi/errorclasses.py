@@ -1,6 +1,6 @@
 """The standard's error classes."""
 
-from typing import Final
+from rte.mpi.hints import Final
 
 _strings: dict[int, str] = {}
 

@@ -2,10 +2,10 @@
 
 from functools import cache, total_ordering
 from itertools import count
-from typing import Any, Final
 
 from rte.mpi import errorclasses
 from rte.mpi.errorclasses import ERR_ARG, ERR_LASTCODE, ERR_UNKNOWN, SUCCESS
+from rte.mpi.hints import Any, Final
 
 __all__ = [
     "MAX_ERROR_STRING", "Add_error_class", "Add_error_code", "Add_error_string", "Get_error_class",

@@ -7,17 +7,20 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Literal
 
 from rte.mpi import derived
 from rte.mpi.engine.layout import Layout
 from rte.mpi.engine.region import Region, parse
 from rte.mpi.errorclasses import ERR_CONVERSION
 from rte.mpi.errors import error
+from rte.mpi.hints import TYPE_CHECKING
 from rte.mpi.memory import packed
 from rte.mpi.typestate import TypeState
 
-_Order = Literal["little", "big"]
+if TYPE_CHECKING:
+    from typing import Literal
+
+    _Order = Literal["little", "big"]
 
 _SIGN_FILL = bytes(128) + b"\xff" * 128  # by the most significant byte
 _X87 = os.uname().machine == "x86_64"  # elsewhere, a long double is IEEE's quadruple precision
@@ -142,7 +145,7 @@ def _swapped(values: bytearray, width: int) -> bytearray:
 
 
 def _each(
-    values: bytearray, old_order: _Order, convert: Callable[[int], int], new_order: _Order
+    values: bytearray, old_order: "_Order", convert: Callable[[int], int], new_order: "_Order"
 ) -> bytearray:
     numbers = (int.from_bytes(values[at : at + 16], old_order) for at in range(0, len(values), 16))
     return bytearray().join(convert(number).to_bytes(16, new_order) for number in numbers)

@@ -2,11 +2,11 @@
 
 import os
 from functools import cache
-from typing import Final
 
 from rte.mpi import derivation, errors, launcher, process
 from rte.mpi.attributes import predefined_keyval
 from rte.mpi.constants import ANY_SOURCE
+from rte.mpi.hints import Final
 from rte.mpi.info import Info
 
 __all__ = [

@@ -1,13 +1,13 @@
 """Fortran's datatypes by size, and by precision and range."""
 
 from functools import cache
-from typing import Final
 
 from rte.mpi import derived
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.engine.handle import constant
 from rte.mpi.errorclasses import ERR_ARG
 from rte.mpi.errors import error
+from rte.mpi.hints import Final
 from rte.mpi.typestate import Recipe, TypeState
 
 __all__ = ["TYPECLASS_COMPLEX", "TYPECLASS_INTEGER", "TYPECLASS_LOGICAL", "TYPECLASS_REAL"]

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Self
 
 from rte.mpi.engine import progress
 from rte.mpi.engine.operation import Operation
@@ -10,6 +9,7 @@ from rte.mpi.engine.request import Request
 from rte.mpi.engine.status import Status
 from rte.mpi.errorclasses import ERR_OTHER, ERR_REQUEST
 from rte.mpi.errors import Error, error
+from rte.mpi.hints import Any, Self
 
 Callback = Callable[..., None] | None
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from operator import index
-from typing import TYPE_CHECKING, Final, Self
 
 from rte.mpi import process
 from rte.mpi.constants import IDENT, PROC_NULL, SIMILAR, UNDEFINED, UNEQUAL
 from rte.mpi.engine.handle import Handle, predefine
 from rte.mpi.errorclasses import ERR_ARG, ERR_GROUP, ERR_RANK
 from rte.mpi.errors import error
+from rte.mpi.hints import TYPE_CHECKING, Final, Self
 from rte.mpi.process import Process
 
 if TYPE_CHECKING:

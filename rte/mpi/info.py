@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final, Self, TypeAlias
 
 from rte.mpi import process
 from rte.mpi.engine.handle import Handle, predefine
 from rte.mpi.errorclasses import ERR_ARG, ERR_INFO, ERR_INFO_KEY, ERR_INFO_NOKEY, ERR_INFO_VALUE
 from rte.mpi.errors import error
+from rte.mpi.hints import Any, Final, Self, TypeAlias
 
 __all__ = ["INFO_ENV", "INFO_NULL", "MAX_INFO_KEY", "MAX_INFO_VAL", "Info"]
 

@@ -1,7 +1,8 @@
 """Reads an argument that is one whole number."""
 
 from operator import index
-from typing import Any
+
+from rte.mpi.hints import Any
 
 
 def whole(number: Any) -> int:

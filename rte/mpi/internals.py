@@ -2,7 +2,6 @@
 
 import _thread
 from collections.abc import Hashable
-from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 from rte.mpi import environment
@@ -11,6 +10,7 @@ from rte.mpi.commstate import CommState
 from rte.mpi.engine.channel import channel_of
 from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.status import Status
+from rte.mpi.hints import NoReturn
 
 __all__ = [
     "_addressof", "_comm_lock", "_comm_lock_table", "_commctx_inter", "_commctx_intra",

@@ -4,8 +4,8 @@ import os
 import sys
 import time
 from contextlib import suppress
-from typing import NoReturn
 
+from rte.mpi.hints import NoReturn
 from rte.registry.client import Client
 
 registry: Client | None = None  # None in a world of one that nothing launched

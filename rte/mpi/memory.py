@@ -1,12 +1,11 @@
 """Memory and addresses."""
 
-from typing import Any
-
 from rte.mpi.constants import BOTTOM
 from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, parse
 from rte.mpi.errorclasses import ERR_BASE, ERR_NO_MEM, ERR_SIZE
 from rte.mpi.errors import error
+from rte.mpi.hints import Any
 from rte.mpi.info import INFO_NULL, Info
 
 __all__ = ["Aint_add", "Aint_diff", "Alloc_mem", "Free_mem", "Get_address", "buffer", "memory"]

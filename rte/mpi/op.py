@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Final, Self
 
 from rte.mpi.datatype import Datatype
 from rte.mpi.engine.collective import Reducer
@@ -11,6 +10,7 @@ from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.region import Region, expose, parse
 from rte.mpi.errorclasses import ERR_COUNT, ERR_OP, ERR_TYPE
 from rte.mpi.errors import error
+from rte.mpi.hints import Any, Final, Self
 from rte.mpi.launcher import checks_arguments
 from rte.mpi.memory import packed
 from rte.mpi.typestate import TypeState

@@ -7,7 +7,6 @@ they need no handshake: a piece leaves once every partition that it overlaps is 
 import _thread
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from rte.mpi.commstate import CommState
@@ -21,6 +20,7 @@ from rte.mpi.engine.request import Prequest, persistent_request_for
 from rte.mpi.engine.status import Status
 from rte.mpi.engine.transmission import cut_up
 from rte.mpi.errorclasses import ERR_ARG, ERR_COUNT, ERR_RANK, ERR_REQUEST, ERR_TAG
+from rte.mpi.hints import Any
 from rte.mpi.info import INFO_NULL, Info
 
 _SMALLEST_PIECE = 16 * 1024

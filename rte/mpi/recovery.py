@@ -4,7 +4,6 @@ While this process runs, no other has failed, and the answers follow from that.
 """
 
 from array import array
-from typing import Any, NoReturn, Self
 
 from rte.mpi import derivation
 from rte.mpi.coll.methods import CollectiveMethods
@@ -14,6 +13,7 @@ from rte.mpi.engine.request import Request, request_for
 from rte.mpi.errorclasses import ERR_BUFFER, ERR_UNSUPPORTED_OPERATION
 from rte.mpi.errors import error
 from rte.mpi.group import Group
+from rte.mpi.hints import Any, NoReturn, Self
 from rte.mpi.op import BAND
 
 

@@ -1,7 +1,6 @@
 """Init's exchange: learns who shares a host, and sets up the transports."""
 
 import os
-import re
 from itertools import cycle, islice
 
 from rte.mpi import diagnosis, launcher, process, segment
@@ -12,7 +11,6 @@ from rte.mpi.process import Process
 from rte.registry import client, page
 
 _SHARED_MEMORY = {"sm", "vader"}
-_MAPPING_BLOCK = re.compile(r"\((\d+),(\d+),(\d+)\)")
 
 
 def join_job() -> None:
@@ -86,9 +84,11 @@ def _learn_hosts(registry: client.Client) -> list[int]:
 
 def expand_mapping(mapping: str, size: int) -> list[int]:
     """Each ``(first, hosts, each)`` deals ranks to hosts in turn, and the list repeats."""
+    blocks = [text.partition(")")[0].split(",") for text in mapping.split("(")]
+    triples = [block for block in blocks if len(block) == 3 and all(map(str.isdecimal, block))]
     dealt = [
         host
-        for first, hosts, each in (map(int, block) for block in _MAPPING_BLOCK.findall(mapping))
+        for first, hosts, each in (map(int, triple) for triple in triples)
         for host in range(first, first + hosts)
         for _ in range(each)
     ]

@@ -7,11 +7,11 @@ import math
 import warnings
 from collections.abc import Sequence
 from operator import index
-from typing import Any, NamedTuple
 
 from rte.mpi.engine.dlpack import is_readable, read_capsule
 from rte.mpi.errorclasses import ERR_BUFFER
 from rte.mpi.errors import Error, error
+from rte.mpi.hints import Any, NamedTuple
 from rte.mpi.typecodes import OPAQUE, layouts
 
 _HOST_DEVICES = (1, 3, 11)  # DLPack's CPU, and host memory pinned by CUDA or ROCm

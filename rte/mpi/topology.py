@@ -5,11 +5,11 @@ from functools import cache
 from itertools import pairwise
 from math import isqrt, prod
 from operator import index
-from typing import Final
 
 from rte.mpi.constants import PROC_NULL
 from rte.mpi.errorclasses import ERR_ARG, ERR_DIMS, ERR_RANK, ERR_TOPOLOGY
 from rte.mpi.errors import error
+from rte.mpi.hints import Final
 from rte.mpi.integers import whole
 
 __all__ = ["CART", "DIST_GRAPH", "GRAPH", "UNWEIGHTED", "WEIGHTS_EMPTY", "Compute_dims"]

@@ -1,12 +1,12 @@
 """What a Datatype handle refers to."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from rte.mpi.attributes import Attributed
 from rte.mpi.constants import UNDEFINED
 from rte.mpi.engine.collective import Reducer
 from rte.mpi.engine.layout import Layout
+from rte.mpi.hints import Any, NamedTuple
 
 Runs = Iterable[tuple[int, int, int, Layout | int]]
 

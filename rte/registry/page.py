@@ -4,17 +4,18 @@ A rank fills the page only once it has slept in one call for a tenth of a second
 costs nothing while messages flow. The engine writes the header, and clears ``serial`` as soon as
 anything happens.
 
-The report that follows the header is a JSON object:
+The report that follows the header is a dict in the format of ``marshal``, which unlike ``json``
+costs a rank no import:
 
 ``call``, ``file``, ``line``
-    The MPI call and the place in the program. ``file`` is null once the program has ended and
+    The MPI call and the place in the program. ``file`` is None once the program has ended and
     the rank waits in the Finalize that is implied at exit.
 ``comm``
     The communicator's name, or "".
 ``waits``
     Up to 16 of ``{"kind": "recv" | "send", "peer": R, "tag": T, "bytes": N}``. ``peer`` is a
-    world rank, or null for any source or a process of another job. ``tag`` is -1 for any tag and
-    null inside a collective.
+    world rank, or None for any source or a process of another job. ``tag`` is -1 for any tag and
+    None inside a collective.
 ``unmatched``
     Up to 16 of ``{"peer": R, "tag": T}``: messages that have arrived and that nothing receives.
 ``wakers``
@@ -23,6 +24,7 @@ The report that follows the header is a JSON object:
     True if one of those is another job, or a caller at a port. It may be absent.
 """
 
+import marshal
 import os
 import struct
 from collections import namedtuple
@@ -44,4 +46,4 @@ def read(page: int) -> Waiting | None:
     serial, sent, received, length = HEADER.unpack_from(content)
     if not serial or os.pread(page, HEADER.size, 0) != content[: HEADER.size]:
         return None
-    return Waiting(serial, sent, received, content[HEADER.size : HEADER.size + length].decode())
+    return Waiting(serial, sent, received, marshal.loads(content[HEADER.size :][:length]))

@@ -1,8 +1,10 @@
 import sys
+from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
+import rte
 from rte.mpi.startup import expand_mapping
 
 
@@ -14,6 +16,20 @@ def test_plain_python_is_a_world_of_one(mpirun):
 def test_a_world_of_one_does_not_wait_for_ever(mpirun):
     job = mpirun.command(sys.executable, "-c", "from rte import MPI; MPI.COMM_WORLD.recv()").wait()
     assert job.returncode == 1 and "recv would wait for ever" in job.stderr
+
+
+def test_the_runtime_imports_nothing_heavy(mpirun):
+    program = """if True:
+        import sys
+        from rte import MPI
+        size = MPI.COMM_WORLD.allreduce(1)
+        MPI.Finalize()
+        print(size, *sys.modules)
+    """
+    source = {"PYTHONPATH": str(Path(rte.__file__).parents[1])}  # -S keeps .pth files out
+    job = mpirun.command(sys.executable, "-S", "-c", program, env=source).wait()
+    size, *loaded = job.stdout.split()
+    assert size == "1" and not {"typing", "re", "enum", "json", "socket"}.intersection(loaded)
 
 
 def test_process_mappings():

@@ -2,7 +2,6 @@
 
 from itertools import accumulate
 from operator import index
-from typing import Any
 
 from rte.mpi.coll.movement import Blocks
 from rte.mpi.coll.plan import Piece
@@ -10,6 +9,7 @@ from rte.mpi.engine.handle import Handle
 from rte.mpi.engine.region import Region, expose, parse
 from rte.mpi.errorclasses import ERR_BUFFER, ERR_COUNT
 from rte.mpi.errors import error
+from rte.mpi.hints import Any
 
 
 def equal_blocks(spec: Any, writable: bool, peers: int, slot: int) -> tuple[Region, Blocks]:

@@ -1,7 +1,6 @@
 """A communicator's collective methods. The hints in ``info`` change nothing."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from rte.mpi.coll import objects, prepare
 from rte.mpi.coll.arguments import equal_blocks, varying_blocks
@@ -10,6 +9,7 @@ from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.p2p import PointToPoint
 from rte.mpi.engine.repeats import run
 from rte.mpi.engine.request import Prequest, Request, persistent_request_for, request_for
+from rte.mpi.hints import Any
 from rte.mpi.info import INFO_NULL, Info
 from rte.mpi.op import SUM, Op
 

@@ -1,7 +1,6 @@
 """Collectives on Python objects. Every rank gets copies, of its own objects too."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from rte.mpi.coll import plan as kinds
 from rte.mpi.coll.trees import powers_of_two_below
@@ -11,6 +10,7 @@ from rte.mpi.engine.conversation import Conversation
 from rte.mpi.engine.pickling import Payload, dump
 from rte.mpi.errorclasses import ERR_COUNT
 from rte.mpi.errors import error
+from rte.mpi.hints import Any
 
 Combine = Callable[[Any, Any], Any]
 

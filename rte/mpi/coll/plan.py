@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from rte.mpi.coll.trees import Tree, tree
 from rte.mpi.engine.collective import Plan
 from rte.mpi.errorclasses import ERR_TRUNCATE
 from rte.mpi.errors import error
+from rte.mpi.hints import NamedTuple
 
 SEND, RECEIVE, COPY, REDUCE, WAIT = range(5)  # as in engine/schedule.pxd
 SCRATCH, INPUT, OUTPUT = range(3)  # slots

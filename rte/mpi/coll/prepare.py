@@ -1,7 +1,6 @@
 """From the arguments of a collective on buffers to an operation that is ready to start."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from rte.mpi.coll import movement, objects, reduction
 from rte.mpi.coll import plan as kinds
@@ -17,6 +16,7 @@ from rte.mpi.engine.region import Region, parse
 from rte.mpi.engine.repeats import is_absent
 from rte.mpi.errorclasses import ERR_COUNT
 from rte.mpi.errors import error
+from rte.mpi.hints import Any
 from rte.mpi.op import Op, check_alike, check_same_type, reducer_for
 
 Reader = Callable[[Any, bool, int, int], tuple[Region, Blocks]]  # see arguments.py

@@ -5,11 +5,11 @@ of one result or computes it from the same operands: so the bits are the same ev
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 from rte.mpi.coll.movement import exchange, share_blocks, spread
 from rte.mpi.coll.plan import INPUT, OUTPUT, Piece, Planner
 from rte.mpi.coll.trees import powers_of_two_below
+from rte.mpi.hints import NamedTuple
 
 _LARGE = 64 * 1024  # from here on, each rank reduces only its own share
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+
+from rte.mpi.hints import NamedTuple
 
 
 def powers_of_two_below(limit: int) -> Iterator[int]:

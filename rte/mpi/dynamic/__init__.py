@@ -10,10 +10,10 @@ Those that need sockets are imported on first use.
 """
 
 import os
-from typing import Final
 
 from rte.mpi import launcher
 from rte.mpi.commstate import CommState
+from rte.mpi.hints import Final
 from rte.mpi.info import INFO_NULL, Info
 
 __all__ = ["MAX_PORT_NAME", "Close_port", "Open_port"]

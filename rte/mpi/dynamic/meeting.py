@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 from rte.mpi import process
 from rte.mpi.coll import objects
@@ -11,6 +10,7 @@ from rte.mpi.engine.pickling import dump
 from rte.mpi.engine.transmission import receive_payload, send_payload
 from rte.mpi.errorclasses import ERR_COMM, ERR_RANK
 from rte.mpi.errors import Error
+from rte.mpi.hints import Any
 
 Line = Callable[[Any], Any]  # gives the other leader a JSON value, and returns that leader's
 

@@ -8,7 +8,7 @@ from .pickling cimport Payload
 from .status cimport Status
 
 
-cpdef enum Mode:
+cdef enum Mode:
     STANDARD, SYNCHRONOUS, BUFFERED, RECEIVE_BUFFER, RECEIVE_OBJECT, RECEIVE_PAYLOAD
 
 
