@@ -1,4 +1,4 @@
-"""Find the mpiruns of a batch job for ``rte ps`` and ``rte stacks``, on whichever host they are."""
+"""``rte ps``, ``stacks`` and ``kill``, for an mpirun of this host or a batch job on any host."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from rte.batch import ledger, presence, runfile, store
+from rte.batch import launch, ledger, presence, runfile, store
 from rte.batch.jobs import Jobs
 from rte.batch.model import RUNNING, SLURM, JobId, label
 from rte.errors import RteError
@@ -22,7 +22,41 @@ from rte.head import client
 _MARK = "@rte-look-1@"
 
 
-def known(text: str | None) -> JobId | None:
+def ps(text: str | None) -> list[dict[str, Any]]:
+    """Describe the mpiruns of the job that a word names, or else all of this host's."""
+    if name := _batch_job(text):
+        return _look("ps", name)
+    described = client.describe([client.find(text)] if text else client.running_jobs())
+    _relabel(described)
+    return described
+
+
+def stacks(text: str | None) -> list[dict[str, Any]]:
+    name = _batch_job(text)
+    groups = _look("stacks", name) if name else list(client.find(text).ask("stacks"))
+    for frames in (frames for group in groups for frames in group["threads"][:1]):
+        if frames[1:] and (frames[0]["file"], frames[0]["line"]) == launch.LOADER_FRAME:
+            del frames[0]
+    return groups
+
+
+def kill(text: str) -> tuple[str, int | None]:
+    """Return the job's id, and its mpirun's pid unless it is a batch job, once it has gone."""
+    if name := _batch_job(text):
+        with Jobs() as jobs:
+            jobs.cancel([name])
+        return str(name), None
+    found = client.find(text)
+    found.kill()
+    return found.id, found.pid
+
+
+def main(what: str, mark: str) -> None:
+    """Answer `_ask`, on another host."""
+    print(_MARK + json.dumps(_here(what, mark, None)))
+
+
+def _batch_job(text: str | None) -> JobId | None:
     """Return the batch job that a word names. An active one outranks an mpirun's pid."""
     if not text or not store.exists() or (name := JobId.read(text)) is None:
         return None
@@ -39,7 +73,7 @@ def known(text: str | None) -> JobId | None:
     return None if ended and text in others else name
 
 
-def relabel(described: Sequence[dict[str, Any]]) -> None:
+def _relabel(described: Sequence[dict[str, Any]]) -> None:
     """Give the mpiruns of this host's batch jobs the ids of those jobs."""
     if not described or not store.exists():
         return
@@ -50,7 +84,7 @@ def relabel(described: Sequence[dict[str, Any]]) -> None:
                     _name(job, task)
 
 
-def look(what: str, name: JobId) -> list[dict[str, Any]]:
+def _look(what: str, name: JobId) -> list[dict[str, Any]]:
     """Return what the mpiruns of a job's running tasks answer to "ps" or to "stacks"."""
     found = []
     with Jobs() as jobs:
@@ -71,10 +105,6 @@ def look(what: str, name: JobId) -> list[dict[str, Any]]:
     if not found:
         raise RteError(f"Job {name} is running, but it has no mpirun at the moment.")
     return found
-
-
-def main(what: str, mark: str) -> None:
-    print(_MARK + json.dumps(_here(what, mark, None)))
 
 
 def _ask(jobs: Jobs, task: Row, what: str) -> list[dict[str, Any]]:
@@ -133,4 +163,4 @@ def _belongs(pid: int, mark: str, shepherd: int | None) -> bool:
 
 def _name(job: dict[str, Any], task: Row) -> None:
     job["id"] = label(task["job"], task["number"])
-    job["command"] = [json.loads(task["details"])["command"]]
+    job["command"] = ledger.programs_of(json.loads(task["details"]))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from sqlite3 import Row
 from typing import TYPE_CHECKING
 
-from rte.batch import ledger, presence, views
+from rte.batch import ledger, pool, presence, views
 from rte.batch.model import ACTIVE, LOCAL, PENDING, SLURM, JobId
 from rte.batch.store import Store
 from rte.errors import RteError
@@ -75,8 +75,9 @@ class Jobs:
             query = f"SELECT DISTINCT job FROM tasks WHERE {ledger.IS_ACTIVE} ORDER BY job"
             return [JobId(job) for (job,) in self.store.rows(query)]
 
-    def listed(self, names: Sequence[JobId], condition: str = "1") -> list[views.View]:
-        """Describe the tasks of these jobs, or of all, that meet an SQL condition."""
+    def listed(self, names: Sequence[JobId], ended: bool | None = None) -> list[views.View]:
+        """Describe the tasks of these jobs, or of all. `ended` picks the past or the active."""
+        condition = {None: "1", False: ledger.IS_ACTIVE, True: f"NOT {ledger.IS_ACTIVE}"}[ended]
         self.refresh(names)
         with self.store.reading():
             if names:
@@ -84,6 +85,23 @@ class Jobs:
             else:
                 rows = self.store.rows(f"{ledger.TASKS} WHERE {condition} ORDER BY job, number")
             return views.tasks(self.store, rows)
+
+    def nodes(self, scheduler: str, via: str | None) -> list[views.View]:
+        """Ask Slurm, or else the pool's hosts, how they are."""
+        if via or scheduler == SLURM:
+            from rte.batch import slurm
+
+            return slurm.nodes(self.shell(via))
+        pool.check(self.store)
+        return self.pool()
+
+    def pool(self) -> list[views.View]:
+        """Describe the pool's hosts. They may have changed, so the manager is told to look too."""
+        with self.store.reading():
+            found, work = views.nodes(self.store), ledger.has_work(self.store)
+        if work:
+            presence.wake(self.store.path)
+        return found
 
     def wait(self, names: Sequence[JobId], timeout: float | None = None) -> bool:
         """Return whether they all ended in time."""

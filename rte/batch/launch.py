@@ -48,6 +48,7 @@ except BaseException as _rte:
     _rte.__traceback__ = _rte.__traceback__.tb_next
     raise
 """
+LOADER_FRAME = "<string>", _LOADER.splitlines().index("    exec(compile(*_rte()))") + 1
 
 
 def outside_any_job(env: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from itertools import groupby
 
 from rte.batch import policy, runfile
 from rte.batch.model import (
@@ -36,6 +37,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from sqlite3 import Row
+    from typing import Any
 
     from rte.batch.store import Store
 
@@ -51,6 +53,13 @@ def need_of(row: Row) -> Need:
 
 def seats_of(task: Row) -> list[Seat]:
     return [Seat(**seat) for seat in json.loads(task["seats"] or "[]")]
+
+
+def programs_of(details: Mapping[str, Any]) -> list[list[str]]:
+    """Return the words of each program. Only ``mpirun --queue`` can have several."""
+    if not details.get("foreground"):
+        return [details["command"]]
+    return [list(words) for colon, words in groupby(details["command"], ":".__eq__) if not colon]
 
 
 def holders(store: Store) -> list[Row]:

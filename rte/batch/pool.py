@@ -51,37 +51,21 @@ def prepare(store: Store) -> None:
             _save(store, [here.replace(**facts)])
 
 
-def read_hostfile(path: str) -> list[Host]:
-    """Read it as mpirun would. A host that gives no count has None for its slots."""
-    from rte import hostinfo, ras, rds
-    from rte.model import App, HostFacts, JobSpec
-
-    spec = JobSpec((App(("true",), hostfile=path),))
-    stand_in = HostFacts.from_json(hostinfo.gather())
-    inventory = rds.discover(spec, lambda nodes: {node.name: stand_in for node in nodes}, env={})
-    return [
-        Host(
-            os.uname().nodename if node.local else node.name,
-            node.local,
-            node.user,
-            node.port,
-            slots=None if node.facts else node.slots,
-        )
-        for node in ras.allocate(inventory, spec).nodes
-    ]
+def configure(store: Store, hostfile: str | None, skip_busy: bool | None) -> None:
+    """What is None stays as it was."""
+    if hostfile is not None:
+        _replace(store, _read_hostfile(hostfile))
+    if skip_busy is not None:
+        with store.writing():
+            store.configure("skip_busy", skip_busy)
+    if skip_busy or hostfile is None:
+        check(store)
 
 
-def replace(store: Store, members: Sequence[Host] | None) -> None:
-    """Make these hosts the pool, or with None this host alone. Running tasks go on."""
-    from rte.batch import probe
-
-    chosen = members or [Host(os.uname().nodename, local=True)]
-    answers = probe.ask(chosen)
+def reset(store: Store) -> None:
+    _replace(store, None)
     with store.writing():
-        drained = {host.name for host in hosts(store) if host.drained and members}
-        told = [_told(host, answers[host.name], sampled=False) for host in chosen]
-        _save(store, [host.replace(drained=host.name in drained) for host in told])
-        store.configure("hostfile", members is not None)
+        store.configure("skip_busy", False)
 
 
 def check(store: Store, names: Sequence[str] | None = None) -> None:
@@ -158,6 +142,39 @@ def require_fit(members: Sequence[Host], need: Need) -> None:
         f"it asks for {counted(need.ranks, 'rank')} with {each}.",
         remedy="Ask for less, or name more hosts or slots with 'rte pool set HOSTFILE'.",
     )
+
+
+def _read_hostfile(path: str) -> list[Host]:
+    """Read it as mpirun would. A host that gives no count has None for its slots."""
+    from rte import hostinfo, ras, rds
+    from rte.model import App, HostFacts, JobSpec
+
+    spec = JobSpec((App(("true",), hostfile=path),))
+    stand_in = HostFacts.from_json(hostinfo.gather())
+    inventory = rds.discover(spec, lambda nodes: {node.name: stand_in for node in nodes}, env={})
+    return [
+        Host(
+            os.uname().nodename if node.local else node.name,
+            node.local,
+            node.user,
+            node.port,
+            slots=None if node.facts else node.slots,
+        )
+        for node in ras.allocate(inventory, spec).nodes
+    ]
+
+
+def _replace(store: Store, members: Sequence[Host] | None) -> None:
+    """Make these hosts the pool, or with None this host alone. Running tasks go on."""
+    from rte.batch import probe
+
+    chosen = members or [Host(os.uname().nodename, local=True)]
+    answers = probe.ask(chosen)
+    with store.writing():
+        drained = {host.name for host in hosts(store) if host.drained and members}
+        told = [_told(host, answers[host.name], sampled=False) for host in chosen]
+        _save(store, [host.replace(drained=host.name in drained) for host in told])
+        store.configure("hostfile", members is not None)
 
 
 def _room(host: Host) -> policy.Room:

@@ -43,7 +43,7 @@ class Report:
     rte_shipped: bool | None = None
     cores: int | None = None
     load: float | None = None
-    directory: bool | None = None
+    has_directory: bool | None = None
     reached: int | None = None
     unreachable: list[str] | None = None
     packages: dict[str, str | None] | None = None  # versions; None is missing
@@ -153,7 +153,8 @@ def _record(
 ) -> None:
     report.python, report.rte = facts["python"], facts["rte"]
     report.rte_shipped = any("/rte-" in path[path.rindex("/") :] for path in link.package_path)
-    report.cores, report.load, report.directory = facts["cores"], facts["load"], facts["directory"]
+    report.cores, report.load = facts["cores"], facts["load"]
+    report.has_directory = facts["directory"]
     report.reached, report.unreachable = tried - len(missed), sorted(missed)
     report.packages = {name: found and found[1] for name, found in facts["packages"].items()}
 

@@ -46,7 +46,7 @@ def _row(report: Report) -> tuple[str, ...]:
         f"{rte}; ours is shipped" if report.rte_shipped else rte,
         str(report.cores),
         f"{report.load:.2f}",
-        "ok" if report.directory else "missing",
+        "ok" if report.has_directory else "missing",
         f"{report.reached} of {tried}" if tried else "-",
         ", ".join(packages) or "-",
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte import __version__
-from rte.cli import check, info, jobs, queue, report, scale, trace
+from rte.cli import check, info, jobs, pool, queue, report, scale, trace
 
 app = typer.Typer(
     help="Launch and inspect parallel Python jobs.",
@@ -52,8 +52,8 @@ app.command(short_help="Wait for batch jobs, and exit with their status.")(queue
 app.command(short_help="Take batch jobs out of the queue, or end them.")(queue.cancel)
 app.command(short_help="Print a batch job's output.")(queue.logs)
 app.command(short_help="List the batch jobs that have ended.")(queue.history)
-app.command()(queue.nodes)
-app.add_typer(queue.pool_app, name="pool")
+app.command()(pool.nodes)
+app.add_typer(pool.app, name="pool")
 app.command()(info.info)
 app.command(short_help="List your running jobs, and what each rank waits for.")(jobs.ps)
 app.command()(jobs.stacks)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from rte.cli import grammar, jobspec
+from rte.cli.arguments import AsJson
+from rte.cli.printing import print_json
 
 # The words that typer does not know go to mpirun's grammar, where -h would clash with -host.
 SETTINGS = {
@@ -27,7 +28,7 @@ def check(
             show_default=False,
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check each host's login, Python, directory, network and packages, and say how to mend them.
 
@@ -45,7 +46,7 @@ def check(
         segments[0] = segments[0].replace(argv=("true",))
     reports = examine.examine(jobspec.build(segments))
     if as_json:
-        print(json.dumps({"hosts": [asdict(report) for report in reports]}, indent=2))
+        print_json(hosts=[asdict(report) for report in reports])
     else:
         print(table.render(reports))
     raise typer.Exit(any(report.problems for report in reports))

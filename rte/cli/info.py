@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from rte import param_sources
+from rte.cli.arguments import AsJson
+from rte.cli.printing import print_json
 from rte.errors import UsageError, closest, quoted
 from rte.params import BY_NAME, TABLE, Param, Params
 
@@ -20,7 +22,7 @@ def info(
             metavar="PATTERN", help="Only the parameters with this in a name.", show_default=False
         ),
     ] = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the MCA parameters, each with its value, source and help."""
     params = param_sources.load()
@@ -41,7 +43,7 @@ def info(
     for notice in param_sources.near_misses(params):
         print(f"rte: {notice}", file=sys.stderr)
     if as_json:
-        print(json.dumps({"parameters": rows}, indent=2))
+        print_json(parameters=rows)
         return
     for row in rows:
         print(f"{row['name']} = {json.dumps(row['value'])}  ({row['source']})\n    {row['help']}")

@@ -1,32 +1,40 @@
-"""What the batch commands print."""
+"""The tables that commands print of jobs and hosts."""
 
 from __future__ import annotations
 
-import json
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
-from rte.batch import ledger
 from rte.batch.jobs import Jobs
 from rte.batch.model import PENDING, JobId
 from rte.batch.quoting import words
 from rte.batch.views import View
+from rte.cli.printing import print_json
 from rte.text import aligned, counted, folded
 
 _MOST_COMPLAINTS = 5
 
 
-def print_queue(names: Sequence[JobId], in_json: bool) -> int:
+def print_queue(names: Sequence[JobId], as_json: bool) -> int:
     with Jobs() as jobs:
-        tasks = jobs.listed(names, ledger.IS_ACTIVE)
-    print(as_json(tasks) if in_json else _queue(tasks) if tasks else "The queue is empty.")
+        print_tasks(jobs.listed(names, ended=False), as_json, _queue)
     return 0
 
 
-def as_json(tasks: Sequence[View]) -> str:
-    return json.dumps({"jobs": tasks}, check_circular=False)  # indenting is done in slow Python
+def print_tasks(tasks: list[View], as_json: bool, render: Callable[[list[View]], str]) -> None:
+    if as_json:
+        print_json(jobs=tasks)
+    else:
+        print(render(tasks))
+
+
+def print_nodes(hosts: Sequence[View], as_json: bool) -> None:
+    if as_json:
+        print_json(nodes=hosts)
+    else:
+        print(_nodes(hosts))
 
 
 def _queue(tasks: Sequence[View]) -> str:
@@ -39,7 +47,7 @@ def _queue(tasks: Sequence[View]) -> str:
             name = f"{task['job']}_[{_short(folded(each['index'] for each in (task, *others)))}]"
         where = task["reason"] or _short(",".join(task["hosts"]))
         rows.append((name, *_common(task), where))
-    return _table(rows)
+    return _table(rows) if tasks else "The queue is empty."
 
 
 def history(tasks: Sequence[View]) -> str:
@@ -47,10 +55,14 @@ def history(tasks: Sequence[View]) -> str:
     for task in tasks:
         used = _duration(task["cpu_seconds"]), _size(task["peak_memory_bytes"])
         rows.append((task["id"], *_common(task), *used, str(task["status"]), task["cause"] or ""))
-    return _table(rows)
+    return _table(rows) if tasks else "No job has ended."
 
 
-def status(task: View) -> str:
+def status(tasks: Sequence[View]) -> str:
+    return "\n\n".join(map(_status, tasks))
+
+
+def _status(task: View) -> str:
     why = task["reason"] or task["cause"]
     via = f" via {task['via']}" if task["via"] else ""
     fields = {
@@ -58,11 +70,11 @@ def status(task: View) -> str:
         "name": task["name"],
         "state": task["state"] + (f" ({why})" if why else ""),
         "status": task["status"],
-        "command": words(task["command"]),
+        "command": _command(task),
         "directory": task["directory"],
         "output": task["output"],
         "slurm id": task["slurm_id"] and task["slurm_id"] + via,
-        "ranks": task["ranks"],
+        "ranks": task["rank_count"],
         "hosts": ", ".join(task["hosts"]) or None,
         "attempts": task["attempts"] or None,
         **{name: task[name] and _moment(task[name]) for name in ("submitted", "started", "ended")},
@@ -73,7 +85,21 @@ def status(task: View) -> str:
     return _table([(name, str(value)) for name, value in fields.items() if value is not None])
 
 
-def nodes(hosts: Sequence[View]) -> str:
+def ranks(job: View) -> str:
+    """Describe a running mpirun."""
+    title = f"job {job['id']}  pid {job['pid']}  {job['state']}"
+    if job["wall_seconds"] is None:
+        return title
+    rows = [("RANK", "HOST", "PID", "CPU", "MEMORY", "WAITS IN")]
+    for rank in job["ranks"]:
+        name = f"{rank['world']}:{rank['rank']}" if rank["world"] else str(rank["rank"])
+        used = f"{rank['cpu_percent']}%", _size(rank["memory_bytes"])
+        rows.append((name, rank["host"], str(rank["pid"]), *used, rank["waits_in"] or "-"))
+    heading = f"{title}  {_duration(job['wall_seconds'])}  {_command(job)}"
+    return "\n  ".join(map(_safe, [heading, *aligned(rows)]))
+
+
+def _nodes(hosts: Sequence[View]) -> str:
     rows = [("HOST", "STATE", "SLOTS USED", "GPUS USED", "LOAD", "FREE MEMORY", "")]
     for host in hosts:
         slots = "-" if host["slots"] is None else f"{host['slots_used']}/{host['slots']}"
@@ -89,13 +115,22 @@ def complain(tasks: Iterable[View]) -> None:
     """Say why a wait ends with a status other than 0."""
     bad = [task for task in tasks if task["status"]]
     for task in bad[:_MOST_COMPLAINTS]:
-        print(_safe(f"rte: job {task['id']} {task['state']}: {task['cause']}."), file=sys.stderr)
+        print(_safe(f"rte: job {task['id']} did not succeed: {task['cause']}."), file=sys.stderr)
     if more := bad[_MOST_COMPLAINTS:]:
-        print(f"rte: 'rte history' lists {len(more):,} more that did not succeed.", file=sys.stderr)
+        print(f"rte: nor did {len(more):,} more; 'rte history' lists them.", file=sys.stderr)
+
+
+def _command(job: View) -> str:
+    return " : ".join(map(words, job["command"]))
 
 
 def _common(task: View) -> tuple[str, str, str, str]:
-    return _short(task["name"]), task["state"], str(task["ranks"]), _duration(task["wall_seconds"])
+    return (
+        _short(task["name"]),
+        task["state"],
+        str(task["rank_count"]),
+        _duration(task["wall_seconds"]),
+    )
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

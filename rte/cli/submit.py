@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
 from rte.batch import options, submission
 from rte.batch.model import JobId
+from rte.cli.printing import print_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,24 +36,30 @@ def run(words: Sequence[str]) -> int:
     request, program = submission.prepare(argv, given)
     if "print" in asked:
         script = submission.script(request, program)
-        shown = json.dumps({"script": script}) + "\n" if "json" in asked else script
-        sys.stdout.buffer.write(os.fsencode(shown))
+        if "json" in asked:
+            print_json(script=script)
+        else:
+            sys.stdout.buffer.write(os.fsencode(script))
         return 0
     job = submission.submit(request, program)
     try:
-        print(json.dumps({"id": str(job)}) if "json" in asked else job, flush=True)
+        if "json" in asked:
+            print_json(id=str(job))
+        else:
+            print(job, flush=True)
     except OSError:  # or it would pass for a refusal, and be submitted again
         print(f"rte: job {job} is queued, but its id could not be written.", file=sys.stderr)
         raise
-    if "wait" not in asked:
-        return 0
+    return _wait(JobId(job)) if "wait" in asked else 0
 
+
+def _wait(job: JobId) -> int:
     from rte.batch.jobs import Jobs, status_of
     from rte.cli.listings import complain
 
     with Jobs() as jobs:
-        jobs.wait([JobId(job)])
-        tasks = jobs.listed([JobId(job)])
+        jobs.wait([job])
+        tasks = jobs.listed([job])
     complain(tasks)
     return status_of(tasks)
 

@@ -47,7 +47,7 @@ class RunningJob(Record):
             state = self.ask("ps")
         except RteError:
             word = "suspended" if self.suspended() else "not answering"
-            state = {"state": word, "seconds": None, "command": [], "ranks": []}
+            state = {"state": word, "wall_seconds": None, "command": [], "ranks": []}
         return {"id": self.id, "pid": self.pid, **state}
 
     def kill(self) -> None:

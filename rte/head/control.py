@@ -79,7 +79,7 @@ class Server:
         answer(
             {
                 "state": "stopping" if job.stopped_at else "running",
-                "seconds": round(time.monotonic() - self._began, 1),
+                "wall_seconds": round(time.monotonic() - self._began, 1),
                 "command": [app.argv for app in job.spec.apps],
                 "ranks": ranks,
             }

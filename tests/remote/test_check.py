@@ -64,7 +64,7 @@ def test_hosts_that_cannot_reach_each_other(cluster, hosts):
     assert job.returncode == 1
     assert [report["unreachable"] for report in reports] == [["node2"], ["node1"], []]
     assert cluster.address("node2") in reports[0]["problems"][-1]["problem"]
-    assert reports[2]["directory"] is False and 1 <= reports[2]["cores"] <= os.cpu_count()
+    assert reports[2]["has_directory"] is False and 1 <= reports[2]["cores"] <= os.cpu_count()
 
 
 @pytest.mark.parametrize("text", [None, "def ("])

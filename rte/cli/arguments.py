@@ -1,0 +1,7 @@
+"""What several subcommands take."""
+
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
