@@ -78,6 +78,8 @@ class Agent:
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         """Hand the traceback to the head, which shows it once however many ranks raise it."""
+        if kind.__module__ == "rte.MPI":
+            _end_at_the_call(traceback)
         if sys._getframe().f_back or sys.flags.inspect or hasattr(sys, "ps1"):
             self._print_exception(kind, error, traceback)  # the program is going to carry on
             return
@@ -123,6 +125,17 @@ class Agent:
         while not line.endswith(b"\n") and (piece := connection.recv(65536)):
             line += piece
         return wire.decode(line)
+
+
+def _end_at_the_call(traceback: TracebackType | None) -> None:
+    """An MPI error is about the program's call, so the runtime's frames below it are noise."""
+    last = None
+    while traceback:
+        if not str(traceback.tb_frame.f_globals.get("__name__")).startswith("rte.mpi."):
+            last = traceback
+        traceback = traceback.tb_next
+    if last:
+        last.tb_next = None
 
 
 def flush_output() -> None:
