@@ -100,7 +100,7 @@ def copy_attributes(original: HasAttributes, duplicate: HasAttributes) -> None:
 
 def delete_attributes(handle: HasAttributes) -> None:
     """For Free to call while the handle still works. The latest goes first."""
-    attributes = handle._state.attributes
+    attributes = handle._state.__dict__.get("attributes")  # most have none, and need not get one
     while attributes:
         _delete(handle, next(reversed(attributes)))
 

@@ -13,6 +13,7 @@ from rte.mpi.errors import error
 from rte.mpi.hints import Any, Self
 from rte.mpi.typestate import TypeState
 
+_PREDEFINED = ("NAMED", "F90")  # how their combiners start
 _VALUES_WITH_INDEX = ("SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "LONG_DOUBLE")
 
 
@@ -34,7 +35,7 @@ class Datatype(HasAttributes):
     # Constructors
 
     def _derive(self, combiner: str, **arguments: Any) -> Self:
-        return self._of(derived.build(combiner, self._type, **arguments))
+        return self._of(derived.build(combiner, self._live(), arguments))
 
     @classmethod
     def _rebuild(cls, base: "Datatype", combiner: str, arguments: dict[str, Any]) -> Self:
@@ -85,8 +86,8 @@ class Datatype(HasAttributes):
     ) -> Self:
         """Return the type of blocks that each have a length, a start in bytes and a datatype."""
         blocks = {"blocklengths": blocklengths, "displacements": displacements}
-        members = list(map(state_of, datatypes))
-        return cls._of(derived.build("STRUCT", None, **blocks, datatypes=members))
+        members = {"datatypes": list(map(state_of, datatypes))}
+        return cls._of(derived.build("STRUCT", None, blocks | members))
 
     def Create_subarray(
         self,
@@ -126,13 +127,12 @@ class Datatype(HasAttributes):
 
     def Commit(self) -> Self:
         """Make it usable in communication, and return it."""
-        self._type.committed = True
+        self._live().committed = True
         return self
 
     def Free(self) -> None:
         """Give up the datatype. Those made from it, and operations under way, keep working."""
-        self._live()
-        if self.is_predefined:
+        if self._live().recipe.combiner.startswith(_PREDEFINED):
             raise error(ERR_TYPE, "a predefined datatype cannot be freed")
         delete_attributes(self)
         self._state = None
@@ -286,7 +286,7 @@ class Datatype(HasAttributes):
     @property
     def is_predefined(self) -> bool:
         """Whether it is named, or from a Create_f90 method."""
-        return not self or self._type.recipe.combiner.startswith(("NAMED", "F90"))
+        return not self or self._type.recipe.combiner.startswith(_PREDEFINED)
 
     # Packing
 

@@ -27,15 +27,20 @@ DISTRIBUTE_NONE: Final = 2
 DISTRIBUTE_DFLT_DARG: Final = -1
 
 
-def build(combiner: str, base: TypeState | None, **arguments: Any) -> TypeState:
-    """Make a datatype as ``Datatype.decode`` describes one. A struct has no base."""
-    arguments = {name: _read(name, value) for name, value in arguments.items()}
-    lists = {name: len(value) for name, value in arguments.items() if isinstance(value, list)}
-    if len(set(lists.values())) > 1:
-        lengths = ", ".join(f"{length} {name}" for name, length in lists.items())
-        raise error(ERR_ARG, f"the lists must be equally long, and there are {lengths}", ValueError)
+def build(combiner: str, base: TypeState | None, arguments: dict[str, Any]) -> TypeState:
+    """Make a datatype as ``Datatype.decode`` describes one. It takes the `arguments` over."""
+    lengths = set()
+    for name, given in arguments.items():
+        if name in _LISTS:
+            arguments[name] = numbers = _read_list(name, given)
+            lengths.add(len(numbers))
+        elif type(given) is not int or given < 0:
+            arguments[name] = _read_number(name, given)
+    if len(lengths) > 1:
+        lists = ", ".join(f"{len(arguments[name])} {name}" for name in arguments if name in _LISTS)
+        raise error(ERR_ARG, f"the lists must be equally long, and there are {lists}", ValueError)
     try:
-        state = _CONSTRUCTORS[combiner](*[base] if base else [], **arguments)
+        state = _CONSTRUCTORS[combiner](base, **arguments)
     except OverflowError:
         raise error(ERR_ARG, "the datatype is too large for 64-bit addresses", ValueError) from None
     state.recipe = Recipe(combiner, base, arguments)
@@ -51,23 +56,34 @@ def twin(original: TypeState) -> TypeState:
 
 _LISTS = {
     "blocklengths", "displacements", "sizes", "subsizes", "starts", "gsizes", "distribs", "dargs",
-    "psizes",
+    "psizes", "datatypes",
 }  # fmt: skip
 _COUNTS = {"count", "blocklength", "blocklengths", "sizes", "subsizes", "starts", "gsizes"}
 
 
-def _read(name: str, given: Any) -> Any:
-    if name == "datatypes":
-        return given
+def _read_number(name: str, given: Any) -> int:
     try:
-        numbers = list(map(index, given)) if name in _LISTS else [whole(given)]
+        return _check_sign(name, whole(given))
     except TypeError as refusal:
-        expected = "a sequence of whole numbers" if name in _LISTS else "a whole number"
-        raise error(ERR_ARG, f"{name} must be {expected}: {refusal}", TypeError) from None
-    if name in _COUNTS and numbers and min(numbers) < 0:
+        raise error(ERR_ARG, f"{name} must be a whole number: {refusal}", TypeError) from None
+
+
+def _read_list(name: str, given: Any) -> list[Any]:
+    try:
+        numbers = list(given if name == "datatypes" else map(index, given))
+    except TypeError as refusal:
+        detail = f"{name} must be a sequence of whole numbers: {refusal}"
+        raise error(ERR_ARG, detail, TypeError) from None
+    if name in _COUNTS and numbers:
+        _check_sign(name, min(numbers))
+    return numbers
+
+
+def _check_sign(name: str, number: int) -> int:
+    if number < 0 and name in _COUNTS:
         code = ERR_COUNT if name == "count" else ERR_ARG
-        raise error(code, f"{name} must not be negative, as {min(numbers)} is", ValueError)
-    return numbers if name in _LISTS else numbers[0]
+        raise error(code, f"{name} must not be negative, as {number} is", ValueError)
+    return number
 
 
 def _repeating(
@@ -75,9 +91,10 @@ def _repeating(
 ) -> TypeState:
     """A type of `count` items of the base, which lie as the runs say."""
     resized = bounds is not None or (base.resized and count > 0)
-    state = TypeState(runs if resized or count * base.size else [], bounds, members=[(count, base)])
-    state.resized = resized
-    state.element = base.element
+    state = TypeState(runs if resized or count * base.size else [], bounds)
+    state.resized, state.element = resized, base.element
+    if state.size:
+        state.members = [(count, base)]
     return state
 
 
@@ -123,17 +140,19 @@ def _hindexed_block(base: TypeState, blocklength: int, displacements: list[int])
 
 
 def _struct(
-    blocklengths: list[int], displacements: list[int], datatypes: list[TypeState]
+    _: None, blocklengths: list[int], displacements: list[int], datatypes: list[TypeState]
 ) -> TypeState:
     """As the standard has it, resized members alone give the bounds. Without any, C's do."""
     fields = zip(displacements, blocklengths, datatypes, strict=True)
     runs = [(offset, count, member.extent, member) for offset, count, member in fields if count]
     marking = [run for run in runs if run[-1].resized]
-    outline = Layout(marking or [run for run in runs if run[-1].size])
-    alignment = 1 if marking else max((run[-1].alignment for run in runs), default=1)
-    bounds = outline.lb, outline.extent + -outline.extent % alignment
-    state = TypeState(runs, bounds, members=zip(blocklengths, datatypes, strict=True))
-    state.resized = bool(marking)
+    filled = [run for run in runs if run[-1].size]
+    outline = Layout(marking or filled)
+    alignment = 1 if marking or not runs else max([run[-1].alignment for run in runs])
+    state = TypeState(runs, (outline.lb, outline.extent + -outline.extent % alignment))
+    state.members = [(count, member) for _, count, _, member in filled]
+    elements = {member.element for _, member in state.members}
+    state.resized, state.element = bool(marking), elements.pop() if len(elements) == 1 else None
     return state
 
 

@@ -16,8 +16,8 @@ def _basic(
     name: str, element: str, code: str, serves: str = "", external_size: int = 0
 ) -> Datatype:
     """It goes by `code`, and is the type of buffers whose format is one of those it `serves`."""
-    state = _TypeState([(0, 1, 0, int(element[1:]))], element=element)
-    state.code, state.external_size = code, external_size or state.size
+    state = _TypeState([(0, 1, 0, int(element[1:]))])
+    state.element, state.code, state.external_size = element, code, external_size or state.size
     _typecodes.layouts.update(dict.fromkeys(serves.split(), state))
     return _define(name, state)
 
@@ -25,9 +25,9 @@ def _basic(
 def _with_index(name: str, value: Datatype) -> Datatype:
     """A C struct of the value and an int."""
     slot = max(value.size, 4)
-    runs = [(0, 1, 0, value._type), (slot, 1, 0, INT._type)]
-    members, element = [(1, value._type), (1, INT._type)], f"{value._type.element}_i4"
-    return _define(name, _TypeState(runs, (0, 2 * slot), element=element, members=members))
+    state = _TypeState([(0, 1, 0, value._type), (slot, 1, 0, INT._type)], (0, 2 * slot))
+    state.members, state.element = [(1, value._type), (1, INT._type)], f"{value._type.element}_i4"
+    return _define(name, state)
 
 
 DATATYPE_NULL: Final = _predefine("DATATYPE_NULL", Datatype())

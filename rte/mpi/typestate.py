@@ -1,6 +1,7 @@
 """What a Datatype handle refers to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from rte.mpi.attributes import Attributed
 from rte.mpi.constants import UNDEFINED
@@ -12,7 +13,7 @@ Runs = Iterable[tuple[int, int, int, Layout | int]]
 
 
 class Recipe(NamedTuple):
-    """How a datatype was made: by ``derived.build(combiner, base, **arguments)``."""
+    """How a datatype was made: by ``derived.build(combiner, base, arguments)``."""
 
     combiner: str
     base: "TypeState | None"
@@ -28,38 +29,33 @@ class TypeState(Layout, Attributed):
     """
 
     recipe = Recipe("NAMED", None, {})
+    name = ""
+    members: Sequence[tuple[int, "TypeState"]] = ()
+    element: str | None = None
     code: str | None = None  # NumPy's, for a basic type and its duplicates
     resized = False  # whether its bounds were set, rather than follow from its data
-    alignment: int
-    elements: int  # basic ones in an item
-    external_size: int  # of an item in external32
-    element: str | None
 
-    def __init__(
-        self,
-        runs: Runs,
-        bounds: tuple[int, int] | None = None,
-        *,
-        element: str | None = None,
-        members: Iterable[tuple[int, "TypeState"]] = (),
-        name: str = "",
-    ) -> None:
-        super().__init__(runs, bounds)
-        self.name = name
-        self.reducers: dict[object, Reducer] = {}  # by predefined operation
-        self.members = [(count, member) for count, member in members if count and member.size]
-        self.element = element
-        self.alignment, self.elements, self.external_size = 1, 0, 0
-        for count, member in self.members:
-            if element is None:
-                is_uniform = not self.elements or self.element == member.element
-                self.element = member.element if is_uniform else None
-            self.alignment = max(self.alignment, member.alignment)
-            self.elements += count * member.elements
-            self.external_size += count * member.external_size
-        if self.size and not self.members:
-            self.elements, self.external_size = 1, self.size
-            self.alignment = self.size // 2 if element and element[0] == "c" else self.size
+    # Some programs make a datatype at every step, so the rest is worked out on demand.
+
+    @cached_property
+    def reducers(self) -> dict[object, Reducer]:
+        """By predefined operation."""
+        return {}
+
+    @cached_property
+    def alignment(self) -> int:
+        own = self.size // 2 if self.element and self.element[0] == "c" else self.size
+        return max((member.alignment for _, member in self.members), default=own or 1)
+
+    @cached_property
+    def elements(self) -> int:
+        """The basic ones in an item."""
+        return sum(count * member.elements for count, member in self.members) or min(self.size, 1)
+
+    @cached_property
+    def external_size(self) -> int:
+        """That of an item in external32."""
+        return sum(count * member.external_size for count, member in self.members) or self.size
 
     def elements_in(self, size: int) -> int:
         """How many basic elements so many packed bytes hold; UNDEFINED if they end within one."""
