@@ -52,13 +52,22 @@ def _watch() -> None:
 def _wake_those_done() -> bool:
     """Tell whether none is left."""
     for future, operation in _awaited.copy().items():
-        if operation.is_done():
-            _awaited.pop(future, None)
-            with suppress(RuntimeError):  # its loop has closed
-                future.get_loop().call_soon_threadsafe(_resolve, future)
+        failure = None
+        try:
+            if not operation.is_done():
+                continue
+        except Exception as finding:  # of mpi_check; it is the task's, and must not end this thread
+            failure = finding
+        _awaited.pop(future, None)
+        with suppress(RuntimeError):  # its loop has closed
+            future.get_loop().call_soon_threadsafe(_resolve, future, failure)
     return not _awaited
 
 
-def _resolve(future: Future[None]) -> None:
-    if not future.done():
+def _resolve(future: Future[None], failure: Exception | None) -> None:
+    if future.done():
+        return
+    if failure:
+        future.set_exception(failure)
+    else:
         future.set_result(None)

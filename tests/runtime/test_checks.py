@@ -1,5 +1,6 @@
 """``--mca mpi_check 1`` and ``--mca mpi_param_check 0``."""
 
+import asyncio
 import re
 from contextlib import contextmanager
 
@@ -86,6 +87,21 @@ def test_collectives_that_differ(MPI, comm):
         request.Wait()
 
 
+@on_ranks(2, options=CHECKED)
+def test_a_finding_reaches_the_task_that_awaits(MPI, comm):
+    async def main():
+        if comm.rank:
+            await comm.irecv()
+        else:
+            asyncio.get_running_loop().call_soon(comm.send, "I am waiting", 1)
+        request = comm.Iallreduce(None, np.zeros(3), [MPI.MIN, MPI.MAX][comm.rank])
+        with finds("rank .'s Iallreduce @ has M.., but"):
+            await request
+        request.Free()
+
+    asyncio.run(main())
+
+
 @on_ranks(3, over=BOTH, options=CHECKED)
 def test_a_correct_program_passes(MPI, comm):
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
@@ -150,6 +166,13 @@ def test_leftovers_fail_the_job(mpirun):
 def test_a_failing_rank_is_not_blamed_for_its_leftovers(mpirun):
     job = mpirun.run("-np", 2, *CHECKED, program=LEFTOVERS + "    raise SystemExit(3)")
     assert job.returncode == 3 and "mpi_check" not in job.stderr, job
+
+
+def test_a_traceback_ends_at_the_programs_call(mpirun):
+    program = "from rte import MPI\nMPI.COMM_WORLD.Bcast(bytearray(1), MPI.COMM_WORLD.rank)"
+    job = mpirun.run("-np", 2, *CHECKED, program=program)
+    assert "mpi_check: rank" in job.stderr, job
+    assert set(re.findall(r'File ".*?([^/]+)"', job.stderr)) == {"prog.py"}, job
 
 
 def test_a_deadlock_still_names_the_programs_call(mpirun):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import warnings
 
 import numpy as np
@@ -50,6 +51,20 @@ def test_in_place_with_a_count_and_a_datatype(MPI, comm):
         comm.Allgather([MPI.IN_PLACE, 0, MPI.DATATYPE_NULL], values)
         comm.Allreduce([MPI.IN_PLACE, MPI.DOUBLE], values)
         assert values.tolist() == [2, 4]
+
+
+@on_ranks(2)
+def test_one_buffer_as_both_sides_of_an_alltoall(MPI, comm):
+    for call in comm.Alltoall, comm.Alltoall, comm.Alltoallv:
+        blocks = np.full((2, 1 << 13), comm.rank)
+        call(blocks, blocks)
+        assert (blocks.T == [0, 1]).all()
+
+
+@on_ranks(1)
+def test_a_loads_of_the_programs_own_gets_one_pickle(MPI, comm):
+    MPI.pickle.__init__(pickle.dumps, lambda data: pickle.loads(data))
+    assert comm.sendrecv(np.ones(1 << 16), 0).sum() == 1 << 16
 
 
 @on_ranks(1)

@@ -222,6 +222,8 @@ def test_bad_arguments(MPI, comm):
     ]:
         with fails_with(error_class):
             call()
+    with fails_with(MPI.ERR_REQUEST, "sequence"):
+        MPI.Request.Waitsome(iter([comm.irecv()]))
     assert not comm.Iprobe()
 
 

@@ -93,6 +93,10 @@ def alltoall(comm: Handle, sendbuf: Any, recvbuf: Any, read: Reader) -> Collecti
     if not _is_in_place(state, sendbuf):
         source, sent = read(sendbuf, False, state.remote_size, INPUT)
     target, received = read(recvbuf, True, state.remote_size, OUTPUT)
+    # With one buffer for both, blocks could be overwritten before they are sent. So it is IN_PLACE.
+    is_same = source and source.address == target.address and source.layout is target.layout
+    if is_same and not state.is_inter and read(sendbuf, False, state.size, OUTPUT)[1] == received:
+        sent = None
     steps = plan(kinds.ALLTOALL, movement.alltoall, state.place, sent, received)
     return Collective(state, steps, (source, target))
 

@@ -164,12 +164,17 @@ cpdef Payload dump(object obj, bint snapshot=False):
 
 
 cdef inline bint is_standard() noexcept:
-    return settings._dumps is standard_dumps and settings._protocol == HIGHEST_PROTOCOL
+    """A program's own ``loads`` need not know of buffers that travel outside the pickle."""
+    return (
+        settings._dumps is standard_dumps
+        and settings._loads is standard_loads
+        and settings._protocol == HIGHEST_PROTOCOL
+    )
 
 
 cdef bint is_own_copy(object obj) noexcept:
     """Whether nobody could tell the object from one that has been through a message."""
-    return is_scalar(obj) and is_standard() and settings._loads is standard_loads
+    return is_scalar(obj) and is_standard()
 
 
 cdef Payload gather(list parts):

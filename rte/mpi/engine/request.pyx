@@ -1,5 +1,6 @@
 """Requests, and the ways to wait for them."""
 
+from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport uint64_t
 
 from . cimport progress
@@ -332,6 +333,8 @@ cdef list find_done(object requests, bint first_only, str call):
     cdef uint64_t seen
     cdef Py_ssize_t index
     check_running()
+    if not PySequence_Check(requests):  # an iterator would seem empty after the first wait
+        raise errors.error(ERR_REQUEST, "give the requests as a sequence, such as a list", TypeError)
     progress.poll()
     while True:
         seen, any_active = load_acquire(&engine.events), False

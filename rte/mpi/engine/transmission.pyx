@@ -2,10 +2,9 @@
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
-from libc.stdlib cimport free
 from libc.string cimport memset
 
-from . cimport matching, progress, protocol
+from . cimport matching, progress, protocol, room
 from .core cimport (
     ANY_SOURCE, ANY_TAG, LANES, NO_MEMORY, OBJECT_LANE, PARTITION_LANE, PROC_NULL, TRUNCATED,
     USER_LANE, engine,
@@ -26,7 +25,7 @@ cdef Py_ssize_t next_sweep = 0
 cdef class Transmission(Operation):
     def __dealloc__(self):
         if self.transfer.allocates:
-            free(self.transfer.data.base)
+            room.give_back(self.transfer.data.base, self.transfer.data.size)
 
     cpdef start(self):
         self.reset()
