@@ -7,10 +7,12 @@ keeps the order of each clock's events, and all their durations but those that s
 
 from bisect import bisect_right
 from collections import defaultdict, deque
-from math import inf, nextafter
+from math import inf
 from operator import itemgetter
 
 from rte.tools.trace import Message, Trace
+
+_MARGIN = 1e-8  # seconds; no rounding, ours or a viewer's, can then swap a message's two ends
 
 
 class _Clock:
@@ -25,11 +27,8 @@ class _Clock:
     def reach(self, time: float, earliest: float) -> None:
         """Make `time` come out as `earliest` or later."""
         if time + self.shifts[-1] < earliest:
-            shift = earliest - time
-            while time + shift < earliest:  # rounding
-                shift += nextafter(earliest, inf) - earliest
             self.moments.append(time)
-            self.shifts.append(shift)
+            self.shifts.append(earliest - time + _MARGIN)
 
 
 def restore(trace: Trace) -> None:

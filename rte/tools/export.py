@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _PAJE_EVENTS = (  # numbered as in SimGrid's traces
 )
 _PAJE_TYPES = dict.fromkeys(("Sent", "Received", "Requests", "Size", "Tag"), "int")
 _PAJE_TYPES["Time"] = "date"
+_json_text = cache(json.dumps)
 
 
 def _steps(calls: Iterable[Call]) -> Iterator[tuple[float, Call, bool]]:
@@ -54,50 +55,69 @@ def write_perfetto(trace: Trace, path: Path) -> None:
 
 
 def _perfetto_events(trace: Trace) -> Iterator[str]:
-    """Rank N is process N + 1, since viewers take 0 for the kernel. No thread's id repeats."""
-    quoted, size = cache(json.dumps), len(trace.ranks)
+    """Rank N is process N + 1, since viewers take 0 for the kernel. No thread's id repeats.
+
+    Perfetto takes events of equal time in the file's order, and drops the end of a flow that meets
+    no open slice. So each end stands between its call's begin and end, or in a slice of its own.
+    """
+    size = len(trace.ranks)
 
     def where(rank: int, call: Call | None, time: float) -> str:
         thread = rank + 1 + size * (call.thread if call else 0)
         return f'"pid":{rank + 1},"tid":{thread},"ts":{time * 1e6:.3f}'
 
-    for rank in trace.ranks:
-        for name, args in (
-            ("process_name", {"name": f"rank {rank.number} on {rank.host or 'an unknown host'}"}),
-            ("process_sort_index", {"sort_index": rank.number}),
-        ):
-            yield json.dumps({"ph": "M", "pid": rank.number + 1, "name": name, "args": args})
-        calls = sorted(rank.regions + rank.calls, key=lambda call: call.start)
-        for time, call, is_start in _steps(calls):
-            place = where(rank.number, call, time)
-            if not is_start:
-                yield f'{{"ph":"E",{place}}}'
-                continue
-            site = call.site
-            args_text = ",".join(
-                f'"{name}":{value}'
-                for name, value in (
-                    ("at", quoted(f"{site.file}:{site.line}") if site.file else None),
-                    ("comm", quoted(call.comm.name) if call.comm and call.comm.name else None),
-                    ("peer", call.peer),
-                    ("tag", call.tag),
-                    ("sent", call.sent or None),
-                    ("received", call.received or None),
-                    ("requests", call.requests or None),
-                    ("unfinished", None if call.finished else "true"),
-                )
-                if value is not None
-            )
-            named = f'"name":{quoted(site.name)},"cat":"{site.kind}"'
-            yield f'{{"ph":"B",{place},{named},"args":{{{args_text}}}}}'
+    flows: dict[Call, list[str]] = defaultdict(list)
+    strays: list[str] = []  # as under ``await``, or of a nonblocking collective
     for number, message in enumerate(trace.messages, 1):
         kind = "internal" if message.internal else "message"
-        flow = f'"id":{number},"name":"{kind}","cat":"{kind}"'
-        facts = f'"args":{{"tag":{message.tag},"size":{message.size}}}'
-        sent = where(message.source, message.send, message.sent_at)
-        received = where(message.dest, message.receive, message.received_at)
-        yield f'{{"ph":"s",{sent},{flow},{facts}}}'
-        yield f'{{"ph":"f","bp":"e",{received},{flow}}}'
+        name = f"{message.size} bytes" + f", tag {message.tag}" * (not message.internal)
+        flow = f'"id":{number},"name":"{name}","cat":"{kind}"'  # Perfetto shows no args of a flow
+        for phase, rank, call, time in (
+            ('"s"', message.source, message.send, message.sent_at),
+            ('"f","bp":"e"', message.dest, message.receive, message.received_at),
+        ):
+            place = where(rank, call, time)
+            event = f'{{"ph":{phase},{place},{flow}}}'
+            if call and call.start <= time <= call.end:
+                flows[call].append(event)
+            else:
+                strays += f'{{"ph":"B",{place},"name":"{kind}"}}', event, f'{{"ph":"E",{place}}}'
+
+    for each in trace.ranks:
+        for name, args in (
+            ("process_name", {"name": f"rank {each.number} on {each.host or 'an unknown host'}"}),
+            ("process_sort_index", {"sort_index": each.number}),
+        ):
+            yield json.dumps({"ph": "M", "pid": each.number + 1, "name": name, "args": args})
+        for time, call, is_start in _steps(
+            sorted(each.regions + each.calls, key=attrgetter("start"))
+        ):
+            place = where(each.number, call, time)
+            if is_start:
+                yield f'{{"ph":"B",{place},{_perfetto_facts(call)}}}'
+                yield from flows.pop(call, ())
+            else:
+                yield f'{{"ph":"E",{place}}}'
+    yield from strays
+
+
+def _perfetto_facts(call: Call) -> str:
+    site = call.site
+    args = ",".join(
+        f'"{name}":{value}'
+        for name, value in (
+            ("at", _json_text(f"{site.file}:{site.line}") if site.file else None),
+            ("comm", _json_text(call.comm.name) if call.comm and call.comm.name else None),
+            ("peer", call.peer),
+            ("tag", call.tag),
+            ("sent", call.sent or None),
+            ("received", call.received or None),
+            ("requests", call.requests or None),
+            ("unfinished", None if call.finished else "true"),
+        )
+        if value is not None
+    )
+    return f'"name":{_json_text(site.name)},"cat":"{site.kind}","args":{{{args}}}'
 
 
 def write_paje(trace: Trace, path: Path) -> None:
