@@ -1,7 +1,6 @@
 """From records to an analysis, in bounded memory."""
 
 import gc
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from tempfile import TemporaryDirectory
 from rte.report.analysis import Analysis
 from rte.report.sample import Sample
 from rte.tools.format import MANIFEST, RANK_FILES, RECORD, WINDOW
-from rte.tools.reader import TraceError, read_trace
+from rte.tools.reader import DAMAGE, TraceError, read_trace
 
 RECORDS_FOR_REPORT = 5_000_000  # a call takes two, and a message two more
 
@@ -36,7 +35,7 @@ def analyse_trace(directory: Path, most_records: int) -> Analysis:
         raise TraceError(f"cannot read {error.filename or directory}: {error.strerror}.") from None
     try:
         return analyse_sample(sample, directory / MANIFEST)
-    except ValueError:
+    except DAMAGE:
         raise TraceError(f"the trace in {directory} is damaged.") from None
 
 
@@ -44,9 +43,7 @@ def analyse_sample(sample: Sample, manifest: Path | None = None) -> Analysis:
     try:
         with TemporaryDirectory(prefix="rte-sample-") as directory:
             periods = sample.write(directory)
-            if manifest and manifest.exists():
-                shutil.copy(manifest, directory)
-            trace = read_trace(directory)
+            trace = read_trace(directory, manifest)
     except OSError as error:
         raise TraceError(
             f"cannot write a temporary file: {error.strerror}.",

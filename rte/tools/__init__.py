@@ -23,6 +23,10 @@ __all__ = ["Call", "Message", "Tool", "region"]
 _hooks: Any = None  # the engine's, once a tool is on
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 class Call:
     """One MPI call. `Tool.begin` and `Tool.end` get the same object, which is read-only."""
 

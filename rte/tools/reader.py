@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rte.errors import RteError
-from rte.tools import causality
+from rte.tools import causality, shapes
 from rte.tools.format import (
     BEGIN,
     COMPLETE,
@@ -30,6 +30,7 @@ from rte.tools.format import (
 )
 from rte.tools.trace import Call, Communicator, Message, Rank, Site, Trace
 
+DAMAGE = LookupError, ValueError, TypeError, RecursionError, struct.error  # what it can lead to
 _BLOCK = RECORD.size << 16
 
 _Key = tuple[int, int, int]  # a message's source, dest, and number among all between the two
@@ -40,12 +41,12 @@ class TraceError(RteError):
     """A directory holds no trace that can be read."""
 
 
-def read_trace(directory: str | Path) -> Trace:
+def read_trace(directory: str | Path, manifest: Path | None = None) -> Trace:
     """A rank's records may end anywhere, as they do when it is killed."""
     collecting = gc.isenabled()
     gc.disable()  # it would look through the growing heap again and again, and find nothing
     try:
-        return _read(Path(directory))
+        return _read(Path(directory), manifest or Path(directory, MANIFEST))
     except OSError as error:
         raise TraceError(f"cannot read {error.filename}: {error.strerror}.") from None
     finally:
@@ -53,22 +54,30 @@ def read_trace(directory: str | Path) -> Trace:
             gc.enable()
 
 
-def _read(directory: Path) -> Trace:
+def _read(directory: Path, manifest: Path) -> Trace:
     files = sorted(path for path in directory.iterdir() if path.match(RANK_FILES))
-    job, joiner = _read_manifest(directory / MANIFEST), _Joiner()
+    job, joiner = _read_manifest(manifest), _Joiner()
     for path in files:
         try:
             joiner.add(_records(path))
-        except (LookupError, ValueError, TypeError, AttributeError, struct.error):
-            raise TraceError(f"{path} is damaged.", "Remove it to read the other ranks.") from None
-    if not joiner.ranks:
+        except DAMAGE as fault:
+            raise _damaged(path, fault, "the other ranks") from None
+    if not any(rank.calls for rank in joiner.ranks):
         raise TraceError(
             f"no rank of the job traced in {directory} got through MPI's Init."
             if job or files
             else f"{directory} holds no trace.",
             "Record one with: mpirun --trace DIR PROGRAM",
         )
+    if len(job.get("speeds", joiner.ranks)) != len(joiner.ranks):
+        fault = shapes.Misshapen(f"it needs a speed for each of {len(joiner.ranks)} ranks")
+        raise _damaged(manifest, fault, "the ranks' records")
     return joiner.finish(job)
+
+
+def _damaged(path: Path, fault: Exception, rest: str) -> TraceError:
+    detail = f": {fault}" if isinstance(fault, shapes.Misshapen) else ""
+    return TraceError(f"{path} is damaged{detail}.", f"Remove it to read {rest}.")
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
@@ -77,8 +86,9 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         job: dict[str, Any] = json.loads(path.read_bytes())
         _check_version(path, job["version"])
-    except (LookupError, ValueError, TypeError):
-        raise TraceError(f"{path} is damaged.", "Remove it to read the ranks' records.") from None
+        shapes.check(job, shapes.MANIFEST)
+    except DAMAGE as fault:
+        raise _damaged(path, fault, "the ranks' records") from None
     return job
 
 
@@ -178,16 +188,25 @@ class _Joiner:
         comms: dict[int, tuple[Any, _Members]],
     ) -> Rank:
         if "site" in facts:
+            shapes.check(facts, shapes.SITE)
             site = Site(*(facts[name] for name in Site._fields))
             sites[facts["site"]] = self._sites.setdefault(site, site)
         elif "comm" in facts:
             local, remote = tuple(facts["ranks"]), tuple(facts["remote"])
             identity = facts["context"], frozenset((local, remote))
-            comm = self._comms.setdefault(identity, Communicator("", local, remote))
-            comm.name = facts["name"] or comm.name
+            if identity not in self._comms:  # once, and not for each of its members
+                shapes.check(facts, shapes.COMM)
+                if any(not 0 <= (member or 0) < len(self.ranks) for member in local + remote):
+                    raise shapes.Misshapen("a communicator has a member that the job lacks")
+                self._comms[identity] = Communicator("", local, remote)
+            comm = self._comms[identity]
+            comm.name = str(facts["name"]) or comm.name
             comms[facts["comm"]] = comm, remote + local
         elif "rank" in facts:
+            shapes.check(facts, shapes.RANK)
             self.ranks = self.ranks or [Rank(number) for number in range(facts["size"])]
+            if facts["size"] != len(self.ranks):
+                raise shapes.Misshapen(f"it is of a job of {facts['size']}, not {len(self.ranks)}")
             rank = self.ranks[facts["rank"]]
             rank.host, rank.clock, rank.cpus = facts["host"], facts["clock"], tuple(facts["cpus"])
             self._simulated = facts["simulated"]

@@ -2,9 +2,13 @@
 
 import json
 import random
+import re
 import shutil
+import struct
 import subprocess
 from collections import Counter, defaultdict
+from operator import itemgetter
+from pathlib import Path
 
 import pytest
 from harness import Mpirun
@@ -17,7 +21,7 @@ from rte.tools.trace import Message, Rank, Trace
 
 AWKWARD = 'a "b" # \\ é\n<c>'
 PROGRAM = f"""
-import os, threading
+import asyncio, os, threading
 from rte import MPI
 from rte.tools import region
 world = MPI.COMM_WORLD
@@ -26,6 +30,8 @@ first.__enter__(); second.__enter__()
 for tag in range(3):
     world.Sendrecv(bytes(800), 1 - world.rank, tag, bytearray(800))
 first.__exit__(); second.__exit__()
+world.Send(b"!", 1 - world.rank, 5)
+asyncio.run(asyncio.wait_for(world.Irecv(bytearray(1), tag=5), 30))
 thread = threading.Thread(target=lambda: world.sendrecv(1, 1 - world.rank, 9))
 thread.start(); world.Barrier(); thread.join()
 world.Barrier()
@@ -63,7 +69,7 @@ def test_paje_as_pj_dump_reads_it(mpirun, directory):
     links = [row for row in rows if row[0] == "Link"]
     assert len(trace.ranks) == 2 and len(links) == len(trace.messages)
     assert sorted(
-        (*row[7:9], *row[10:]) for row in links if row[6] == "PTP" and row[-1] != "9"
+        (*row[7:9], *row[10:]) for row in links if row[6] == "PTP" and int(row[-1]) < 3
     ) == [
         (f"rank-{rank}", f"rank-{1 - rank}", "800", str(tag)) for rank in (0, 1) for tag in range(3)
     ]
@@ -74,27 +80,46 @@ def test_paje_as_pj_dump_reads_it(mpirun, directory):
 
 
 def test_perfetto_has_nested_slices_and_whole_flows(mpirun, directory):
+    """Read as Perfetto does: by time and then in order, with a flow's end in an open slice."""
     job = mpirun.rte("trace", "export", "trace")
     events = json.loads((mpirun.directory / job.stdout.strip()).read_text())["traceEvents"]
-    slices, stacks, latest = defaultdict(list), defaultdict(list), defaultdict(float)
-    for event in (each for each in events if each["ph"] in "BE"):
-        thread = event["pid"], event["tid"]
-        assert event["ts"] >= latest[thread]
-        latest[thread] = event["ts"]
+    stacks, begun, starts, flows = defaultdict(list), {}, {}, Counter()
+    for event in sorted((each for each in events if each["ph"] != "M"), key=itemgetter("ts")):
+        stack = stacks[event["pid"], event["tid"]]
         if event["ph"] == "B":
-            stacks[thread].append(event)
+            stack.append(event["name"])
+            begun[event["pid"], event["name"]] = event.get("args")
+        elif event["ph"] == "E":
+            stack.pop()
+        elif event["ph"] == "s":
+            starts[event["id"], event["cat"], event["name"]] = stack[-1]
         else:
-            slices[thread].append((stacks[thread].pop(), event["ts"]))
-    assert len(slices) == 4 and not any(stacks.values())
-    begun = {begin["name"]: begin["args"] for begin, _ in slices[1, 1]}
-    assert AWKWARD in begun and begun["ssend"]["unfinished"] and begun["Sendrecv"]["sent"] == 800
-    starts, ends = ({each["id"]: each for each in events if each["ph"] == end} for end in "sf")
-    assert starts.keys() == ends.keys() and len(starts) == len(read_trace(directory).messages)
-    assert all(starts[flow]["ts"] <= ends[flow]["ts"] for flow in starts)
-    for end in [*starts.values(), *ends.values()]:
-        assert any(
-            begin["ts"] <= end["ts"] <= stop for begin, stop in slices[end["pid"], end["tid"]]
-        )
+            sender = starts.pop((event["id"], event["cat"], event["name"]))
+            flows[sender, stack[-1], event["name"]] += 1
+    assert len(stacks) == 4 and not any(stacks.values()) and not starts
+    assert (1, AWKWARD) in begun and begun[1, "ssend"]["unfinished"]
+    assert begun[1, "Sendrecv"]["sent"] == 800
+    assert flows.total() == len(read_trace(directory).messages)
+    assert flows["Sendrecv", "Sendrecv", "800 bytes, tag 2"] == 2
+    assert flows["Send", "message", "1 bytes, tag 5"] == 2
+
+
+def test_the_formats_own_sample_is_read(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "trace-format.md").read_text()
+    content = HEADER.pack(MAGIC, VERSION)
+    for line in page.partition("```json\n")[2].partition("```")[0].splitlines():
+        text = line.ljust(len(line) // 46 * 46 + 45).encode() + b"\n"
+        content += b"".join(b"\1\0" + text[at : at + 46] for at in range(0, len(text), 46))
+    layout = struct.Struct(re.search("`(<[a-zA-Z]+)`", page)[1])
+    content += layout.pack(2, 0, 1, 1000, 0, 1, -1, -1, 1, 0)
+    content += layout.pack(3, 0, 1, 3000, 8, 8, -1, -1, 1, 1)
+    (tmp_path / "rank-0.events").write_bytes(content)
+    first, *others = read_trace(tmp_path).ranks
+    assert (first.host, first.cpus, len(others)) == ("n1", (0, 1), 3)
+    [call] = first.calls
+    assert call.site == ("Allreduce", "collective", "/home/me/cg.py", 88, "dot")
+    assert (call.comm.name, call.comm.ranks) == ("MPI_COMM_WORLD", (0, 1, 2, 3))
+    assert (call.start, call.end, call.sent) == (1e-6, 3e-6, 8)
 
 
 def test_a_file_may_end_anywhere(directory):
@@ -118,6 +143,25 @@ def test_damage_is_an_error_of_ours_or_none(directory):
         except TraceError:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        ({"command": "prog.py"}, "its command cannot be 'prog.py'"),
+        ({"command": [[1]]}, "its command"),
+        ({"started": "yesterday"}, "its started"),
+        ({"started": 1e99}, "its started"),
+        ({"speeds": [1e9]}, "a speed for each of 2 ranks"),
+        ({"speeds": [1e9, float("nan")]}, "its speeds"),
+        ({"version": "1"}, "damaged"),
+    ],
+)
+def test_an_edited_manifest_is_refused_by_name(directory, edit, complaint):
+    path = directory / MANIFEST
+    path.write_text(json.dumps(json.loads(path.read_text()) | edit))
+    with pytest.raises(TraceError, match=f"{MANIFEST} is .*{complaint}"):
+        read_trace(directory)
 
 
 @pytest.mark.parametrize(
