@@ -43,7 +43,6 @@ def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]
     env["PYTHONPATH"] = ":".join(filter(None, search))
     env["PWD"] = directory
     env["RTE_MPI"] = plan["mpi"]
-    env["RTE_PYTHON_PATH"] = ":".join(path for path in sys.path if path.endswith("-packages"))
     env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
     return env
 

@@ -141,6 +141,7 @@ class Launch:
             "env": shared,
             "file_limit": (max(soft, min(hard, 4 * plan["size"] + 2 * _SPARE_FILES)), hard),
             "pmi_fd": may_be_mpich and plan["pmi"] in ("auto", "pmi1"),
+            "spans_hosts": plan["hosts"] > 1,
             "preload": plan["preload"],
             "program_directory": found.import_directory,
             "terminal": plan["terminal"] and tuple(plan["terminal"]),

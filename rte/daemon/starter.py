@@ -39,8 +39,7 @@ def serve(socket_fd: int, orders_fd: int) -> None:
         if os.environ["RTE_MPI"] == "rte":
             _load_runtime()
         orders = await_orders(daemon, orders_fd)
-        if len(orders["ranks"]) > len(os.sched_getaffinity(0)):
-            __import__("typing")  # most programs need it, and these ranks would queue to load it
+        _load_for_all(orders)
         sharing.spare_from_teardown()
         gc.enable()
         if orders["preload"]:
@@ -153,6 +152,13 @@ def _load_runtime() -> None:
         __import__("rte.mpi")
     except ImportError:  # a rank that needs it will say so, and the others can run
         return
+
+
+def _load_for_all(orders: Orders) -> None:
+    if orders["spans_hosts"] and "rte.mpi" in sys.modules:
+        __import__("rte.mpi.network")
+    if len(orders["ranks"]) > len(os.sched_getaffinity(0)):
+        __import__("typing")  # most programs need it, and these ranks would queue to load it
 
 
 def _preload(modules: list[str], program_directory: str) -> None:

@@ -12,9 +12,9 @@ import os
 import socket
 import struct
 from collections.abc import Mapping
-from typing import Protocol
 
 from rte.mpi import process
+from rte.mpi.hints import Protocol
 from rte.mpi.process import Process
 
 _VERSION = b"rte1"

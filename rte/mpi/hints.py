@@ -6,14 +6,15 @@ A type checker sees the real ones. Chapters that load on first use need not come
 from collections import namedtuple
 
 __all__ = [
-    "TYPE_CHECKING", "Any", "Final", "NamedTuple", "NoReturn", "Self", "TypeAlias", "final",
+    "TYPE_CHECKING", "Any", "Final", "NamedTuple", "NoReturn", "Protocol", "Self", "TypeAlias",
+    "final",
 ]  # fmt: skip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Final, NamedTuple, NoReturn, Self, TypeAlias, final
+    from typing import Any, Final, NamedTuple, NoReturn, Protocol, Self, TypeAlias, final
 else:
-    Any = Final = NoReturn = Self = TypeAlias = object
+    Any = Final = NoReturn = Protocol = Self = TypeAlias = object
 
     def final(cls):
         return cls

@@ -4,7 +4,6 @@ import errno
 import os
 import socket
 import zlib
-from pathlib import Path
 
 from rte import addresses
 from rte.mpi import launcher
@@ -15,8 +14,8 @@ _LAST_PORT = 65535
 
 def network_stack() -> str:
     """The same for all processes that share a loopback interface."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    return f"{zlib.crc32(boot):x}-{os.stat('/proc/self/ns/net').st_ino:x}"
+    with open("/proc/sys/kernel/random/boot_id", "rb") as boot:
+        return f"{zlib.crc32(boot.read()):x}-{os.stat('/proc/self/ns/net').st_ino:x}"
 
 
 def offered_addresses() -> list[str]:

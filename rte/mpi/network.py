@@ -12,11 +12,11 @@ import sys
 import time
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
 
 from rte.addresses import all_addresses
 from rte.mpi import environment, handshake, interfaces, launcher, process
 from rte.mpi.engine import progress
+from rte.mpi.hints import TYPE_CHECKING
 from rte.mpi.process import Process
 from rte.mpi.threads import start_service
 

@@ -30,6 +30,20 @@ def sockets(runner, *flags, ranks):
     return found
 
 
+def test_every_address_but_the_link_local_ones_is_found(mpirun):
+    require("unshare", "ip", root=True)
+    given = [("lo", "10.1.0.1"), ("lo", "10.1.0.2"), ("lo:old", "10.2.0.1"), ("lo", "fd00::5")]
+    script = """
+        ip address add fd00::5/64 dev lo; ip address add fe80::5/64 dev lo
+        ip address add 10.1.0.1/16 dev lo; ip address add 10.1.0.2/16 dev lo
+        ip address add 10.2.0.1/16 dev lo label lo:old
+        "$0" -c 'import json, rte.addresses; print(json.dumps(rte.addresses.all_addresses()))'
+    """
+    job = mpirun.command("unshare", "--net", "sh", "-ec", script, sys.executable).wait()
+    found = list(map(tuple, json.loads(job.stdout)))
+    assert sorted(found) == sorted(given) and found[-1] == given[-1]
+
+
 @pytest.fixture
 def firewall(cluster):
     require("nft")

@@ -25,11 +25,14 @@ def test_the_runtime_imports_nothing_heavy(mpirun):
         size = MPI.COMM_WORLD.allreduce(1)
         MPI.Finalize()
         print(size, *sys.modules)
+        import rte.mpi.network
+        print(*sys.modules)
     """
     source = {"PYTHONPATH": str(Path(rte.__file__).parents[1])}  # -S keeps .pth files out
     job = mpirun.command(sys.executable, "-S", "-c", program, env=source).wait()
-    size, *loaded = job.stdout.split()
+    (size, *loaded), across_hosts = map(str.split, job.stdout.splitlines())
     assert size == "1" and not {"typing", "re", "enum", "json", "socket"}.intersection(loaded)
+    assert not {"typing", "re", "psutil"}.intersection(across_hosts)
 
 
 def test_process_mappings():

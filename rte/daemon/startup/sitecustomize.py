@@ -6,10 +6,6 @@ It may find itself in any Python 3, with or without rte, so it is kept small and
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-
 _HERE = os.path.dirname(__file__)
 
 
@@ -23,18 +19,6 @@ class _NoRuntime:
                 sys.executable + " is another version of Python than mpirun's, and has no rte. "
                 "Install rte for it, or pass --mpi system to use its own mpi4py."
             )
-
-
-class _LentPsutil:
-    """Ranks on several hosts need psutil, which only mpirun's own environment is sure to have."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> "ModuleSpec | None":
-        if name != "psutil":
-            return None
-        from importlib.machinery import PathFinder
-
-        return PathFinder.find_spec(name, os.environ.get("RTE_PYTHON_PATH", "").split(":"))
 
 
 def _import_rte() -> bool:
@@ -69,7 +53,6 @@ def _start() -> None:
         _run_the_users_own()
         return
 
-    sys.meta_path.append(_LentPsutil)
     from rte import compat
     from rte.daemon import agent
 
