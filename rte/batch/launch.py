@@ -7,11 +7,11 @@ other user can read it.
 from __future__ import annotations
 
 import base64
-import os
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
 
+from rte import linux
 from rte.batch.model import Need
 from rte.batch.program import Program
 from rte.daemon.environment import STARTUP_DIRECTORY, THREAD_POOLS
@@ -83,7 +83,7 @@ def command(
 ) -> tuple[list[str], dict[str, str], Sequence[int]]:
     """Return the words, more variables, and the descriptors that the command must inherit."""
     if program.once and program.source is not None:
-        with open(os.memfd_create("script"), "wb", closefd=False) as file:
+        with open(linux.memfd_create("script"), "wb", closefd=False) as file:
             file.write(program.source.encode(errors="surrogateescape"))
             return program.replace(path=f"/dev/fd/{file.fileno()}").argv(), {}, [file.fileno()]
     if program.once:

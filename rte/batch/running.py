@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from rte import linux
 from rte.batch import launch, presence
 from rte.batch.reports import Reports
 from rte.errors import RteError
@@ -125,7 +126,7 @@ def _launch(
     echo: bool,
 ) -> tuple[Result, str]:
     """Return the result, and the first cause if it is a failure."""
-    with closing(Reports()) as reports, open(os.memfd_create("stdin"), "r+b") as given:
+    with closing(Reports()) as reports, open(linux.memfd_create("stdin"), "r+b") as given:
         given.write(stdin)
         given.seek(0)
         with subprocess.Popen(

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, STDOUT
 
+from rte import linux
 from rte.batch import launch, presence
 from rte.batch.model import Need, Outcome, Seat
 from rte.batch.program import Program
@@ -37,7 +38,7 @@ def run(
     output: int,
 ) -> Outcome:
     argv = on(seat, env["PWD"], python, "visit", json.dumps(program.replace(source=None).as_dict()))
-    with open(os.memfd_create("stderr"), "r+b") as errors:
+    with open(linux.memfd_create("stderr"), "r+b") as errors:
         env = {**env, **launch.pack(program.source)}
         outcome = supervisor.run(argv, env, stdin=DEVNULL, stdout=output, stderr=errors)
         errors.seek(0)

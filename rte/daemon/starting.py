@@ -11,6 +11,7 @@ import marshal
 import os
 import signal
 
+from rte import linux
 from rte.daemon import environment, program
 
 TYPE_CHECKING = False
@@ -39,7 +40,7 @@ class Starter:
     def __init__(self, found: program.Program, env: dict[str, str]) -> None:
         self.program, self.env = found, env
         self.socket, far = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        self._orders = os.memfd_create("rte-orders")
+        self._orders = linux.memfd_create("rte-orders")
         # Python notes at its start whether stdin can seek, and a rank's may be a pipe.
         (stdin, unused), (self.stdout, stdout), (self.stderr, stderr) = (os.pipe() for _ in "012")
         fds = (stdin, stdout, stderr, far.fileno(), self._orders)

@@ -7,6 +7,7 @@ import os
 import struct
 from contextlib import suppress
 
+from rte import linux
 from rte.head import causes
 
 TYPE_CHECKING = False
@@ -35,7 +36,7 @@ def watch(job: Job) -> None:
             job.end(causes.parent_killed(pid, os.waitstatus_to_exitcode(status)))
 
     with suppress(OSError):  # before Linux 5.3
-        handle = os.pidfd_open(pid)
+        handle = linux.pidfd_open(pid)
         job.loop.on_readable(handle, ended)
 
 

@@ -7,11 +7,12 @@ import _socket
 import os
 import struct
 
+from rte import linux
 from rte.registry import client
 
 
 def create(name: str, size: int) -> int:
-    memory = os.memfd_create(name)
+    memory = linux.memfd_create(name)
     os.ftruncate(memory, size)
     return memory
 

@@ -8,6 +8,8 @@ import select
 import sys
 import time
 
+from rte import linux
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rte.model import App, Node
@@ -98,7 +100,7 @@ class Log:
     """Takes a child's stray output. It is a file in memory, so nobody has to keep reading it."""
 
     def __init__(self) -> None:
-        self.fd = os.memfd_create("rte-log")
+        self.fd = linux.memfd_create("rte-log")
         self._kept = b""
 
     def tail(self) -> bytes:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from rte import linux
 from rte.errors import RteError
 from rte.registry.client import peer_is_this_user
 from rte.sim import wire
@@ -58,7 +59,7 @@ class Server:
         numbers: dict[Host, int] = {}
         placement = [numbers.setdefault(host, len(numbers)) for host in self._hosts]
         with self._door, ExitStack() as closing:
-            closing.callback(os.close, depot := os.memfd_create("rte-depot"))
+            closing.callback(os.close, depot := linux.memfd_create("rte-depot"))
             os.ftruncate(depot, len(self._hosts) * wire.DEPOT_SHARE)
             while len(self._connections) < len(self._hosts):
                 connection, _ = self._door.accept()

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 
+from rte import linux
 from rte.mpi import launcher, process
 from rte.tools import format
 from rte.tools.format import HEADER, MAGIC, VERSION, WINDOW
@@ -22,7 +23,7 @@ class Spool:
     """On making one, rank 0 clears `directory` unless mpirun has. The others must wait for that."""
 
     def __init__(self, directory: str) -> None:
-        self._descriptor = os.memfd_create("rte-trace")
+        self._descriptor = linux.memfd_create("rte-trace")
         self._size = 0
         registry = launcher.registry
         is_ours = registry and registry.ours

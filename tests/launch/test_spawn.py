@@ -9,7 +9,7 @@ PMI = """
     import atexit, json, os
     from rte.registry import client, page, wire
 
-    os.ftruncate(status_page := os.memfd_create("page"), page.SIZE)
+    os.ftruncate(status_page := linux.memfd_create("page"), page.SIZE)
     pmi = client.connect(status_page)
     atexit.register(pmi.request, "finalize")
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 
+from rte import linux
 from rte.mpi.coll import objects
 from rte.mpi.commstate import CommState
 
@@ -42,7 +43,7 @@ class SharedPointer:
         self._counter: tuple[FileIO, Lock] | None = None
         path = None
         if group.rank == 0 and group.place.one_host:
-            memory = FileIO(os.memfd_create("rte-file-pointer"), "r+")
+            memory = FileIO(linux.memfd_create("rte-file-pointer"), "r+")
             self._counter = memory, Lock(memory)
             path = f"/proc/{os.getpid()}/fd/{memory.fileno()}"
         elif group.rank == 0:

@@ -1,0 +1,25 @@
+"""System calls that ``os`` lacks in a Python that was built for an old libc, as conda's is."""
+
+import os
+
+_SYS_PIDFD_OPEN = 434  # on every architecture; libc has had a function for it only since 2022
+_MFD_CLOEXEC = 1
+
+
+def memfd_create(name: str) -> int:
+    if hasattr(os, "memfd_create"):  # it spares each launch the import of ctypes
+        return os.memfd_create(name)  # noqa: TID251
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return _call("syscall", _SYS_PIDFD_OPEN, pid, 0)
+
+
+def _call(function: str, *arguments: int | bytes) -> int:
+    import ctypes
+
+    result: int = ctypes.CDLL(None, use_errno=True)[function](*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
