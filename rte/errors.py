@@ -1,4 +1,7 @@
-"""Errors that a user can act on. The commands print them once, with no traceback."""
+"""Errors that a user can act on. The commands print them once, with no traceback.
+
+A message follows "mpirun: " or "FILE:LINE: ", so it starts in lower case. A remedy is a sentence.
+"""
 
 from __future__ import annotations
 
@@ -68,6 +71,12 @@ def of_the_machine(error: Exception) -> RteError | None:
     except FileNotFoundError:
         return deleted_directory() if isinstance(error, FileNotFoundError) else None
     return None
+
+
+def refuse_typographic_dash(word: str) -> None:
+    """A flag that was copied from a web page or a PDF would pass for the program."""
+    if word.startswith(("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")):
+        raise UsageError(f"{word} starts with a typographic dash.", "Type it again with -.")
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

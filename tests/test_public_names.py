@@ -1,5 +1,8 @@
 """What users can reach stays for ever, so it is only what the manual names."""
 
+import pickle
+import sys
+
 import rte
 import rte.tools
 from rte.mpi.engine import events
@@ -16,3 +19,22 @@ def test_the_package_lists_its_names_before_they_are_loaded():
 def test_a_tool_is_given_only_what_is_promised():
     assert public(events.Call) == rte.tools.Call.__annotations__.keys()
     assert public(events.Message) == rte.tools.Message.__annotations__.keys()
+
+
+def test_the_classes_show_only_what_is_promised():
+    assert public(rte.Job("1")) == {"id", "state", "wait", "cancel", "output"}
+    assert public(rte.Result(0, "", "")) == {"status", "stdout", "stderr"}
+    assert public(rte.JobError("")) - public(Exception()) == {"status", "result"}
+
+
+def test_what_is_pickled_names_no_private_module():
+    error = rte.JobError("cause", 3, rte.Result(3, "out", "err"))
+    assert b"rte." not in pickle.dumps(error)
+    copy = pickle.loads(pickle.dumps(error))
+    assert (str(copy), vars(copy)) == ("cause", vars(error))
+
+
+def test_importing_the_package_is_enough_for_its_tools(mpirun):
+    code = "import rte; print(rte.tools.region.__name__); rte.MPI"
+    done = mpirun.command(sys.executable, "-c", code).wait()
+    assert done.stdout == "region\n" and "write 'from rte import MPI'" in done.stderr

@@ -29,15 +29,11 @@ def main(words: Sequence[str]) -> int:
 
             inspection.main(what, mark)
         case ["task", "1"]:
-            from rte.batch import slurm_task
+            from rte.batch.slurm import task
 
-            return slurm_task.main()
-        case ["call"]:
-            from rte.batch import calls
-
-            calls.main()
+            return task.main()
         case _:
-            raise RteError("The job is from another release of rte.", "Install the same one here.")
+            raise RteError("the job is from another release of rte.", "Install the same one here.")
     return 0
 
 

@@ -11,7 +11,7 @@ from sqlite3 import Row
 
 from rte.batch import launch, ledger, pool, presence, shepherd, store, views
 from rte.batch.model import COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, JobId, Outcome, Request
-from rte.batch.reports import Reports, headline
+from rte.batch.reports import Relay, Reports, headline
 from rte.batch.runfile import RunFile
 from rte.batch.store import Store
 from rte.errors import RteError, UsageError
@@ -27,9 +27,21 @@ def run(spec: JobSpec, launcher: Callable[[JobSpec], int]) -> int:
         return launcher(spec)
     if any(app.hosts or app.hostfile for app in spec.apps):
         raise UsageError(
-            "With --queue, it is the queue that chooses the hosts.",
+            "with --queue, it is the queue that chooses the hosts.",
             remedy="Name them once, with 'rte pool set HOSTFILE'.",
         )
+    with closing(Relay()) as relay:
+        try:
+            status, cause = _take_turn(spec, launcher)
+        except RteError as error:
+            relay.tell(error.status, str(error))
+            raise
+        relay.tell(status, cause)
+    return status
+
+
+def _take_turn(spec: JobSpec, launcher: Callable[[JobSpec], int]) -> tuple[int, str]:
+    """Return the status and its cause."""
     queue = store.directory()
     with Store(queue) as opened:
         name, run_file = _enter(opened, spec)
@@ -49,10 +61,11 @@ def run(spec: JobSpec, launcher: Callable[[JobSpec], int]) -> int:
         os.environ |= reports.variables
         try:
             status = launcher(spec)
-            cause = headline(reports.cause(status))
-            state = TIMEOUT if spec.timeout and status == TIMED_OUT else FAILED
-            outcome = Outcome(state if status else COMPLETED, status, cause, None, *reports.usage())
-            return status
+            cause = reports.cause(status)
+            failure = TIMEOUT if spec.timeout and status == TIMED_OUT else FAILED
+            state = failure if status else COMPLETED
+            outcome = Outcome(state, status, headline(cause), None, *reports.usage())
+            return status, cause
         except RteError as error:
             down = shepherd.unreachable(ledger.seats_of(task))
             outcome = Outcome(FAILED, error.status, headline(error.message), down=down)

@@ -93,30 +93,29 @@ def _look(what: str, name: JobId) -> list[dict[str, Any]]:
             tasks = ledger.tasks(jobs.store, name)
         running = [task for task in tasks if task["state"] == RUNNING]
         if not running:
-            raise RteError(f"Job {name} is not running.", f"'rte status {name}' says more.")
+            raise RteError(f"job {name} is not running.", f"'rte status {name}' says more.")
         if what == "stacks" and running[1:]:
             first = label(name.job, running[0]["number"])
-            raise RteError(f"Several tasks of job {name} are running.", f"Name one, as {first}.")
+            raise RteError(f"several tasks of job {name} are running.", f"Name one, as {first}.")
         for task in running:
             answers = _ask(jobs, task, what)
             for job in answers if what == "ps" else ():
                 _name(job, task)
             found += answers
     if not found:
-        raise RteError(f"Job {name} is running, but it has no mpirun at the moment.")
+        raise RteError(f"job {name} is running, but it has no mpirun at the moment.")
     return found
 
 
 def _ask(jobs: Jobs, task: Row, what: str) -> list[dict[str, Any]]:
-    mark, details = ledger.mark_of(task), json.loads(task["details"])
+    mark, details = ledger.mark_of(task), ledger.details_of(task)
     if task["scheduler"] == SLURM:
-        from rte.batch import slurm
         from rte.batch.quoting import words
+        from rte.batch.slurm.tracking import read_records
 
         shell = jobs.shell(details["via"])
-        story = slurm.read_records(shell, [details["records"]]).get(
-            (details["records"], task["number"])
-        )
+        folder = details["records"]
+        story = read_records(shell, [folder]).get((folder, task["number"]))
         if not story or not (start := story.start):
             return []
         srun = ["srun", f"--jobid={start['slurm_id']}", f"--nodelist={start['node']}", "--overlap"]
@@ -163,4 +162,4 @@ def _belongs(pid: int, mark: str, shepherd: int | None) -> bool:
 
 def _name(job: dict[str, Any], task: Row) -> None:
     job["id"] = label(task["job"], task["number"])
-    job["command"] = ledger.programs_of(json.loads(task["details"]))
+    job["command"] = ledger.programs_of(ledger.details_of(task))

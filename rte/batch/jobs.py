@@ -16,7 +16,7 @@ from rte.batch.store import Store
 from rte.errors import RteError
 
 if TYPE_CHECKING:
-    from rte.batch.login import Shell
+    from rte.batch.slurm.login import Shell
 
 _LONGEST_PAUSE = {LOCAL: 0.25, SLURM: 10.0}  # squeue is a load on a controller that many share
 _PIECE = 1 << 22
@@ -40,7 +40,7 @@ class Jobs:
 
     def shell(self, via: str | None) -> Shell:
         if via not in self._shells:
-            from rte.batch.login import Shell
+            from rte.batch.slurm.login import Shell
 
             self._shells[via] = Shell(via)
         return self._shells[via]
@@ -59,14 +59,14 @@ class Jobs:
             with suppress(RteError), store.writing():
                 ledger.collect(store)
         if work and (trouble := presence.trouble(store.path)):
-            self._say(f"The queue is held up. {trouble}")
+            self._say(f"the queue is held up: {trouble}")
         for via in clusters:
-            from rte.batch import slurm
+            from rte.batch.slurm import tracking
 
             try:
-                slurm.refresh(store, self.shell(via), via)
+                tracking.refresh(store, self.shell(via), via)
             except RteError as error:
-                self._say(f"Slurm's jobs may have moved on. {error}")
+                self._say(f"Slurm's jobs may have moved on: {error}")
                 if shell := self._shells.pop(via, None):
                     shell.close()
 
@@ -89,9 +89,9 @@ class Jobs:
     def nodes(self, scheduler: str, via: str | None) -> list[views.View]:
         """Ask Slurm, or else the pool's hosts, how they are."""
         if via or scheduler == SLURM:
-            from rte.batch import slurm
+            from rte.batch.slurm import tracking
 
-            return slurm.nodes(self.shell(via))
+            return tracking.nodes(self.shell(via))
         pool.check(self.store)
         return self.pool()
 
@@ -115,7 +115,10 @@ class Jobs:
             active = {name: ledger.tasks(store, name, ledger.IS_ACTIVE) for name in names}
         for name, tasks in active.items():
             if tasks and tasks[0]["scheduler"] == SLURM:
-                self._cancel_in_slurm(name, tasks[0])
+                from rte.batch.slurm import tracking
+
+                via = ledger.details_of(tasks[0])["via"]
+                tracking.cancel(store, self.shell(via), via, name)
         try:
             with store.writing():
                 ledger.collect(store)  # one that has ended keeps its result
@@ -134,7 +137,7 @@ class Jobs:
         for task in found:
             one = JobId(name.job, task["index"])
             if task["output"] is None:
-                raise RteError(f"Job {one} ran in the foreground, and wrote to its own terminal.")
+                raise RteError(f"job {one} ran in the foreground, and wrote to its own terminal.")
             offset = 0
             for _ in self._polls(one) if follow else [None]:
                 with self.store.reading():
@@ -148,8 +151,7 @@ class Jobs:
     def _polls(self, name: JobId, deadline: float = float("inf")) -> Iterator[bool]:
         """Yield whether a job has ended, until it has."""
         with self.store.reading():
-            ledger.tasks(self.store, name, "0")
-            scheduler = self.store.rows("SELECT scheduler FROM jobs WHERE id = ?", name.job)[0][0]
+            scheduler = ledger.job_of(self.store, name)["scheduler"]
         began = time.monotonic()
         while True:
             self.refresh([name])
@@ -160,16 +162,6 @@ class Jobs:
                 return
             longest = _LONGEST_PAUSE[scheduler]
             time.sleep(min(longest, longest / 40 + (now - began) / 10, deadline - now))
-
-    def _cancel_in_slurm(self, name: JobId, task: Row) -> None:
-        from rte.batch import slurm
-        from rte.batch.quoting import words
-
-        via = json.loads(task["details"])["via"]
-        slurm.refresh(self.store, self.shell(via), via)  # one that has ended keeps its result
-        with self.store.reading():
-            theirs = slurm.slurm_id(self.store, name)
-        self.shell(via).check(words(["scancel", "--quiet", theirs]), "scancel")
 
     def _read(self, task: views.View, offset: int) -> bytes:
         if task["via"]:
@@ -184,7 +176,7 @@ class Jobs:
         except OSError as error:
             if task["state"] in ACTIVE and isinstance(error, FileNotFoundError):
                 return b""
-            raise RteError(f"Cannot read {task['output']!r}: {error.strerror}.") from None
+            raise RteError(f"cannot read {task['output']!r}: {error.strerror}.") from None
 
     def _say(self, notice: str) -> None:
         if notice not in self._said:

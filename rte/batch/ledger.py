@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from itertools import groupby
 
-from rte.batch import policy, runfile
+from rte.batch import outputs, policy, runfile
 from rte.batch.model import (
     CANCELLED,
     FAILED,
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from sqlite3 import Row
     from typing import Any
 
+    from rte.batch.program import Program
     from rte.batch.store import Store
 
 TASKS = "SELECT * FROM tasks JOIN jobs ON id = job"
@@ -53,6 +54,10 @@ def need_of(row: Row) -> Need:
 
 def seats_of(task: Row) -> list[Seat]:
     return [Seat(**seat) for seat in json.loads(task["seats"] or "[]")]
+
+
+def details_of(row: Row) -> dict[str, Any]:
+    return dict(json.loads(row["details"]))
 
 
 def programs_of(details: Mapping[str, Any]) -> list[list[str]]:
@@ -80,10 +85,15 @@ def mark_of(task: Row) -> str:
 
 def tasks(store: Store, name: JobId, condition: str = "1") -> list[Row]:
     """Return the tasks that an id stands for, or those of them that meet an SQL condition."""
-    which = "job = ?" if name.index is None else f"job = ? AND number = {name.index:d}"
-    if not store.rows(f"SELECT 1 FROM tasks WHERE {which} LIMIT 1", name.job):
-        raise RteError(f"You have no job {name}.", "'rte queue' and 'rte history' list yours.")
-    return store.rows(f"{TASKS} WHERE {which} AND {condition} ORDER BY number", name.job)
+    job_of(store, name)
+    return store.rows(f"{TASKS} WHERE {_of(name)} AND {condition} ORDER BY number")
+
+
+def job_of(store: Store, name: JobId) -> Row:
+    """Return the row of an id's job. An id that is not the user's is refused."""
+    if not (found := store.rows(f"{TASKS} WHERE {_of(name)} LIMIT 1")):
+        raise RteError(f"you have no job {name}.", "'rte queue' and 'rte history' list yours.")
+    return found[0]
 
 
 def next_pending(store: Store, job: int) -> Row:
@@ -92,9 +102,7 @@ def next_pending(store: Store, job: int) -> Row:
 
 
 def has_ended(store: Store, name: JobId) -> bool:
-    query = f"SELECT 1 FROM {BY_STATE} WHERE {IS_ACTIVE} AND job = ?"
-    one = "" if name.index is None else f"AND number = {name.index:d}"
-    return not store.rows(f"{query} {one} LIMIT 1", name.job)
+    return not store.rows(f"SELECT 1 FROM {BY_STATE} WHERE {IS_ACTIVE} AND {_of(name)} LIMIT 1")
 
 
 def has_work(store: Store) -> bool:
@@ -111,6 +119,17 @@ def reserve_id(store: Store) -> int:
 
 def _last_id(store: Store) -> int:
     return int(store.rows("SELECT last_insert_rowid()")[0][0])
+
+
+def describe(request: Request, program: Program, directory: str) -> dict[str, Any]:
+    """Return the `details` of a submitted job."""
+    return {
+        "name": request.name,
+        "command": program.argv(),
+        "once": program.once,
+        "directory": directory,
+        "output": outputs.pattern(request, request.name or "", directory),
+    }
 
 
 def add(store: Store, request: Request, details: Mapping[str, object], **columns: object) -> int:
@@ -143,11 +162,9 @@ def prerequisites(store: Store, request: Request, scheduler: str) -> list[JobId]
     """Return the jobs of ``--after``, having checked that they are this scheduler's."""
     names = [JobId.parse(text) for texts in request.after for text in texts.split(",")]
     for name in names:
-        tasks(store, name, "0")
-        theirs = store.rows("SELECT scheduler FROM jobs WHERE id = ?", name.job)[0][0]
-        if theirs != scheduler:
+        if (theirs := job_of(store, name)["scheduler"]) != scheduler:
             raise RteError(
-                f"Job {name} is --on {theirs}, so a job --on {scheduler} cannot wait for it.",
+                f"job {name} is --on {theirs}, so a job --on {scheduler} cannot wait for it.",
                 remedy=f"Run: rte wait {name} && rte submit ...",
             )
     return names
@@ -156,9 +173,8 @@ def prerequisites(store: Store, request: Request, scheduler: str) -> list[JobId]
 def failure_of(store: Store, name: JobId) -> Row | None:
     """Return the first of a job's tasks that has ended badly."""
     bad = "state IN ('failed', 'timeout', 'cancelled', 'lost')"
-    one = "" if name.index is None else f"AND number = {name.index:d}"
-    query = f"SELECT * FROM {BY_STATE} WHERE {bad} AND job = ? {one}"
-    return next(iter(store.rows(f"{query} ORDER BY number LIMIT 1", name.job)), None)
+    query = f"SELECT * FROM {BY_STATE} WHERE {bad} AND {_of(name)} ORDER BY number LIMIT 1"
+    return next(iter(store.rows(query)), None)
 
 
 def wait_for(store: Store, job: int, names: Sequence[JobId]) -> None:
@@ -208,7 +224,7 @@ def collect(store: Store) -> None:
         story = runfile.read(store.run_file(task["run"]))
         if story and story.alive:
             continue
-        foreground = json.loads(task["details"]).get("foreground")
+        foreground = details_of(task).get("foreground")
         if story and story.outcome:
             outcome = story.outcome
         elif foreground and task["state"] == PENDING:
@@ -246,6 +262,11 @@ def update(store: Store, task: Row, **columns: object) -> None:
     changes = ", ".join(f"{name} = ?" for name in columns)
     query = f"UPDATE tasks SET {changes} WHERE job = ? AND number = ?"
     store.rows(query, *columns.values(), task["job"], task["number"])
+
+
+def _of(name: JobId) -> str:
+    """Return the SQL condition for an id's tasks."""
+    return f"job = {name.job:d}" + ("" if name.index is None else f" AND number = {name.index:d}")
 
 
 def _end(store: Store, task: Row, outcome: Outcome) -> None:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 
 from rte.batch.model import LOCAL, SLURM, Array
-from rte.errors import UsageError, closest, quoted
+from rte.errors import UsageError, closest, quoted, refuse_typographic_dash
 from rte.model import MAX_RANKS
 from rte.record import Record
-from rte.text import numbered, shell_words, whole
+from rte.text import whole
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
 MAX_TASKS = 100_000
 MAX_SECONDS = 10 * 365 * 86400
 SCHEDULERS = {LOCAL: LOCAL, SLURM: SLURM, "pbs": "pbs", "lsf": "lsf", "gridengine": "gridengine"}
-SCHEDULERS |= {"embedded": LOCAL, "sge": "gridengine"}
+SCHEDULERS |= {"sge": "gridengine"}
 
 
 class Option(Record):
@@ -123,7 +123,7 @@ def _setting(text: str) -> tuple[str, str]:
 
 # fmt: off
 JOB = (
-    Option("-n -np --ranks", "N", "ranks", _count(1), "The number of ranks; 1 by default."),
+    Option("-n -np --np --ranks", "N", "ranks", _count(1), "The number of ranks; 1 by default."),
     Option("--nodes", "N", "nodes", _count(1), "Spread them over exactly N hosts."),
     Option("--cpus-per-rank", "N", "cpus_per_rank", _count(1), "Slots for each rank."),
     Option("--gpus-per-rank", "N", "gpus_per_rank", _count(0), "GPUs for each rank."),
@@ -161,6 +161,26 @@ BY_FLAG = {
     flag: each for group in SECTIONS.values() for each in group for flag in each.flags.split()
 }
 
+# What sbatch and others call our options. The nearest spelling would mislead: -N is not -n.
+_ELSEWHERE = {
+    theirs: ours
+    for ours, spellings in {
+        "-n": "--ntasks",
+        "--nodes": "-N",
+        "--cpus-per-rank": "-c --cpus-per-task",
+        "--gpus-per-rank": "-G --gpus --gres --gpus-per-task",
+        "--mem-per-rank": "--mem --mem-per-cpu",
+        "--time": "-t --timeout --walltime",
+        "--name": "-J --job-name",
+        "--output": "-o -e --error",
+        "--after": "-d --dependency",
+        "--array": "-a",
+        "--partition": "-p -q --queue",
+        "--account": "-A",
+    }.items()
+    for theirs in spellings.split()
+}
+
 
 def read(flag: str, text: str, values: dict[str, Any]) -> None:
     """Put an option's value among `values`, under its field."""
@@ -180,51 +200,24 @@ def parse(words: Sequence[str], values: dict[str, Any]) -> list[str]:
             break
         flag, equals, text = re.sub(r"^(-np?)(?=\d)", r"\1=", word).partition("=")
         if flag not in BY_FLAG:
-            meant = closest(flag.lower(), BY_FLAG)
-            remedy = "'rte submit --help' lists them; the program's own go after its name."
-            raise UsageError(
-                f"There is no option {quoted(flag)}.", f"Did you mean {meant}?" if meant else remedy
-            )
+            raise _unknown(flag)
         option = BY_FLAG[flag]
-        if option.value and not equals and not rest:
+        if option.value and not equals and not (rest and _may_be_value(rest[-1], flag)):
             raise UsageError(f"{flag} must be followed by {option.value}.", remedy=option.help)
         if not option.value and equals:
             raise UsageError(f"{flag} takes no value.")
         read(flag, text if equals else rest.pop() if option.value else "on", values)
+    refuse_typographic_dash(rest[-1] if rest else "")
     return rest[::-1]
 
 
-def in_script(path: str, source: str) -> dict[str, Any]:
-    """Read a script's ``#RTE`` lines, wherever they stand but in a here-document."""
-    values: dict[str, Any] = {}
-    for where, text in _directives(path, source):
-        try:
-            if extra := parse(shell_words(text.replace("\N{NO-BREAK SPACE}", " ")), values):
-                raise UsageError(f"{quoted(extra[0])} is not an option.", "Write: #RTE -n 4")
-            if misplaced := [each for each in COMMAND if each.field in values]:
-                raise UsageError(f"{misplaced[0].flags} belongs on the command line.")
-        except UsageError as error:
-            raise UsageError(f"{where}: {error.message}", error.remedy) from None
-    return values
+def _may_be_value(word: str, flag: str) -> bool:
+    return word not in BY_FLAG or flag == "--directive"
 
 
-def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
-    """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
-    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
-    for where, line in _outside_here_documents(list(numbered(path, source))):
-        if match := start.match(line):
-            yield where, line[match.end() :]
-
-
-def _outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:
-    """A script may write another job's script. A ``<<`` whose word never follows is a shift."""
-    opening = re.compile(r"""(?<!<)<<-?\s*['"\\]?([\w.-]+)""")
-    last = {line: position for position, (_, line) in enumerate(lines)}
-    closing = None
-    for position, (where, line) in enumerate(lines):
-        if closing:
-            closing = None if line == closing else closing
-        elif line.startswith("#"):
-            yield where, line
-        elif (match := opening.search(line)) and last.get(match[1], 0) > position:
-            closing = match[1]
+def _unknown(flag: str) -> UsageError:
+    meant = _ELSEWHERE.get(flag) or closest(flag.lower(), BY_FLAG)
+    remedy = "'rte submit --help' lists them. For mpirun's flags, submit 'mpirun FLAGS PROGRAM'."
+    return UsageError(
+        f"there is no option {quoted(flag)}.", f"Did you mean {meant}?" if meant else remedy
+    )

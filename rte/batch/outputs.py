@@ -7,7 +7,7 @@ import re
 from functools import cache
 
 from rte.batch.model import NO_INDEX
-from rte.errors import UsageError
+from rte.errors import RteError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,10 +24,20 @@ def pattern(request: Request, name: str, directory: str) -> str:
     typed = re.sub("%.", lambda code: known.get(code[0], code[0]), typed)
     if request.array and "%a" not in re.findall("%.", typed) and typed != os.devnull:
         raise UsageError(
-            "The tasks of the array would overwrite each other's --output.",
+            "the tasks of the array would overwrite each other's --output.",
             remedy="Put %a in it, which stands for the index.",
         )
     return os.path.join(directory.replace("%", "%%"), typed)
+
+
+def require_directory(pattern: str) -> None:
+    folder = os.path.dirname(pattern)
+    path = fill(folder, "", "")
+    if "%" not in folder.replace("%%", "") and not os.path.isdir(path):
+        raise RteError(f"the directory for --output, {path!r}, does not exist.", "Create it first.")
+    if "%" not in pattern and os.path.isdir(pattern):
+        example = os.path.join(pattern, "%j.out")
+        raise RteError(f"--output {pattern!r} is a directory.", f"Name a file, such as {example}.")
 
 
 def fill(pattern: str, job: str, index: str, text: Callable[[str], str] = str) -> str:

@@ -94,7 +94,7 @@ def drain(store: Store, names: Sequence[str], drained: bool) -> None:
                 remedy = (
                     f"Did you mean {known[meant]}?" if meant else "'rte nodes' lists its hosts."
                 )
-                raise HostError(f"The pool has no host {quoted(name)}.", remedy)
+                raise HostError(f"the pool has no host {quoted(name)}.", remedy)
             store.rows("UPDATE hosts SET drained = ? WHERE name = ?", drained, known[name.lower()])
 
 
@@ -138,7 +138,7 @@ def require_fit(members: Sequence[Host], need: Need) -> None:
     }[short]
     total = counted(sum(host.slots or 0 for host in members), "slot")
     raise RteError(
-        f"The job can never fit the pool's {counted(len(members), 'host')} and {total}: "
+        f"the job can never fit the pool's {counted(len(members), 'host')} and {total}: "
         f"it asks for {counted(need.ranks, 'rank')} with {each}.",
         remedy="Ask for less, or name more hosts or slots with 'rte pool set HOSTFILE'.",
     )

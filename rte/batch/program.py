@@ -42,9 +42,9 @@ class Program(Record):
 def capture(argv: Sequence[str], elsewhere: bool = False) -> Program:
     """With `elsewhere`, a program that is not on this host may yet be where the job runs."""
     if not argv or not argv[0]:
-        raise UsageError("There is no program to submit.", "Try: rte submit -n 4 prog.py")
+        raise UsageError("there is no program to submit.", "Try: rte submit -n 4 prog.py")
     if any("\0" in word for word in argv):
-        raise UsageError("A word of the command holds a NUL.")
+        raise UsageError("a word of the command holds a NUL.")
     if piped := next((word for word in argv if re.fullmatch(_OUR_INPUT, word)), None):
         raise UsageError(f"{piped} will have been closed by the time the job runs.", _SAVE_IT)
     program = _classify(tuple(argv), elsewhere)
@@ -84,7 +84,7 @@ def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
         if elsewhere and not name.endswith((".py", ".sh")):
             return Program((), command, arguments)
         raise RteError(
-            f"The program {quoted(command)} was not found.", "Check its name and path.", NOT_FOUND
+            f"the program {quoted(command)} was not found.", "Check its name and path.", NOT_FOUND
         )
     if name in _SHELLS or _is_python(name):
         return _behind_interpreter(argv)
@@ -93,7 +93,7 @@ def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
 
     start, runnable = _start_of(path), os.access(path, os.X_OK)
     if not os.path.getsize(path):
-        raise RteError(f"The script {path!r} is empty.", status=NOT_RUNNABLE)
+        raise RteError(f"the script {path!r} is empty.", status=NOT_RUNNABLE)
     if start.startswith(b"#!"):
         words = tuple(os.fsdecode(start[2:].partition(b"\n")[0]).split())
         names = list(map(os.path.basename, words))
@@ -145,13 +145,13 @@ def _start_of(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read(256).replace(b"\r", b"\n").removeprefix(b"\xef\xbb\xbf").lstrip()
     except OSError as error:
-        raise RteError(f"Cannot read {path!r}: {error.strerror}.", status=NOT_RUNNABLE) from None
+        raise RteError(f"cannot read {path!r}: {error.strerror}.", status=NOT_RUNNABLE) from None
 
 
 def _source(path: str) -> str:
     if os.path.getsize(path) > MAX_SCRIPT_BYTES:
         raise RteError(
-            f"The script {path!r} is over the limit of 1 MiB.",
+            f"the script {path!r} is over the limit of 1 MiB.",
             remedy="Move its bulk to a file or a module that it reads.",
         )
     # Where lines end in LF, a lone CR is the script's own, as in sed 's/^M//'.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
+import signal
 import socket
 from contextlib import suppress
 
@@ -57,6 +59,27 @@ class Reports:
     def close(self) -> None:
         for link in (self._listener, *self._open):
             link.close()
+
+
+class Relay:
+    """``mpirun --queue`` supervises its own launch, so it answers to any supervisor above it."""
+
+    def __init__(self) -> None:
+        self._link = link = socket.socket(socket.AF_UNIX)
+        address = os.environ.get("RTE_SUPERVISOR")
+        if address and not link.connect_ex("\0" + address) and own_peer(link):
+            # Nothing ever comes down the link, so this signal means that the supervisor has gone.
+            fcntl.fcntl(link, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(link, fcntl.F_SETSIG, signal.SIGTERM)
+            fcntl.fcntl(link, fcntl.F_SETFL, os.O_ASYNC)
+
+    def tell(self, status: int, cause: str) -> None:
+        account = {"status": status, "cause": cause, "cpu_seconds": 0, "peak_memory": 0}
+        with suppress(OSError):  # there is none
+            self._link.sendall(json.dumps(account).encode())
+
+    def close(self) -> None:
+        self._link.close()
 
 
 def headline(cause: str) -> str:

@@ -95,6 +95,6 @@ def parse(lines: Iterable[bytes]) -> Story:
         with suppress(ValueError):  # blank, or half written
             found |= json.loads(line)
     if found.get("version", VERSION) > VERSION:
-        raise RteError("A job's result was written by a later release of rte.", "Upgrade rte.")
+        raise RteError("a job's result was written by a later release of rte.", "Upgrade rte.")
     known = {name: value for name, value in found.get("end", {}).items() if name in Outcome._names}
     return Story(False, found.get("start"), Outcome(**known) if known else None)

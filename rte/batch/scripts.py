@@ -83,7 +83,7 @@ def _variables(request: Request, scheduler: str) -> dict[str, object]:
     seconds, mib = math.ceil(need.seconds or 0), math.ceil(need.memory / 2**20)
     commands = own_commands() if request.via else missing_commands(None)
     if scheduler == "pbs" and need.ranks % (need.nodes or 1):
-        raise UsageError(f"For PBS, -n {need.ranks} must be a multiple of --nodes {need.nodes}.")
+        raise UsageError(f"for PBS, -n {need.ranks} must be a multiple of --nodes {need.nodes}.")
     return {
         "name": word(name),
         "label": re.sub(r"^(?![A-Za-z])", "job_", re.sub(r"[^A-Za-z0-9_.-]", "_", name))[:200],
@@ -112,9 +112,9 @@ def _variables(request: Request, scheduler: str) -> dict[str, object]:
 def _indexes(array: Array, scheduler: str) -> str:
     dialect = DIALECTS[scheduler]
     if len(array.spans) > 1 and not dialect.lists:
-        raise UsageError(f"An array --on {scheduler} is one range, such as 1-100 or 1-100:5.")
+        raise UsageError(f"an array --on {scheduler} is one range, such as 1-100 or 1-100:5.")
     if array.indexes()[0] < dialect.first_index:
-        raise UsageError(f"An array --on {scheduler} counts from {dialect.first_index}.")
+        raise UsageError(f"an array --on {scheduler} counts from {dialect.first_index}.")
     return ",".join(
         f"{span[0]}-{span[-1]}" + f":{span.step}" * (span.step > 1) for span in array.spans
     )

@@ -60,7 +60,7 @@ def variables(queue: str, task: Row) -> dict[str, str]:
     seats = ledger.seats_of(task)
     env = {
         "RTE_JOB_ID": str(task["job"]),
-        "RTE_JOB_NAME": json.loads(task["details"])["name"],
+        "RTE_JOB_NAME": ledger.details_of(task)["name"],
         "RTE_JOB_ATTEMPT": str(task["attempts"]),
         "RTE_ALLOCATION": task["seats"],
         "RTE_QUEUE": queue,
@@ -101,7 +101,7 @@ def _attempt(store: Store, task: Row, supervisor: Supervisor) -> Outcome:
         captured: dict[str, Any] = json.load(file)
     if captured["version"] > CAPTURE_VERSION:
         return Outcome(FAILED, 1, "it was submitted by a later release of rte than its manager's")
-    details, need, seats = json.loads(task["details"]), ledger.need_of(task), ledger.seats_of(task)
+    details, need, seats = ledger.details_of(task), ledger.need_of(task), ledger.seats_of(task)
     program = Program(**captured["program"])
     # Once a script has begun it cannot be taken back, so its other hosts are tried first.
     if program.once and len(seats) > 1 and (down := unreachable(seats)):

@@ -176,7 +176,7 @@ class Store:
         version: int = self.rows("PRAGMA user_version")[0][0]
         if version > VERSION:
             raise TooNew(
-                f"The queue in {self.path} is of format {version}; this rte reads up to {VERSION}.",
+                f"the queue in {self.path} is of format {version}; this rte reads up to {VERSION}.",
                 remedy="Upgrade rte, or set RTE_STATE_DIR to start another queue.",
             )
         return version
@@ -201,4 +201,4 @@ class Store:
                 remedy = "Move that directory away to start an empty queue."
             else:
                 remedy = "Make room on that disk, or set RTE_STATE_DIR to a directory of your own."
-            raise RteError(f"Cannot use the queue in {self.path}: {why}.", remedy) from None
+            raise RteError(f"cannot use the queue in {self.path}: {why}.", remedy) from None

@@ -6,12 +6,12 @@ import json
 import os
 import sys
 
-from rte.batch import ledger, options, outputs, pool, presence
+from rte.batch import ledger, outputs, pool, presence, script_options
 from rte.batch.launch import outside_any_job
 from rte.batch.model import CAPTURE_VERSION, LOCAL, SLURM, Request
 from rte.batch.program import capture, missing_commands
 from rte.batch.store import Store
-from rte.errors import RteError, UsageError
+from rte.errors import UsageError
 from rte.head.apps import working_directory
 
 TYPE_CHECKING = False
@@ -25,10 +25,13 @@ if TYPE_CHECKING:
 def prepare(argv: Sequence[str], given: Mapping[str, Any]) -> tuple[Request, Program]:
     """The options that were `given` outrank those in the script."""
     program = capture(argv, elsewhere="via" in given)
-    request = Request(**{**options.in_script(program.path, program.source or ""), **given})
+    in_script = script_options.read(program.path, program.source or "")
+    request = Request(**{**in_script, **given})
     if request.via and request.on not in (None, SLURM):
         raise UsageError(f"--via reaches Slurm, but the job is --on {request.on}.", "Keep one.")
-    if (request.via or request.on == SLURM) and "\n#SBATCH" in f"\n{program.source}":
+    # Away from Slurm, a script that has both kinds of line was written for sbatch and for us.
+    intended = in_script and not request.via and request.on != SLURM
+    if "\n#SBATCH" in f"\n{program.source}" and not intended:
         remedy = "Write them as '#RTE -n 4', or as '#RTE --directive=--qos=long'."
         print(f"rte: the #SBATCH lines of {program.path} are ignored. {remedy}", file=sys.stderr)
     name = request.name or os.path.basename(program.path)
@@ -43,50 +46,31 @@ def submit(request: Request, program: Program) -> int:
         )
     with Store() as store:
         if request.on == SLURM:
-            from rte.batch import slurm
+            from rte.batch.slurm import sbatch
 
-            return slurm.submit(store, request, program)
+            return sbatch.submit(store, request, program)
         return _enqueue(store, request, program)
 
 
 def script(request: Request, program: Program) -> str:
     """Return the script for someone to hand to a scheduler."""
-    from rte.batch import scripts, slurm
+    from rte.batch import scripts
+    from rte.batch.slurm.tracking import slurm_id
 
     if request.on == LOCAL:
-        raise UsageError("The embedded queue has no script to --print.", "Try --on slurm or pbs.")
+        raise UsageError("the embedded queue has no script to --print.", "Try --on slurm or pbs.")
     after = [text for texts in request.after for text in texts.split(",")]
     if after and request.on in (None, SLURM):
         with Store() as store, store.reading():
-            after = [slurm.slurm_id(store, n) for n in ledger.prerequisites(store, request, SLURM)]
+            after = [slurm_id(store, n) for n in ledger.prerequisites(store, request, SLURM)]
     directory, command = working_directory(), scripts.plain_command(request, program)
     output = outputs.pattern(request, request.name or "", directory)
     return scripts.render(request, directory, output, command, after)
 
 
-def details(request: Request, program: Program, directory: str) -> dict[str, Any]:
-    return {
-        "name": request.name,
-        "command": program.argv(),
-        "once": program.once,
-        "directory": directory,
-        "output": outputs.pattern(request, request.name or "", directory),
-    }
-
-
-def require_output_directory(pattern: str) -> None:
-    folder = os.path.dirname(pattern)
-    path = outputs.fill(folder, "", "")
-    if "%" not in folder.replace("%%", "") and not os.path.isdir(path):
-        raise RteError(f"The directory for --output, {path!r}, does not exist.", "Create it first.")
-    if "%" not in pattern and os.path.isdir(pattern):
-        example = os.path.join(pattern, "%j.out")
-        raise RteError(f"--output {pattern!r} is a directory.", f"Name a file, such as {example}.")
-
-
 def _enqueue(store: Store, request: Request, program: Program) -> int:
-    described = details(request, program, working_directory())
-    require_output_directory(described["output"])
+    described = ledger.describe(request, program, working_directory())
+    outputs.require_directory(described["output"])
     captured = json.dumps(_capture(program))
     with store.writing():
         pool.prepare(store)

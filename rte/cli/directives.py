@@ -196,7 +196,7 @@ def _lookup(word: str, table: Mapping[str, Any], setter: str) -> Any:
         return table[matches[0]]
     meant = closest(key, table)
     raise UsageError(
-        f"In {quoted(setter)}, {quoted(word)} is not known.",
+        f"in {quoted(setter)}, {quoted(word)} is not known.",
         remedy=f"Did you mean {meant}?" if meant else f"Use one of: {', '.join(table)}.",
     )
 
@@ -213,7 +213,7 @@ def _check_mapping(fields: _Fields) -> None:
     if map_by == "rankfile" and "file" not in values:
         raise UsageError(f"'{setters['map_by']}' names no file.", "Use --rankfile FILE.")
     if "file" in values and map_by not in ("rankfile", "seq"):
-        raise UsageError(f"In '{setters['file']}', FILE= is only for seq and rankfile.")
+        raise UsageError(f"in '{setters['file']}', FILE= is only for seq and rankfile.")
     if "ordered" in values and "cpu_set" not in values:
         raise UsageError(f"'{setters['ordered']}' needs a list of cores.", "Add --cpu-set.")
     rivals = {
@@ -242,7 +242,7 @@ def _settle_cpu(fields: _Fields) -> None:
     cpu = values.setdefault("cpu", "core")
     if map_by == cpu and (width := values.get("cpus_per_rank", 1)) > 1:
         raise UsageError(
-            f"A rank that is mapped to one {cpu} cannot have {width} of them.",
+            f"a rank that is mapped to one {cpu} cannot have {width} of them.",
             remedy=f"Use --map-by slot:PE={width}.",
         )
 

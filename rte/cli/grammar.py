@@ -7,8 +7,8 @@ the program is the program's. It also spares each launch their import.
 from __future__ import annotations
 
 from rte.cli.given import count
-from rte.cli.options import BY_SPELLING, IGNORED
-from rte.errors import UsageError, closest, quoted
+from rte.cli.options import BY_SPELLING, ELSEWHERE, IGNORED
+from rte.errors import UsageError, closest, quoted, refuse_typographic_dash
 from rte.record import Record
 from rte.text import numbered, read_text, shell_words
 
@@ -60,8 +60,8 @@ def split(words: Sequence[str]) -> list[Segment]:
             flags += _take_flag(rest)
         if rest and rest[-1] == "--":
             rest.pop()
-        elif rest and rest[-1].startswith(("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")):
-            raise UsageError(f"{rest[-1]} starts with a typographic dash.", "Type it again with -.")
+        elif rest:
+            refuse_typographic_dash(rest[-1])
         argv = []
         while rest and rest[-1] != ":":
             argv.append(rest.pop())
@@ -136,10 +136,12 @@ def _named(name: str) -> Option:
 def _unknown(typed: str) -> UsageError:
     meant = closest(typed.lstrip("-").lower(), (each for each in BY_SPELLING if len(each) > 1))
     remedy = "'mpirun --help' lists the flags; the program's own go after its name."
-    if meant:
+    if hint := ELSEWHERE.get(typed.lstrip("-").replace("_", "-")):
+        remedy = hint
+    elif meant:
         flags = BY_SPELLING[meant].flags.split()
         remedy = f"Did you mean {next(flag for flag in flags if flag.lstrip('-') == meant)}?"
-    return UsageError(f"There is no flag {quoted(typed)}.", remedy)
+    return UsageError(f"there is no flag {quoted(typed)}.", remedy)
 
 
 def read_app_file(path: str) -> list[Segment]:
@@ -150,14 +152,14 @@ def read_app_file(path: str) -> list[Segment]:
             words = shell_words(line)
             on_line = split(words[:-1] if words[-1:] == [":"] else words) if words else []
             if any(not segment.argv for segment in on_line):
-                raise UsageError("The line names no program.")
+                raise UsageError("the line names no program.")
             if any(flag.option.name == "--app" for each in on_line for flag in each.flags):
-                raise UsageError("An app file cannot name another.")
+                raise UsageError("an app file cannot name another.")
         except UsageError as error:
             raise UsageError(f"{where}: {error.message}", error.remedy) from None
         segments += on_line
     if not segments:
-        raise UsageError(f"The app file {path!r} names no program.")
+        raise UsageError(f"the app file {path!r} names no program.")
     return segments
 
 

@@ -39,7 +39,7 @@ def info(
     if not rows:
         meant = closest(pattern, BY_NAME)
         remedy = f"Did you mean {meant}?" if meant else ""
-        raise UsageError(f"No parameter has {quoted(pattern)} in its name.", remedy)
+        raise UsageError(f"no parameter has {quoted(pattern)} in its name.", remedy)
     for notice in param_sources.near_misses(params):
         print(f"rte: {notice}", file=sys.stderr)
     if as_json:

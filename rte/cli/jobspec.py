@@ -59,8 +59,8 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         display_map="--display-map" in job,
         report_bindings="--report-bindings" in job,
         dry_run="--dry-run" in job,
-        mpi=_mpi(job.text("--mpi") or "rte"),
-        pmi=_pmi(job.text("--pmi") or "auto"),
+        mpi=_mpi(job),
+        pmi=_choice(job, "--pmi", "auto", "pmi1", "pmix", "none"),
         torch="--torch" in job,
         max_restarts=job.count("--max-restarts", least=0) or 0,
         preload=job.items("--preload"),
@@ -87,7 +87,7 @@ def _with_app_file(segments: Sequence[Segment]) -> Sequence[Segment]:
     flags = [flag for each in segments for flag in each.flags]
     if path := Given(flag for flag in flags if flag.option.name == "--app").text("--app"):
         if segments[1:] or segments[0].argv:
-            raise UsageError("With --app, the programs go in the file and not on the command line.")
+            raise UsageError("with --app, the programs go in the file and not on the command line.")
         lines = []
         for line in grammar.read_app_file(path):
             own = {flag.option.name for flag in line.flags if flag.option.per_app} - {"-x", "-env"}
@@ -99,7 +99,7 @@ def _with_app_file(segments: Sequence[Segment]) -> Sequence[Segment]:
         if not where and flags and flags[-1].option.values not in ("", "N"):
             where = f", since {flags[-1].typed} takes {quoted(flags[-1].values[-1])} as its value"
         raise UsageError(
-            f"There is no program to run{where}.",
+            f"there is no program to run{where}.",
             remedy="Try: mpirun -n 4 prog.py. 'mpirun --help' lists the flags.",
         )
     return segments
@@ -133,7 +133,7 @@ def _tool_settings(job: Given) -> list[Flag]:
         "--tool": ("mpi_tools", ",".join(job.items("--tool"))),
     }
     flags = [job.uses(name)[0].replace(values=values[name]) for name in values if name in job]
-    if flags and job.text("--mpi") == "system":
+    if flags and _mpi(job) == "system":
         raise UsageError(f"{flags[0].typed} watches rte's MPI, which --mpi system leaves out.")
     return flags
 
@@ -200,22 +200,23 @@ def _output_directory(job: Given) -> str | None:
     directory = job.text("--output-filename")
     if directory and directory.lower().endswith((":nocopy", ":nojobid", ":raw")):
         raise UsageError(
-            f"The qualifier of {quoted(directory)} is not supported.",
+            f"the qualifier of {quoted(directory)} is not supported.",
             remedy="For files with no copy on the terminal, use -outfile-pattern.",
         )
     return directory
 
 
-def _mpi(text: str) -> Literal["rte", "system"]:
-    if text not in ("rte", "system"):
-        raise UsageError(f"--mpi takes rte or system, not {quoted(text)}.")
-    return "rte" if text == "rte" else "system"
-
-
-def _pmi(text: str) -> str:
-    if text.lower() not in ("auto", "pmi1", "pmix", "none"):
-        raise UsageError(f"--pmi takes auto, pmi1, pmix or none, not {quoted(text)}.")
+def _choice(job: Given, flag: str, *choices: str) -> str:
+    """The first is the default."""
+    text = job.text(flag) or choices[0]
+    if text.lower() not in choices:
+        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise UsageError(f"{flag} takes {listed}, not {quoted(text)}.")
     return text.lower()
+
+
+def _mpi(job: Given) -> Literal["rte", "system"]:
+    return "rte" if _choice(job, "--mpi", "rte", "system") == "rte" else "system"
 
 
 def _stdin(text: str) -> int | Literal["all", "none"]:

@@ -7,6 +7,7 @@ import gc
 import sys
 
 from rte.cli import mpirun
+from rte.errors import UsageError, quoted
 
 
 def main() -> int:
@@ -26,6 +27,16 @@ def main() -> int:
         from rte.batch.__main__ import main as step
 
         return mpirun.reporting("rte", lambda: step(sys.argv[2:]))
+    return mpirun.reporting("rte", _typer)
+
+
+def _typer() -> int:
+    first = "".join(sys.argv[1:2])
+    if first.endswith(".py") or first in ("-n", "-np", "python", "python3"):
+        raise UsageError(
+            f"there is no command {quoted(first)}.",
+            remedy="To launch a program, write 'rte run'; to queue it, 'rte submit'.",
+        )
     from rte.cli.app import app
 
-    return mpirun.reporting("rte", app)
+    return int(app())

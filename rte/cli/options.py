@@ -218,6 +218,14 @@ REFUSED = (
     Option("-rankmap", "", "use --rankfile or --map-by seq", refused=True),
 )
 
+# Flags of srun, torchrun and Python, for which our nearest spelling would be a wrong guess.
+ELSEWHERE = {
+    **dict.fromkeys(("ntasks", "ranks", "nproc"), "The number of ranks is -n."),
+    **dict.fromkeys(("ntasks-per-node", "nproc-per-node"), "The ranks on each host are -N."),
+    **dict.fromkeys(("nodes", "nnodes", "nodelist"), "Name the hosts with --host or --hostfile."),
+    **dict.fromkeys(("m", "u"), "Python's own flags follow it: mpirun -n 4 python -m module."),
+}
+
 BY_SPELLING = {
     flag.lstrip("-"): option
     for group in (*SECTIONS.values(), IGNORED, REFUSED)

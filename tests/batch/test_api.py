@@ -76,10 +76,42 @@ def test_a_program(api):
     with pytest.raises(rte.JobError, match=r"(?s)^rank 0 .*ZeroDivisionError") as raised:
         rte.run(["prog.py"], np=1, env={"A": "c"})
     assert raised.value.result.stdout == "1 c\n"
-    with pytest.raises(rte.JobError, match="Cannot read the hostfile"):
+    with pytest.raises(rte.JobError, match="annot read the hostfile"):
         rte.run(["prog.py"], hostfile="absent")
-    with pytest.raises(TypeError, match="list of words"):
-        rte.run("prog.py")
+
+
+def test_values_of_the_wrong_kind(api):
+    assert rte.run(["printenv", "A"], np=1, env={"A": 7}).stdout == "7\n"
+    for mistake in (
+        lambda: rte.run("prog.py"),
+        lambda: rte.run(["echo"], args="abc"),
+        lambda: rte.run(print, args="abc"),
+        lambda: rte.submit(print),
+    ):
+        with pytest.raises(TypeError, match="must be a list"):
+            mistake()
+    with pytest.raises(TypeError, match="must be a range"):
+        rte.submit(["true"], array=100)
+
+
+def test_a_queued_launch_raises_only_its_first_cause(api):
+    with pytest.raises(rte.JobError, match=r"^rank 0 on \S+ exited with status 3\.$"):
+        rte.run(["sh", "-c", "echo noise >&2; exit 3"], np=1, flags=["--queue"])
+    with pytest.raises(rte.JobError, match=r"^the job can never fit"):
+        rte.run(["true"], np=100_000, flags=["--queue"])
+
+
+def test_a_queued_launch_ends_with_its_caller(queue):
+    def caller():
+        code = "import rte; rte.run(['sh', '-c', 'echo napping; sleep 600'], flags=['--queue'])"
+        return queue.runner.command(sys.executable, "-c", code)
+
+    running = caller().wait_for("napping")
+    waiting = caller().wait_for("job 2 is waiting")
+    waiting.signal(signal.SIGKILL)
+    assert queue.tasks("wait", 2)["2"]["state"] == "cancelled"
+    running.signal(signal.SIGKILL)
+    assert queue.tasks("wait", 1)["1"]["status"] == 143
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["INT", "KILL"])

@@ -146,7 +146,7 @@ def test_a_full_disk(queue, small_disk):
     kill(queue.managers())
     queue.release()
     wait_until(lambda: not queue.shepherds(), "the job to end")
-    waiter = queue.start("wait", waiting).wait_for("The queue is held up")
+    waiter = queue.start("wait", waiting).wait_for("the queue is held up")
     assert list(queue.tasks("queue"))[-1] == waiting and queue.lines("begun") == [running]
 
     (small_disk / "filler").unlink()

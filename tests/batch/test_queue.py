@@ -80,7 +80,9 @@ def test_how_jobs_end(queue):
     traceback = [line for line in queue.lines(f"rte-{raises}.out") if "File" in line]
     assert traceback == [f'  File "{queue.directory}/raises.py", line 3, in <module>']
     assert "time limit" in queue.check("history", late)
-    assert queue.run("submit", "--wait", "sh", "-c", "exit 7").returncode == 7
+    failed = queue.run("submit", "--wait", "sh", "-c", "exit 7")
+    assert failed.returncode == 7
+    assert failed.stderr == "rte: job 6 did not succeed: it exited with status 7.\n"
 
 
 def test_slots_gpus_and_memory_are_never_shared(queue):

@@ -53,6 +53,11 @@ def test_values(flag, field, values):
         ("--array 1-3 --output log job.sh", "overwrite each other"),
         ("--nodes 3 -n 2 job.sh", "leave a host with none"),
         ("--tim 1 job.sh", "Did you mean --time?"),
+        ("-N 2 job.sh", "Did you mean --nodes?"),
+        ("--mem=2G job.sh", "Did you mean --mem-per-rank?"),
+        ("--mca btl tcp job.sh", "submit 'mpirun FLAGS PROGRAM'"),
+        ("--name --wait job.sh", "--name must be followed by NAME"),
+        ("\N{EN DASH}n 2 job.sh", "typographic dash"),
         ("absent.py", "not found"),
         ("true a : b", "second program"),
         ("--on lsf --array 0-3 job.sh", "counts from 1"),
@@ -120,6 +125,10 @@ def test_slurms_own_lines_are_not_ignored_in_silence(capsys):
     Path("job.sh").write_text("#!/bin/sh\n#SBATCH --ntasks=64\n")
     assert "--ntasks=1\n" in script("--on", "slurm", "job.sh")
     assert "#SBATCH lines of job.sh are ignored" in capsys.readouterr().err
+    prepare("job.sh")
+    assert "#SBATCH lines of job.sh are ignored" in capsys.readouterr().err
+    Path("job.sh").write_text("#!/bin/sh\n#SBATCH --ntasks=64\n#RTE --np 64\n")
+    assert prepare("job.sh")[0].ranks == 64 and not capsys.readouterr().err
 
 
 def test_any_text_is_one_word_on_one_line():

@@ -60,7 +60,7 @@ def test_via_a_login_host_that_lacks_our_files(lab, slurm):
     submitted = lab.run("submit", "--via", "node4", "-n", 2, "--wait", "prog.py", cwd=path.parent)
     assert submitted.returncode == 0 and f"runs in {cluster.home}" in submitted.stderr, submitted
     assert lab.check("logs", submitted.stdout.strip()) == "one of 2\n" * 2
-    assert "Cannot log in to nowhere" in lab.refuse("submit", "--via", "nowhere", path)
+    assert "cannot log in to nowhere" in lab.refuse("submit", "--via", "nowhere", path)
 
 
 def test_a_printed_script_is_ready_for_sbatch(lab, slurm):

@@ -33,7 +33,13 @@ def test_each_command_runs_helps_and_names_itself(mpirun, command):
     assert flags <= set(re.findall(r"-[\w-]+", run("-n", 2, "--help").stdout))
     refused = run("--hostflie", "x", "true")
     assert refused.returncode == 2
-    assert refused.stderr == f"{name}: There is no flag '--hostflie'.\n  Did you mean --hostfile?\n"
+    assert refused.stderr == f"{name}: there is no flag '--hostflie'.\n  Did you mean --hostfile?\n"
+
+
+@pytest.mark.parametrize("words", [["prog.py"], ["-np", 2, "prog.py"]])
+def test_rte_with_a_program_points_to_run(mpirun, words):
+    refused = mpirun.rte(*words)
+    assert refused.returncode == 2 and "write 'rte run'" in refused.stderr
 
 
 def test_check_answers_the_short_flag_for_help(mpirun):

@@ -124,3 +124,7 @@ def _dumps(function: Callable[..., object], args: Sequence[object]) -> bytes:
         finally:
             if lend:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+if __name__ == "__main__":
+    main()

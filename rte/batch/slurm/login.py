@@ -58,7 +58,7 @@ class Shell:
                 received += piece
         except (OSError, EOFError):
             printed = self._carrier.printed().decode(errors="replace").strip()
-            raise RteError(f"The shell {self.where} stopped answering.", printed) from None
+            raise RteError(f"the shell {self.where} stopped answering.", printed) from None
         _, output, rest, _ = bytes(received).split(mark)
         status, _, errors = rest.decode(errors="replace").partition(" ")
         return Reply(int(status), output, errors)
@@ -68,7 +68,7 @@ class Shell:
         reply = self.run(script)
         if reply.status == 127:
             remedy = "Put Slurm's commands on PATH, or reach a login host with --via HOST."
-            raise RteError(f"There is no {name} {self.where}.", remedy)
+            raise RteError(f"there is no {name} {self.where}.", remedy)
         if reply.status:
             raise RteError(f"{name} failed {self.where}:", reply.errors.replace("\n", "\n  "))
         return reply
@@ -97,5 +97,5 @@ def _connect(via: str) -> tuple[socket.socket, Carrier]:
     ssh, timeout = Ssh(_LOGIN_SHELL, params, user), params.number("plm_timeout") or FOR_EVER
     found = user.run({via: lambda: ssh.connect(node, timeout)}, quiet=True)[via]
     if isinstance(found, HostFailure):
-        raise RteError(f"Cannot log in to {via}: {found.cause}.", found.remedy_for(via))
+        raise RteError(f"cannot log in to {via}: {found.cause}.", found.remedy_for(via))
     return found

@@ -1,24 +1,15 @@
-"""Jobs that Slurm runs. They have ids and rows like any other, brought up to date when asked about.
-
-Slurm forgets a job minutes after its end, unless the site keeps accounts. So each task also writes
-a run file, under the home directory of the cluster: see `slurm_task`.
-"""
+"""Asking Slurm about jobs and nodes, and cancelling jobs."""
 
 from __future__ import annotations
 
-import base64
-import json
 import os
 import re
-import sys
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from sqlite3 import Row
 from typing import Any, NamedTuple
 
-from rte.batch import ledger, runfile, submission
-from rte.batch.login import Shell
+from rte.batch import ledger, runfile
 from rte.batch.model import (
     CANCELLED,
     COMPLETED,
@@ -32,15 +23,13 @@ from rte.batch.model import (
     TIMEOUT,
     JobId,
     Outcome,
-    Request,
 )
-from rte.batch.program import Program
 from rte.batch.quoting import word, words
 from rte.batch.runfile import Story
-from rte.batch.store import Store, root
+from rte.batch.slurm.login import Shell
+from rte.batch.store import Store
 from rte.daemon.processes import ending
 from rte.errors import RteError
-from rte.head.apps import working_directory
 from rte.rds.hostlist import parse_list
 
 # From squeue(1). A state that is not here, such as COMPLETING or SUSPENDED, counts as running.
@@ -58,6 +47,7 @@ _SQUEUE = (  # its variables would filter the list, and a job that is not listed
     'unset "${!SQUEUE_@}"; squeue --noheader --all --array --states=all --user="$(id -u)" '
     f"--Format={word(','.join(f'{field}:|' for field in _FIELDS))}"
 )
+_SINFO = "sinfo --noheader --Node --format='%N|%T|%C|%O|%m|%e|%E'"
 
 
 class Listed(NamedTuple):
@@ -67,55 +57,17 @@ class Listed(NamedTuple):
     reason: str
 
 
-def submit(store: Store, request: Request, program: Program) -> int:
-    from rte.batch import scripts
-
-    with store.writing():
-        after = ledger.prerequisites(store, request, SLURM)
-        job = ledger.reserve_id(store)
-    token = os.urandom(8).hex()
-    with closing(Shell(request.via)) as shell:
-        directory, state = _places(shell) if request.via else (working_directory(), root())
-        details = submission.details(request, program, directory)
-        details |= {"via": request.via, "records": f"{state}/slurm-records/{token}"}
-        output = re.sub(
-            "%.", lambda code: str(job) if code[0] == "%j" else code[0], details["output"]
-        )
-        if not request.via:
-            submission.require_output_directory(output)
-        if after:
-            refresh(store, shell, request.via)
-        with store.reading():
-            doomed = any(ledger.failure_of(store, name) for name in after)
-            waits = [slurm_id(store, name) for name in after if not ledger.has_ended(store, name)]
-            _require_same_cluster(store, after, request.via)
-        if not doomed:
-            command = _task_command(request, program, job, token, details["records"])
-            script = scripts.render(request, directory, output, command, waits, retries=0)
-            sbatch = f"cd {word(directory)} && printf %s {word(script)} | sbatch --parsable"
-            details["slurm_id"] = shell.check(sbatch, "sbatch").lines[-1].partition(";")[0]
-        try:
-            with store.writing():
-                ledger.add(store, request, details, id=job, scheduler=SLURM, token=token)
-                ledger.wait_for(store, job, after)
-        except BaseException:
-            if not doomed:  # nobody would know its id
-                shell.run(words(["scancel", details["slurm_id"]]))
-            raise
-    return job
-
-
 def slurm_id(store: Store, name: JobId) -> str:
-    details = json.loads(store.rows("SELECT details FROM jobs WHERE id = ?", name.job)[0][0])
+    details = ledger.details_of(ledger.job_of(store, name))
     if "slurm_id" not in details:
-        raise RteError(f"Job {name} has no id in Slurm.")
+        raise RteError(f"job {name} has no id in Slurm.")
     return str(name.replace(job=details["slurm_id"]))
 
 
 def refresh(store: Store, shell: Shell, via: str | None) -> None:
     """Bring all of a cluster's tasks up to date. Records are read last: they are written first."""
     with store.reading():
-        folders = {task["job"]: _details(task)["records"] for task in _active(store, via)}
+        folders = {task["job"]: ledger.details_of(task)["records"] for task in _active(store, via)}
     if not folders:
         return
     listing = _listing(shell.check(_SQUEUE, "squeue").lines)
@@ -123,12 +75,19 @@ def refresh(store: Store, shell: Shell, via: str | None) -> None:
     with store.writing():
         for task in _active(store, via):
             if task["job"] in folders:
-                theirs = _details(task).get("slurm_id")
+                theirs = ledger.details_of(task).get("slurm_id")
                 listed = listing.get((theirs, task["number"])) or listing.get((theirs, None))
                 story = stories.get((folders[task["job"]], task["number"]), Story())
                 _update(store, task, listed, story)
         done = [folder for job, folder in folders.items() if ledger.has_ended(store, JobId(job))]
     shell.run(words(["rm", "-rf", "--", *done]))
+
+
+def cancel(store: Store, shell: Shell, via: str | None, name: JobId) -> None:
+    refresh(store, shell, via)  # one that has ended keeps its result
+    with store.reading():
+        theirs = slurm_id(store, name)
+    shell.check(words(["scancel", "--quiet", theirs]), "scancel")
 
 
 def read_records(shell: Shell, folders: Iterable[str]) -> dict[tuple[str, int], Story]:
@@ -145,9 +104,7 @@ def read_records(shell: Shell, folders: Iterable[str]) -> dict[tuple[str, int], 
 def nodes(shell: Shell) -> list[dict[str, Any]]:
     """Describe Slurm's nodes as `rte.batch.views.nodes` does the pool's."""
     found = {}
-    for line in shell.check(
-        "sinfo --noheader --Node --format='%N|%T|%C|%O|%m|%e|%E'", "sinfo"
-    ).lines:
+    for line in shell.check(_SINFO, "sinfo").lines:
         name, state, cpus, load, memory, free, reason = line.split("|", 6)
         used, _, _, slots = map(int, cpus.split("/"))
         found[name] = {
@@ -164,46 +121,9 @@ def nodes(shell: Shell) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def _details(task: Row) -> dict[str, Any]:
-    return dict(json.loads(task["details"]))
-
-
 def _active(store: Store, via: str | None) -> list[Row]:
     found = store.rows(f"{ledger.TASKS} WHERE {ledger.IS_ACTIVE} AND scheduler = ?", SLURM)
-    return [task for task in found if _details(task)["via"] == via]
-
-
-def _require_same_cluster(store: Store, after: Sequence[JobId], via: str | None) -> None:
-    for name in after:
-        waiting = ledger.tasks(store, name, ledger.IS_ACTIVE)
-        if waiting and _details(waiting[0])["via"] != via:
-            raise RteError(f"Job {name} was submitted with another --via.", "Give the same one.")
-
-
-def _places(shell: Shell) -> tuple[str, str]:
-    """Return the job's directory on a login host, and rte's own there."""
-    here = working_directory()
-    state = '"${RTE_STATE_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/rte}"'
-    reply = shell.check(f"cd {word(here)} || cd; printf '%s\\0' \"$PWD\" {state}", "cd")
-    directory, records = map(os.fsdecode, reply.output.split(b"\0")[:2])
-    if directory != here:
-        print(f"rte: {here} is not {shell.where}, so the job runs in {directory}.", file=sys.stderr)
-    return directory, records
-
-
-def _task_command(request: Request, program: Program, job: int, token: str, records: str) -> str:
-    """The script and all else stand in the batch script, which Slurm copies and keeps private."""
-    task = {
-        "job": job,
-        "token": token,
-        "records": records,
-        "array": request.array is not None,
-        "retries": request.retries,
-        "need": request.need().as_dict(),
-        "program": program.as_dict(),
-    }
-    packed = base64.b64encode(zlib.compress(json.dumps(task).encode())).decode()
-    return f"rte _batch task 1 <<<{packed}"  # the cluster may have another release of rte
+    return [task for task in found if ledger.details_of(task)["via"] == via]
 
 
 def _listing(lines: Iterable[str]) -> Mapping[tuple[str | None, int | None], Listed]:

@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from rte.api.results import JobError
+from rte.api.words import Word, words
 from rte.batch import options, store, submission
 from rte.batch.jobs import Jobs, status_of
 from rte.batch.model import ACTIVE, COMPLETED, PENDING, RUNNING, JobId
-from rte.batch.running import JobError, Word, command_words
 from rte.errors import RteError
 
 
 class Job:
     """A batch job. ``Job("17")`` is one that was submitted earlier, or by ``rte submit``."""
+
+    __module__ = "rte"
 
     def __init__(self, id: str | int) -> None:
         with _as_job_error():
@@ -85,6 +88,8 @@ def submit(
     """Queue a command, with the options of ``rte submit``. A number for `time` is seconds."""
     if isinstance(array, range):
         array = f"{min(array)}-{max(array)}:{abs(array.step)}" if array else ""
+    elif not isinstance(array, str | None):  # 100 would be one task, of that index
+        raise TypeError(f"array must be a range, or text such as '1,4,9', not {array!r}")
     earlier = [after] if isinstance(after, Job | str | int) else after
     flags: dict[str, Sequence[Any]] = {
         "-n": [np],
@@ -102,16 +107,16 @@ def submit(
         "--via": [via],
         "--partition": [partition],
         "--account": [account],
-        "--directive": command_words(directives, "directives"),
+        "--directive": words(directives, "directives"),
         "--template": [template],
         "--set": [f"{key}={value}" for key, value in (variables or {}).items()],
     }
     given: dict[str, Any] = {}
     with _as_job_error():
         for flag, values in flags.items():
-            for text in command_words([value for value in values if value is not None], flag):
+            for text in words([value for value in values if value is not None], flag):
                 options.read(flag, text, given)
-        prepared = submission.prepare(command_words(command, "The command"), given)
+        prepared = submission.prepare(words(command, "the command"), given)
         return Job(submission.submit(*prepared))
 
 

@@ -7,35 +7,17 @@ import os
 import selectors
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import TypedDict, TypeVar, Unpack, overload
 
 from rte import linux
-from rte.batch import launch, presence
+from rte.api.results import JobError, Result
+from rte.api.words import Word, word, words
+from rte.batch import launch
 from rte.batch.reports import Reports
-from rte.errors import RteError
 
 Value = TypeVar("Value")
-Word = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a program ended, and what its ranks printed."""
-
-    status: int
-    stdout: str
-    stderr: str
-
-
-class JobError(RteError):
-    """A job failed or was refused. Its text is the first cause, and `status` its exit status."""
-
-    def __init__(self, message: str, status: int = 1, result: Result | None = None) -> None:
-        super().__init__(message, status=status)
-        self.result = result
 
 
 class Options(TypedDict, total=False):
@@ -85,20 +67,23 @@ def run(
     """
     named = {"-n": np, "--hostfile": hostfile, "--wdir": cwd, "--timeout": timeout}
     named["--host"] = (hosts if isinstance(hosts, str) else ",".join(hosts)) or None
-    words = [word for flag, value in named.items() if value is not None for word in (flag, value)]
-    words += [word for name in env or () for word in ("-x", name)]  # values stay out of `ps`
-    words += command_words(flags, "flags")
+    options = [word(each) for pair in named.items() if pair[1] is not None for each in pair]
+    options += [each for name in env or () for each in ("-x", name)]  # values stay out of `ps`
+    options += words(flags, "flags")
     if not callable(target):
-        argv = [*words, "--", *command_words(target, "The command"), *args]
+        argv = [*options, "--", *words(target, "the command"), *words(args, "args")]
         result, cause = _launch(argv, env, b"", bytes, echo)
         if check and result.status:
             raise JobError(cause, result.status, result)
         return result
 
-    from rte.batch.calls import Call
+    if isinstance(args, str | bytes) or not isinstance(args, Iterable):
+        raise TypeError(f"args must be a list of the function's arguments, such as [{args!r}]")
 
-    call = Call(target, args)
-    argv = [*words, "--stdin", "all", *presence.helper("call")]
+    from rte.api import calls
+
+    call = calls.Call(target, args)
+    argv = [*options, "--stdin", "all", sys.executable, "-P", "-m", calls.__name__]
     result, cause = _launch(argv, env, call.stdin, call.sift, echo)
     if result.status == 1 and (error := call.failure()):
         raise error
@@ -108,33 +93,24 @@ def run(
     return values
 
 
-def command_words(words: Sequence[Word], what: str) -> list[str]:
-    if isinstance(words, str | bytes | os.PathLike):
-        raise TypeError(f"{what} must be a list of words, such as [{words!r}].")
-    return list(map(_word, words))
-
-
-def _word(value: Any) -> str:
-    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
-
-
 def _launch(
-    words: Sequence[object],
+    argv: Sequence[str],
     env: Mapping[str, str] | None,
     stdin: bytes,
     sift: Callable[[bytes], bytes],
     echo: bool,
 ) -> tuple[Result, str]:
     """Return the result, and the first cause if it is a failure."""
+    added = {name: word(value) for name, value in (env or {}).items()}
     with closing(Reports()) as reports, open(linux.memfd_create("stdin"), "r+b") as given:
         given.write(stdin)
         given.seek(0)
         with subprocess.Popen(
-            [*launch.mpirun(), *map(_word, words)],
+            [*launch.mpirun(), *argv],
             stdin=given,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**os.environ, **(env or {}), **reports.variables},
+            env={**os.environ, **added, **reports.variables},
             start_new_session=True,  # an interrupt is for the caller, who then ends the job
         ) as mpirun:
             try:

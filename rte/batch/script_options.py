@@ -1,0 +1,50 @@
+"""The options that stand in a script, on ``#RTE`` lines."""
+
+from __future__ import annotations
+
+import re
+
+from rte.batch.options import COMMAND, parse
+from rte.errors import UsageError, quoted
+from rte.text import numbered, shell_words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+
+def read(path: str, source: str) -> dict[str, Any]:
+    """Such a line may stand anywhere but in a here-document."""
+    values: dict[str, Any] = {}
+    for where, text in _directives(path, source):
+        try:
+            if extra := parse(shell_words(text.replace("\N{NO-BREAK SPACE}", " ")), values):
+                raise UsageError(f"{quoted(extra[0])} is not an option.", "Write: #RTE -n 4")
+            if misplaced := [each for each in COMMAND if each.field in values]:
+                raise UsageError(f"{misplaced[0].flags} belongs on the command line.")
+        except UsageError as error:
+            raise UsageError(f"{where}: {error.message}", error.remedy) from None
+    return values
+
+
+def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
+    """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
+    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
+    for where, line in _outside_here_documents(list(numbered(path, source))):
+        if match := start.match(line):
+            yield where, line[match.end() :]
+
+
+def _outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:
+    """A script may write another job's script. A ``<<`` whose word never follows is a shift."""
+    opening = re.compile(r"""(?<!<)<<-?\s*['"\\]?([\w.-]+)""")
+    last = {line: position for position, (_, line) in enumerate(lines)}
+    closing = None
+    for position, (where, line) in enumerate(lines):
+        if closing:
+            closing = None if line == closing else closing
+        elif line.startswith("#"):
+            yield where, line
+        elif (match := opening.search(line)) and last.get(match[1], 0) > position:
+            closing = match[1]
