@@ -19,11 +19,11 @@ def read_text(path: str, kind: str, newline: str | None = None) -> str:
         with open(path, encoding="utf-8-sig", errors="surrogateescape", newline=newline) as file:
             text = file.read(MAX_FILE_CHARACTERS + 1)
     except OSError as error:
-        raise RteError(f"Cannot read the {kind} {path!r}: {error.strerror}.") from None
+        raise RteError(f"cannot read the {kind} {path!r}: {error.strerror}.") from None
     if "\0" in text:
-        raise RteError(f"The {kind} {path!r} is not plain text.", remedy="Save it as UTF-8.")
+        raise RteError(f"the {kind} {path!r} is not plain text.", remedy="Save it as UTF-8.")
     if len(text) > MAX_FILE_CHARACTERS:
-        raise RteError(f"The {kind} {path!r} is over the limit of 64 MiB.")
+        raise RteError(f"the {kind} {path!r} is over the limit of 64 MiB.")
     return text
 
 

@@ -118,7 +118,7 @@ def _program(app: App) -> str | None:
     """Return the path of an app's file, unless each host is to find its own on PATH."""
     found = programs.find(app)
     if found is None and (script := next((w for w in app.argv[:2] if w.endswith(".py")), None)):
-        raise UsageError(f"There is no program {script}.", remedy="Check its path.")
+        raise UsageError(f"there is no program {script}.", remedy="Check its path.")
     return found[1] if found and ("/" in app.argv[found[0]] or found[1].endswith(".py")) else None
 
 

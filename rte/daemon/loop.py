@@ -79,15 +79,21 @@ class Loop:
             while timers and timers[0][0] <= now:
                 heappop(timers)[2]()
 
-    def close(self) -> None:
-        """Give back the signals that end a process, hear those that came, and drop the sockets."""
+    def release_signals(self) -> None:
+        """Give back the signals that end a process, and hear those that came."""
         for number in self._handlers.keys() & {signal.SIGHUP, signal.SIGTERM, signal.SIGTSTP}:
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.set_wakeup_fd(-1)
         with suppress(BlockingIOError):
             self._take_signals()
+
+    def close(self) -> None:
+        """The sockets that only its callbacks hold close with it."""
         self._readers.clear()
         self._writers.clear()
+        os.close(self._wake_read)
+        os.close(self._wake_write)
 
     def _watch(self, table: dict[int, Callback], fd: int, callback: Callback | None) -> None:
         if callback is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import signal
 
 from rte.daemon.processes import ending, signal_name
@@ -144,4 +145,5 @@ def timed_out(seconds: float, stacks: str) -> Cause:
 def unwritable(what: str, error: OSError) -> Cause:
     if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
         return Cause(128 + signal.SIGPIPE, final=True)
-    return Cause(1, f"cannot write the ranks' output to {what}: {error.strerror}.", final=True)
+    reason = "nothing reads it" if error.errno == errno.ENXIO else error.strerror
+    return Cause(1, f"cannot write the ranks' output to {what}: {reason}.", final=True)

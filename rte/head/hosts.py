@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rte.head.job import Job
-    from rte.model import Node
+    from rte.model import JobSpec, Node
     from rte.pls import Launcher, Link
 
     Answers = dict["Host", Any]
@@ -36,15 +36,16 @@ class Host:
 class Hosts:
     """Until there is a job to `report_to`, daemons are only started and probed."""
 
-    def __init__(self, launcher: Launcher, early: Link | None, timeout: float) -> None:
+    def __init__(self, spec: JobSpec, launcher: Launcher, early: Link | None) -> None:
         self.loop = loop = Loop()
         self.by_name: dict[str, Host] = {}
         self.connected: set[Host] = set()
         self._launcher = launcher
         self._early = early
         self._job: Job | None = None
+        timeout = spec.params.number("heartbeat_timeout")
         # Silence may begin just after a tick, and ticks run a little late: hence the two spare.
-        self._tick = min(1.0, timeout / 5)
+        self._tick = min(1.0, max(0.01, timeout / 5))
         self._limit = round(timeout / self._tick) - 2 if timeout else 0
         if timeout:
             loop.every(self._tick, self._beat)

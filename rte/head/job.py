@@ -56,7 +56,7 @@ class Job:
         self.worlds: list[World] = []
         self.ranks: list[Rank] = []  # of all worlds, by id
         self.recording: Recording | Sampling | None = None
-        self._cause: Cause | None = None
+        self.cause: Cause | None = None
         self._ended_by_rank = False  # then what other ranks raise only follows from that
         self._reported = False
         self._tolerated = 0  # the first bad status that was not allowed to end the job
@@ -81,11 +81,17 @@ class Job:
         self._finish_writing()
         self.output.check()  # the last write may be the one that failed
         self._finish_writing()
-        return self._cause.status if self._cause else self._tolerated
+        return self.status
 
     @property
-    def cause(self) -> Cause | None:
-        return self._cause
+    def status(self) -> int:
+        return self.cause.status if self.cause else self._tolerated
+
+    def finish(self) -> list[str]:
+        """Return what the user should know. From here on, a signal ends mpirun at once."""
+        notices = self.recording.finish(self.status) if self.recording else []
+        self.loop.release_signals()
+        return notices
 
     # Starting
 
@@ -122,7 +128,7 @@ class Job:
                 world.cancelled, world.running = True, 0
                 self.hosts.tell("cancel", hosts, world=world.index)
                 on_started(causes.refused(refusals))
-            elif self.state == RUNNING and not self._cause:
+            elif self.state == RUNNING and not self.cause:
                 step()
 
         def release() -> None:
@@ -200,7 +206,7 @@ class Job:
     def _on_raised(self, rank: Rank, kind: str, text: str, fatal: bool) -> None:
         raisers = self._tracebacks.setdefault(text, [])
         raisers.append(rank)
-        if fatal and not self._cause and self._ends_job(rank, failed=True):
+        if fatal and not self.cause and self._ends_job(rank, failed=True):
             self.output.record(rank, text)
             self._fault(causes.raised(rank, kind, text))
         elif raisers[0] is rank and kind != "KeyboardInterrupt" and not self._ended_by_rank:
@@ -273,7 +279,7 @@ class Job:
     # Ending
 
     def end(self, cause: Cause, number: int = signal.SIGTERM) -> None:
-        self._cause = self._cause or cause
+        self.cause = self.cause or cause
         self.final |= cause.final
         self._stop(number, self.spec.params.number("kill_grace"))
 
@@ -294,8 +300,8 @@ class Job:
         self.loop.every(_STALL_SECONDS / 2, check)
 
     def _fault(self, cause: Cause) -> None:
-        if self.state == RUNNING and not self._cause:
-            self._cause, self._ended_by_rank, self.final = cause, True, cause.final
+        if self.state == RUNNING and not self.cause:
+            self.cause, self._ended_by_rank, self.final = cause, True, cause.final
             self.loop.after(_COURTESY_SECONDS, lambda: self.end(cause))
 
     def _stop(self, number: int, grace: float) -> None:
@@ -330,7 +336,7 @@ class Job:
 
     def _report(self) -> bool:
         """Show the cause, unless there is none or it has been shown. Return whether it did."""
-        if self._reported or not (cause := self._cause) or not cause.message:
+        if self._reported or not (cause := self.cause) or not cause.message:
             return False
         self._reported = True
         others = self._tracebacks.get(cause.detail, [])[1:]

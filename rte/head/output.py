@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import time
 from functools import partial
@@ -35,6 +36,7 @@ class Output:
         self._spec = spec
         self._on_error = on_error
         self._sinks: dict[int, Sink] = {}
+        self._pipes: dict[str, Sink] = {}  # the files that are pipes, by path
         self._mergers: dict[int, Merger] = {}
         for kind in _NAMES:
             if kind == STDERR and os.path.sameopenfile(STDOUT, STDERR):
@@ -51,11 +53,11 @@ class Output:
 
     @property
     def backlog(self) -> int:
-        return sum(sink.backlog for sink in self._sinks.values())
+        return sum(sink.backlog for _, sink in self._named_sinks())
 
     @property
     def written(self) -> int:
-        return sum(sink.written for sink in self._sinks.values())
+        return sum(sink.written for _, sink in self._named_sinks())
 
     def open(self, world: World, hosts_in_all: int) -> None:
         """Make a world's files, and give its hosts their first credit."""
@@ -103,9 +105,17 @@ class Output:
             merger.flush()
 
     def check(self) -> None:
-        for kind, sink in self._sinks.items():
+        for name, sink in self._named_sinks():
             if sink.error:
-                self._on_error(_NAMES[kind], sink.error)
+                self._on_error(name, sink.error)
+
+    def close(self) -> None:
+        """End the threads. Pipes stay open, for their readers to wait for another attempt."""
+        for _, sink in self._named_sinks():
+            sink.close()
+
+    def _named_sinks(self) -> list[tuple[str, Sink]]:
+        return [*((_NAMES[kind], sink) for kind, sink in self._sinks.items()), *self._pipes.items()]
 
     def _progress(self) -> None:
         self.check()
@@ -114,8 +124,8 @@ class Output:
                 self._repay(kind, host)
 
     def _repay(self, kind: int, host: Host) -> None:
-        owed = self._owed[kind]
-        if owed[host] >= self._windows[host] // 4 and not self._sinks[kind].full():
+        owed, sinks = self._owed[kind], (self._sinks[kind], *self._pipes.values())
+        if owed[host] >= self._windows[host] // 4 and not any(map(Sink.full, sinks)):
             host.channel.send("credit", kind=kind, size=owed.pop(host))
 
     def _route(self, rank: Rank | None, kind: int) -> list[Route]:
@@ -156,16 +166,29 @@ class Output:
 
     def _file(self, path: str) -> Merger:
         if path not in self._files:
-            self._store(path, b"", "ab" if self._spec.restarts else "wb")
-            self._files[path] = Merger(self._loop, partial(self._store, path), _FILE_PATIENCE)
+            self._files[path] = Merger(self._loop, self._create(path), _FILE_PATIENCE)
         return self._files[path]
 
-    def _store(self, path: str, data: bytes | memoryview, mode: str = "ab") -> None:
+    def _create(self, path: str) -> Callable[[bytes | memoryview], object]:
+        """Return what writes to it. A pipe stays open, or its reader would see an end."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK  # a pipe may have no reader
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            fd = os.open(path, flags if self._spec.restarts else flags | os.O_TRUNC, 0o666)
+        except OSError as error:
+            self._on_error(path, error)
+            return lambda _: None
+        if stat.S_ISFIFO(os.fstat(fd).st_mode):
+            os.set_blocking(fd, True)
+            self._pipes[path] = Sink(fd, self._loop.wake)
+            return self._pipes[path].write
+        os.close(fd)
+        return partial(self._append, path)
+
+    def _append(self, path: str, data: bytes | memoryview) -> None:
         """A file is open only while it is written, so that no job runs out of descriptors."""
         try:
-            if not data:
-                os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            with open(path, mode) as file:
+            with open(path, "ab") as file:
                 file.write(data)
         except OSError as error:
             self._on_error(path, error)

@@ -25,7 +25,8 @@ class Sink:
         self._queued = 0
         self._fd = fd
         self._on_progress = on_progress
-        self._queue: SimpleQueue[bytes | memoryview] = SimpleQueue()
+        self._queue: SimpleQueue[bytes | memoryview | None] = SimpleQueue()
+        self._running = _thread.allocate_lock()
 
     @property
     def backlog(self) -> int:
@@ -37,13 +38,19 @@ class Sink:
     def write(self, data: bytes | memoryview) -> None:
         # Not earlier: the local daemon is forked only while the head has no thread.
         if data and not self._queued:
+            self._running.acquire()
             _thread.start_new_thread(self._run, ())
         self._queued += len(data)
         self._queue.put(data)
 
+    def close(self) -> None:
+        """Wait for the thread to write what is left, and end."""
+        self._queue.put(None)
+        with self._running:
+            return
+
     def _run(self) -> None:
-        while True:
-            data = self._queue.get()
+        while (data := self._queue.get()) is not None:
             failed_before = self.error
             if not failed_before:
                 self._write_all(memoryview(data))
@@ -51,6 +58,7 @@ class Sink:
             made_room = self.backlog <= _HIGH_WATER < self.backlog + len(data)
             if made_room or not self.backlog or self.error is not failed_before:
                 self._on_progress()
+        self._running.release()
 
     def _write_all(self, data: memoryview) -> None:
         while data:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 import time
-from contextlib import contextmanager
 
 from rte.errors import RteError
 from rte.head import wording
@@ -11,7 +11,7 @@ from rte.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
 
     from rte.head.job import Job
 
@@ -42,46 +42,35 @@ class Phase(Record):
     samples: Sequence[Sample] = ()
 
 
-class Timing:
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._stages: dict[str, float] = {}
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self._stages[name] = time.monotonic() - began
-
-    def phases(self, job: Job) -> list[Phase]:
-        now = time.monotonic()
-        setup = Phase("time to setup job", sum(self._stages[name] for name in _SETUP))
-        phases = [setup]
-        phases += [
-            Phase(name, seconds, setup.name if name in _SETUP else None)
-            for name, seconds in self._stages.items()
+def phases(job: Job, stages: Mapping[str, float], began: float) -> list[Phase]:
+    now = time.monotonic()
+    setup = Phase("time to setup job", sum(stages[name] for name in _SETUP))
+    found = [setup]
+    found += [
+        Phase(name, seconds, setup.name if name in _SETUP else None)
+        for name, seconds in stages.items()
+    ]
+    links = {name: host.link for name, host in job.hosts.by_name.items()}
+    for name, spans in (
+        ("connect", {host: link.connect_seconds for host, link in links.items()}),
+        ("daemon start", {host: link.start_seconds for host, link in links.items()}),
+    ):
+        samples = [Sample(seconds, host, {"host": host}) for host, seconds in spans.items()]
+        found += _sampled(name, "PLS", samples)
+    for name, start, end in _RANK_SPANS:
+        samples = [
+            Sample(
+                rank.moments[end] - rank.moments[start],
+                wording.placed(rank),
+                {"host": rank.host.name, "world": rank.world.index, "rank": rank.number},
+            )
+            for rank in job.ranks
+            if start in rank.moments and end in rank.moments
         ]
-        links = {name: host.link for name, host in job.hosts.by_name.items()}
-        for name, spans in (
-            ("connect", {host: link.connect_seconds for host, link in links.items()}),
-            ("daemon start", {host: link.start_seconds for host, link in links.items()}),
-        ):
-            samples = [Sample(seconds, host, {"host": host}) for host, seconds in spans.items()]
-            phases += _sampled(name, "PLS", samples)
-        for name, start, end in _RANK_SPANS:
-            samples = [
-                Sample(
-                    rank.moments[end] - rank.moments[start],
-                    wording.placed(rank),
-                    {"host": rank.host.name, "world": rank.world.index, "rank": rank.number},
-                )
-                for rank in job.ranks
-                if start in rank.moments and end in rank.moments
-            ]
-            phases += _sampled(name, None, samples)
-        if job.stopped_at:
-            phases.append(Phase("teardown", now - job.stopped_at))
-        return [*phases, Phase("total", now - self._began)]
+        found += _sampled(name, None, samples)
+    if job.stopped_at:
+        found.append(Phase("teardown", now - job.stopped_at))
+    return [*found, Phase("total", now - began)]
 
 
 def _sampled(name: str, part_of: str | None, samples: Sequence[Sample]) -> list[Phase]:
@@ -115,8 +104,6 @@ def check_writable(path: str) -> None:
 
 
 def write_json(phases: Sequence[Phase], path: str) -> None:
-    import json
-
     rows = [
         {
             "name": phase.name,
@@ -134,4 +121,4 @@ def _write(path: str, mode: str, text: str) -> None:
         with open(path, mode, encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise RteError(f"Cannot write the launch timings to {path!r}: {error.strerror}.") from None
+        raise RteError(f"cannot write the launch timings to {path!r}: {error.strerror}.") from None

@@ -68,19 +68,21 @@ class Launcher:
             self._links += [each for each in outcomes.values() if isinstance(each, Link)]
         return [outcomes[node.name] for node in nodes]
 
-    def close(self, timeout: float = CLOSE_SECONDS) -> None:
-        """Close every link, waiting about `timeout` in all for the daemons to leave."""
-        deadline = time.monotonic() + timeout
-        for link in self._links:
-            link.hang_up()
-        for link in self._links:
-            link.close(deadline - time.monotonic())
-        if self._remote:
-            self._remote.close(deadline)
+    def close(self) -> list[str]:
+        """Close every link, and say where ranks left files in a directory that was shipped.
 
-    def notices(self) -> list[str]:
-        """After `close`: say where ranks left files in a directory that was shipped."""
-        return self._remote.notices(self._links) if self._remote else []
+        It may then start daemons anew.
+        """
+        deadline = time.monotonic() + CLOSE_SECONDS
+        links, remote = self._links, self._remote
+        for link in links:
+            link.hang_up()
+        for link in links:
+            link.close(deadline - time.monotonic())
+        if remote:
+            remote.close(deadline)
+        self._links, self._remote = [], None
+        return remote.notices(links) if remote else []
 
 
 def _preloads_from_elsewhere(spec: JobSpec) -> bool:
@@ -95,7 +97,7 @@ def select(spec: JobSpec, entry: str = "rte.daemon.main") -> Launcher:
         name = "slurm" if "slurm" not in name and _can_use_srun() else "ssh"
     name = name.partition(",")[0]
     if name not in COMPONENTS:
-        raise UsageError(f"There is no plm {quoted(name)}.", remedy="Use ssh, slurm or local.")
+        raise UsageError(f"there is no plm {quoted(name)}.", remedy="Use ssh, slurm or local.")
     return Launcher(spec, COMPONENTS[name], entry)
 
 

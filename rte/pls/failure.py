@@ -46,7 +46,7 @@ def launch_error(failures: Mapping[str, HostFailure]) -> RteError:
     groups: dict[tuple[str, str], list[str]] = {}
     for host, failure in failures.items():
         groups.setdefault((failure.cause, failure.remedy), []).append(host)
-    lines = [f"Could not start on {counted(len(failures), 'host')}."]
+    lines = [f"could not start on {counted(len(failures), 'host')}."]
     for hosts in groups.values():
         first = hosts[0]
         failure = failures[first]

@@ -57,7 +57,7 @@ class Remote:
 
     def notices(self, links: Sequence[Link]) -> list[str]:
         kept = [link for link in links if link.workdir and f"{MARKER} kept" in link.printed()]
-        return [f"Files that the job wrote are in {k.node.name}:{k.workdir}" for k in kept]
+        return [f"files that the job wrote are in {k.node.name}:{k.workdir}" for k in kept]
 
     def close(self, deadline: float) -> None:
         for component in self._components.values():

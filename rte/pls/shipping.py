@@ -173,7 +173,7 @@ def _active_environment() -> str:
         )
     if not os.path.isdir(f"{root}/{SITE_PACKAGES}"):
         raise UsageError(
-            f"The active environment, {root}, is for another version of Python than mpirun's.",
+            f"the active environment, {root}, is for another version of Python than mpirun's.",
             remedy="Install rte in that environment, and use its mpirun.",
         )
     return os.path.abspath(root)

@@ -27,7 +27,7 @@ def allocate(inventory: Inventory, spec: JobSpec) -> Allocation:
                 node = node.replace(limit=node.slots, max_slots=most)
             elif inventory.scheduler and not spec.policy.oversubscribe:
                 granted = f"{inventory.scheduler} grants {counted(limit, 'slot')}"
-                notices.append(f"On {node.name}, {granted}, not {node.slots}.")
+                notices.append(f"on {node.name}, {granted}, not {node.slots}.")
                 node = node.replace(slots=limit)
         nodes.append(node)
 

@@ -80,7 +80,7 @@ def _read_scheduler(lists: Lists, spec: JobSpec, env: Mapping[str, str]) -> None
     listed = ["pbs" if name == "tm" else name for name in choice.removeprefix("^").split(",")]
     for name in set(listed) - {"", "none", *SCHEDULERS}:  # Open MPI knows a few more
         if meant := closest(name, SCHEDULERS):
-            raise UsageError(f"There is no ras {quoted(name)}.", remedy=f"Did you mean {meant}?")
+            raise UsageError(f"there is no ras {quoted(name)}.", remedy=f"Did you mean {meant}?")
     for name, (title, variables) in SCHEDULERS.items():
         heeded = not choice or (name in listed) != choice.startswith("^")
         if heeded and any(env.get(variable) for variable in variables):

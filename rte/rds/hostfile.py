@@ -37,7 +37,7 @@ def read_hostfile(path: str) -> list[Entry]:
         hostlist.extend(entries, found, where)
     if not entries:
         raise HostError(
-            f"The hostfile {path!r} names no host.", remedy="Add a line such as: node1 slots=4"
+            f"the hostfile {path!r} names no host.", remedy="Add a line such as: node1 slots=4"
         )
     return entries
 
@@ -94,7 +94,7 @@ def read_rankfile(path: str) -> dict[int, tuple[Entry, str | None]]:
             raise HostError(f"{where}: rank {rank} was already placed at {pins[rank][0].where}.")
         pins[rank] = hosts[0], match[3]
     if not pins:
-        raise HostError(f"The rankfile {path!r} places no rank.")
+        raise HostError(f"the rankfile {path!r} places no rank.")
     return pins
 
 

@@ -42,10 +42,10 @@ def parse_item(text: str, where: str) -> list[Entry]:
         return [common.replace(name=_ipv6(pattern, where))]
     names = expand(pattern, where)
     if not all(map(_NAME.fullmatch, names)):
-        raise HostError(
-            f"{where}: {quoted(text)} is not a host name.",
-            remedy="A name has letters, digits, '.', '_' and '-', but no '.' or '-' in front.",
-        )
+        remedy = "A name has letters, digits, '.', '_' and '-', but no '.' or '-' in front."
+        if where == "--host" and "/" in text:
+            remedy = "For a file of hosts, use --hostfile."
+        raise HostError(f"{where}: {quoted(text)} is not a host name.", remedy)
     return [common.replace(name=name) for name in names]
 
 

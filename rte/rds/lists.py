@@ -56,7 +56,7 @@ class Lists:
 
     def set_grant(self, entries: list[Entry], source: str) -> None:
         if not entries:
-            raise HostError(f"The list of hosts of {source} is empty.")
+            raise HostError(f"the list of hosts of {source} is empty.")
         self.grant = Draft(source, [(self.roster.enrol(entry), entry) for entry in entries])
         for node, (first, *_) in self.grant.by_node.items():
             self.roster.update(node, limit=self.grant.declared(node), gpus=first.gpus)

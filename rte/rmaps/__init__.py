@@ -156,4 +156,4 @@ def _notices(hosts: Sequence[Host], crowded: set[int], policy: Policy) -> Iterat
         yield f"{node.name} runs {over[0].ranks} ranks on {counted(node.slots, 'slot')}{others}."
     if crowded:
         name = hosts[min(crowded)].node.name
-        yield f"Ranks are not bound on {name}, since they would have to share {policy.cpu}s."
+        yield f"ranks are not bound on {name}, since they would have to share {policy.cpu}s."

@@ -108,7 +108,7 @@ class Choice:
         count = self._count(default=len(left))
         if not 0 < count <= len(left):
             raise MappingError(
-                f"Mapping by seq takes a line for each rank, and {self._list.source} has only "
+                f"mapping by seq takes a line for each rank, and {self._list.source} has only "
                 f"{len(self._list.shares):,}.",
                 remedy="Name a host again for each further rank.",
             )
@@ -129,7 +129,7 @@ class Choice:
         for rank in ranks:
             if rank not in pins:
                 raise MappingError(
-                    f"The {self._list.source} does not place rank {rank}.",
+                    f"the {self._list.source} does not place rank {rank}.",
                     remedy=f"Add a line such as: rank {rank}=HOST slot=0",
                 )
             if pins[rank].node not in usable:

@@ -25,13 +25,13 @@ def too_few_slots(count: int, room: int, source: str, before: int, policy: Polic
 
 def no_free_slot(source: str) -> MappingError:
     return MappingError(
-        f"No slot is free in {source}.", remedy="Add slots, or pass -n and --oversubscribe."
+        f"no slot is free in {source}.", remedy="Add slots, or pass -n and --oversubscribe."
     )
 
 
 def host_overfull(count: int, host: Host, source: str, policy: Policy) -> MappingError:
     return MappingError(
-        f"Following {source} puts {counted(host.ranks + count, 'rank')} on {host.node.name}, "
+        f"following {source} puts {counted(host.ranks + count, 'rank')} on {host.node.name}, "
         f"which has room for {host.ranks + host.allowed()}.",
         remedy=_more_slots("Use fewer ranks", policy),
     )
@@ -52,7 +52,7 @@ def cannot_bind(count: int, hosts: Sequence[Host], policy: Policy) -> MappingErr
         each += f" of one {policy.map_by if policy.map_by in LEVELS else 'package'}"
     share = f"let them share with --bind-to {policy.bind_to}:overload-allowed"
     return MappingError(
-        f"Cannot bind {counted(count, 'rank')} with {each} for each: "
+        f"cannot bind {counted(count, 'rank')} with {each} for each: "
         f"{_holder(hosts)} room for {seats:,}.",
         remedy=f"Use fewer ranks, or {share}." if seats else "Ask for fewer with PE=, or drop it.",
     )
@@ -62,7 +62,7 @@ def too_few_gpus(count: int, hosts: Sequence[Host], app: App, policy: Policy) ->
     have = sum(len(host.gpus(app)) for host in hosts)
     remedy = "Check CUDA_VISIBLE_DEVICES, and that NVIDIA's driver is loaded."
     return MappingError(
-        f"Cannot give {counted(count, 'rank')} {counted(policy.gpus_per_rank or 0, 'GPU')} each: "
+        f"cannot give {counted(count, 'rank')} {counted(policy.gpus_per_rank or 0, 'GPU')} each: "
         f"{_holder(hosts)} {counted(have, 'GPU')}.",
         remedy="Use fewer ranks, or pass --oversubscribe to share them." if have else remedy,
     )

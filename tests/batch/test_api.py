@@ -76,7 +76,7 @@ def test_a_program(api):
     with pytest.raises(rte.JobError, match=r"(?s)^rank 0 .*ZeroDivisionError") as raised:
         rte.run(["prog.py"], np=1, env={"A": "c"})
     assert raised.value.result.stdout == "1 c\n"
-    with pytest.raises(rte.JobError, match="annot read the hostfile"):
+    with pytest.raises(rte.JobError, match="cannot read the hostfile"):
         rte.run(["prog.py"], hostfile="absent")
 
 

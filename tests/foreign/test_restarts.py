@@ -97,3 +97,23 @@ def test_a_later_attempt_is_listed_once_and_takes_signals(mpirun):
     assert [each["state"] for each in listed if each["pid"] == job.pid] == ["running"]
     job.signal(signal.SIGINT)
     assert job.wait().returncode == 130 and job.stderr.count("mpirun: restart") == 1
+
+
+def test_attempts_use_up_no_descriptors(mpirun):
+    script = "echo at $RTE_RESTART_COUNT; [ $RTE_RESTART_COUNT = 4 ] && sleep 600"
+    counts = []
+    for first in (4, 0):
+        words = ("sh", "-c", f"RTE_RESTART_COUNT=$((RTE_RESTART_COUNT + {first})); {script}")
+        job = mpirun.start("-n", 1, "--max-restarts", 4, *words).wait_for("at 4")
+        head = psutil.Process(job.pid)
+        counts.append(head.num_fds())
+        job.signal(signal.SIGTERM)
+        job.wait()
+    assert counts[0] == counts[1]
+
+
+def test_the_trace_and_the_timings_are_those_of_the_last_attempt(mpirun):
+    program = FAILS_AT_FIRST.replace("attempt < 2", "attempt < 1")
+    mpirun.check("-n", 2, "--max-restarts", 1, "--trace", "t", program=program)
+    phases = json.loads((mpirun.directory / "t/launch.json").read_text())["phases"]
+    assert {"RDS", "PLS", "run", "total"} <= {phase["name"] for phase in phases}

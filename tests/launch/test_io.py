@@ -211,3 +211,29 @@ def test_a_stalled_reader_loses_nothing_when_a_rank_dies(mpirun):
     with open(unread, "rb") as reader:
         assert len(reader.read()) == int(job.stderr.split()[0])
     assert job.wait().returncode == 137
+
+
+def test_output_may_go_to_a_named_pipe(mpirun):
+    os.mkfifo(pipe := mpirun.directory / "pipe")
+    words = ("-np", 1, "-outfile-pattern", pipe)
+    unread = mpirun.run(*words, "true", timeout=20)
+    assert unread.returncode == 1 and "nothing reads it" in unread.stderr
+
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
+        job = mpirun.start(*words, program=FLOOD)
+        wait_until(lambda: reader.read(1), "output")
+        assert reader.read(1) == b"x"
+        job.signal(signal.SIGTERM)  # while the reader has stalled
+        assert job.wait(20).returncode == 143
+
+
+def test_a_signal_ends_an_mpirun_whose_timings_nobody_reads(mpirun):
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    job = mpirun.start("-np", 1, "--mca", "orte_timing", 1, "echo", "ran", stderr=writer)
+    job.wait_for("ran")
+    wait_until(lambda: not psutil.Process(job.pid).children(), "the daemon to leave")
+    job.signal(signal.SIGTERM)
+    assert job.wait(20).returncode == -signal.SIGTERM
+    os.close(reader)
+    os.close(writer)

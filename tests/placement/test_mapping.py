@@ -61,7 +61,7 @@ def test_policies(plan, flags, hosts):
         ("-n 4 prog : -n 3 prog", "room for 2 after the 4 ranks"),
         ("-n 1 prog : prog", "prog has no rank count"),
         ("--map-by seq -n 4", "has only 3"),
-        ("-H a:0", "No slot is free in --host"),
+        ("-H a:0", "no slot is free in --host"),
         ("-H +n3", "there is no +n3"),
         ("-H +e:4", "has 3 empty hosts"),
         ("-H c -n 3", "room for 2"),

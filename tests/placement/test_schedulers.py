@@ -73,7 +73,7 @@ def test_nothing_adds_to_the_grant(plan, command, words):
     [
         (SLURM | {"SLURM_TASKS_PER_NODE": "2"}, "a count for each host"),
         (SLURM | {"SLURM_TASKS_PER_NODE": "2(x999999999)"}, "not a list like"),
-        ({"PBS_NODEFILE": "gone"}, "Cannot read the PBS_NODEFILE 'gone'"),
+        ({"PBS_NODEFILE": "gone"}, "cannot read the PBS_NODEFILE 'gone'"),
         ({"PBS_NODEFILE": "empty"}, "is empty"),
         ({"LSB_MCPU_HOSTS": "a 2 b"}, "LSB_MCPU_HOSTS: the count in 'b '"),
     ],

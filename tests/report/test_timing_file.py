@@ -26,5 +26,5 @@ def test_a_failed_job_has_timings_too_and_none_is_printed(mpirun):
 @pytest.mark.parametrize("path", ["absent/t.json", "."])
 def test_a_bad_path_is_refused_before_the_job_runs(mpirun, path):
     job = mpirun.run("-np", 3, "--mca", "orte_timing_file", path, program=PROGRAM)
-    assert job.returncode == 1 and f"Cannot write the launch timings to {path!r}" in job.stderr
+    assert job.returncode == 1 and f"cannot write the launch timings to {path!r}" in job.stderr
     assert not (mpirun.directory / "ran").exists()

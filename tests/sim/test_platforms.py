@@ -93,7 +93,7 @@ def test_a_bad_file_is_refused_by_name_and_line(read, body, complaint):
         ("cores=4", "needs the number of hosts"),
         ("hosts=many", "--simulate: hosts must be a number from 1 to 100,000"),
         ("hosts=2,latency=soon", "--simulate: latency cannot be 'soon'"),
-        ("absent.xml", "Cannot read the platform file 'absent.xml'"),
+        ("absent.xml", "cannot read the platform file 'absent.xml'"),
     ],
 )
 def test_bad_words_are_refused(words, complaint):
