@@ -40,6 +40,8 @@ def serve(socket_fd: int, orders_fd: int) -> None:
             _load_runtime()
         orders = await_orders(daemon, orders_fd)
         _load_for_all(orders)
+        if "RTE_SIMULATION" in os.environ:
+            __import__("rte.sim.rank")
         sharing.spare_from_teardown()
         gc.enable()
         if orders["preload"]:

@@ -74,7 +74,7 @@ class Server:
         ranks = []
         for row in rows:
             rank, waiting = job.ranks[row.pop("id")], row.pop("waiting")
-            who = {"world": rank.world.index, "rank": rank.number, "host": rank.host.name}
+            who = {"world": rank.world.index, "rank": rank.number, "host": rank.host_name}
             ranks.append({**who, **row, "waits_in": waiting and deadlock.place(waiting)})
         answer(
             {

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from rte.daemon.channel import Answer
     from rte.head.hosts import Answers, Host, Hosts
     from rte.head.profiling import Sampling
+    from rte.head.simulation import Simulation
     from rte.head.tracing import Recording
     from rte.head.world import Rank
     from rte.model import Allocation, JobMap, JobSpec
@@ -57,6 +58,7 @@ class Job:
         self.ranks: list[Rank] = []  # of all worlds, by id
         self.recording: Recording | Sampling | None = None
         self.cause: Cause | None = None
+        self.simulation: Simulation | None = None
         self._ended_by_rank = False  # then what other ranks raise only follows from that
         self._reported = False
         self._tolerated = 0  # the first bad status that was not allowed to end the job
@@ -122,6 +124,8 @@ class Job:
         plans = {host: {"plan": plan} for host, plan in world.plans(values, torch).items()}
         self.worlds.append(world)
         self.ranks += world.ranks
+        if self.simulation:
+            self.simulation.name_hosts(world.ranks)
 
         def proceed(step: Callable[[], object], answers: Answers) -> None:
             if refusals := {host: refusal for host, refusal in answers.items() if refusal}:

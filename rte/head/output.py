@@ -199,6 +199,6 @@ def _fill(pattern: str, rank: Rank) -> str:
     return "%".join(
         piece.replace("%r", str(rank.number))
         .replace("%g", str(rank.world.index))
-        .replace("%h", rank.host.name)
+        .replace("%h", rank.host_name)
         for piece in pattern.split("%%")
     )

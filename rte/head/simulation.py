@@ -13,6 +13,7 @@ import psutil
 from rte import rds
 from rte.daemon.environment import THREAD_POOLS
 from rte.errors import RteError, UsageError, quoted
+from rte.head import wording
 from rte.head.causes import Cause
 from rte.head.tracing import Recording
 from rte.model import HostFacts, JobMap, Node, Placement
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from rte.head.job import Job
+    from rte.head.world import Rank
     from rte.model import CpuSet, Inventory, JobSpec
 
 RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # how `rte scale` asks for the result
@@ -98,12 +100,14 @@ class Simulation:
 
     def oversee(self, job: Job, run: Callable[[Job, JobMap], int], job_map: JobMap) -> int:
         """Run the job with a sequencer beside it, and print the prediction."""
-        server = self._server
+        server, job.simulation = self._server, self
         if isinstance(job.recording, Recording):
             job.recording.add_speeds([host.speed for host in self._hosts])
         server.start()
         job.loop.on_readable(server.failed, lambda: self._end_soon(job))
-        self._watch_turns(job)
+        if patience := job.spec.params.number("init_warning"):
+            self._watch_turns(job, patience)
+            self._watch_polls(job, patience)
         status = run(job, job_map)
         if server.pids and not status:
             server.wait()
@@ -120,6 +124,14 @@ class Simulation:
         else:
             self._report(max(server.sequencer.finished.values()))
         return status
+
+    def name_hosts(self, ranks: Sequence[Rank]) -> None:
+        for rank in ranks:
+            rank.host_name = self._hosts[rank.number].name
+
+    def is_under_way(self) -> bool:
+        """Until it is over, ranks that all rest are only waiting for the sequencer."""
+        return self._server.is_at_work()
 
     def _end_soon(self, job: Job) -> None:
         """The delay lets a rank's death, which also stops the sequencer, be named as the cause."""
@@ -139,7 +151,7 @@ class Simulation:
             where = f"{counted(ranks, 'rank')} on {counted(hosts, 'host')}"
             _say(f"simulated time: {seconds:.9f} s, for {where} of {self._platform.title}")
 
-    def _watch_turns(self, job: Job) -> None:
+    def _watch_turns(self, job: Job, patience: float) -> None:
         """Ranks take turns, so one that waits for another outside MPI waits for ever."""
         earlier, warned = None, False
 
@@ -154,8 +166,25 @@ class Simulation:
                 )
             earlier = idler
 
-        if patience := job.spec.params.number("init_warning"):
-            job.loop.every(patience, check)
+        job.loop.every(patience, check)
+
+    def _watch_polls(self, job: Job, patience: float) -> None:
+        """A deadlock in which some ranks poll never comes to rest."""
+        sequencer, warned = self._server.sequencer, False
+        earlier = sequencer.posts
+
+        def check() -> None:
+            nonlocal earlier, warned
+            pollers, sequencer.polling_in_vain = sequencer.polling_in_vain, []
+            if pollers and earlier == sequencer.posts and not (warned or job.stopped_at):
+                warned = True
+                job.output.say(
+                    f"possible deadlock: for {patience:g} s no message has been on its way, "
+                    f"and the only sign of life is the polling of {wording.numbered(pollers)}."
+                )
+            earlier = sequencer.posts
+
+        job.loop.every(patience, check)
 
     def _idler(self) -> tuple[int, float, object] | None:
         """If all wait for a rank that is asleep: that rank, the time, and its CPU time."""

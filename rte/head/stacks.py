@@ -35,7 +35,7 @@ def merge(ranks: Sequence[Rank], answers: Answers) -> list[dict[str, Any]]:
         {
             "title": wording.ranks(group),
             "ranks": [{"world": rank.world.index, "rank": rank.number} for rank in group],
-            "hosts": list(dict.fromkeys(rank.host.name for rank in group)),
+            "hosts": list(dict.fromkeys(rank.host_name for rank in group)),
             **json.loads(key),
         }
         for key, group in groups.items()

@@ -80,7 +80,8 @@ class Watchdog:
         self._survey_later()
         leaving = any(0 < world.running < len(world.ranks) for world in job.worlds)
         starting = any(not (world.released or world.cancelled) for world in job.worlds)
-        at_rest = None not in survey.values() and not leaving and not starting
+        simulating = job.simulation and job.simulation.is_under_way()
+        at_rest = None not in survey.values() and not (leaving or starting or simulating)
         self._alike = self._alike + 1 if at_rest and survey == self._last_survey else 1
         self._last_survey = survey
         if self._alike in (_SURVEYS_TO_END, _SURVEYS_TO_WARN):

@@ -34,4 +34,4 @@ def hosts(names: Iterable[str]) -> str:
 
 def placed(*group: Rank) -> str:
     """Write "rank 3 on node2", or "ranks 0-3 on node1, node2"."""
-    return f"{ranks(group)} on {hosts(rank.host.name for rank in group)}"
+    return f"{ranks(group)} on {hosts(rank.host_name for rank in group)}"

@@ -21,6 +21,7 @@ class Rank:
         self.number = number
         self.app = app
         self.host = host
+        self.host_name = host.name  # for users; in a simulation, that of the platform's host
         self.joined = False  # it has called Init
         self.finalized = False
         self.exited = False

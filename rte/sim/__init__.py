@@ -13,6 +13,8 @@ In each rank:
     seam                    compiled: stands in for the engine's transports, and keeps the clock
     rank                    the rank's side of the sequencer's socket
     depot                   compiled: holds large messages on their way
+    clocks                  puts `time.sleep` and the clocks of `time` on simulated time
+    windows                 memory and file pointers that ranks share
     limits                  what cannot be simulated
     cost                    rte.declare_cost
 

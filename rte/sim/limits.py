@@ -9,7 +9,6 @@ from rte.mpi.errors import error
 from rte.sim import seam
 
 _METHODS = {
-    "one-sided communication": (api.Win, "Create Allocate Allocate_shared Create_dynamic"),
     "starting or meeting other jobs": (api.Intracomm, "Spawn Spawn_multiple Accept Connect Join"),
     "awaiting a request": (api.Request, "__await__"),
 }
@@ -37,7 +36,7 @@ def refusal(what: str) -> Exception:
 def check_thread() -> None:
     """An exception would end only the thread, and leave the rest waiting for it."""
     if not seam.is_own_thread():
-        abort("communicating from a second thread")
+        abort("communicating from a second thread, as mpi4py.futures does,")
 
 
 def abort(what: str) -> NoReturn:

@@ -14,7 +14,7 @@ from typing import Any
 from rte.sim import wire
 from rte.sim.mailbox import Mailbox, Message, Post
 from rte.sim.network import Network, Path
-from rte.sim.platform import Host
+from rte.sim.platform import Host, PlatformError
 from rte.sim.sharing import Resource, Sharing
 from rte.sim.wire import Action, Answer, Awaited, Pattern
 
@@ -29,7 +29,7 @@ class _Rank:
         self.clock = 0.0  # its own reading at the last action taken
         self.mailbox = Mailbox()
         self.told: dict[int, Message] = {}  # those handed over, until it claims them
-        self.open: Counter[int] = Counter()  # transfers, by group
+        self.open: dict[int, int] = {}  # transfers, by group
         self.completions: list[tuple[int, Any]] = []
         self.news: set[int] = set()  # the groups that those have completed
         self.schedule_can_go_on = False
@@ -46,12 +46,16 @@ class Sequencer:
         }
         self.now = 0.0
         self.finished: dict[int, float] = {}  # when, by rank
+        self.posts = 0  # sends and receives so far
+        self.polling_in_vain: list[int] = []  # the latest to be woken with nothing under way
         self._ranks = [_Rank(rank, host, crowded.get(host)) for rank, host in enumerate(hosts)]
         self._network = Network()
         self._flows, self._work = Sharing(), Sharing()
         self._events: list[tuple[float, int, int, Callable[..., None], tuple[Any, ...]]] = []
         self._numbers = count()
         self._due: list[_Rank] = []
+        self._idle_until: dict[_Rank, float] = {}
+        self._wanting_turns: deque[_Rank] = deque()
         self._verbs: dict[int, Callable[..., None]] = {
             wire.SEND: self._send,
             wire.RECEIVE: self._receive,
@@ -72,22 +76,51 @@ class Sequencer:
             while events and events[0][0] <= self.now:
                 _, _, _, act, arguments = heappop(events)
                 act(*arguments)
+            if self._wanting_turns and not self._due:
+                self._wake(self._wanting_turns.popleft())
             if self._due:
                 due, self._due = self._due, []
-                return {rank.number: self._answer(rank) for rank in due}
-            changes = self._flows.next_change(self.now), self._work.next_change(self.now)
-            if (moment := min(events[0][0] if events else inf, *changes)) == inf:
+                is_alone = len(due) == 1 and not self._wanting_turns and not due[0].cores
+                horizon = min(self._next_event(), self._next_alarm()) if is_alone else self.now
+                return {rank.number: self._answer(rank, horizon) for rank in due}
+            if (moment := self._next_event()) < inf:
+                self._move_to(min(moment, self._next_alarm()))
+            elif self._idle_until:
+                self.polling_in_vain = sorted(rank.number for rank in self._idle_until)
+                for rank in list(self._idle_until):
+                    self._wake(rank)
+            else:
                 return {}
-            self.now = moment
-            for message, receive in self._flows.take_ended(moment):
-                self._deliver(message, receive)
-            for rank in self._work.take_ended(moment):
-                self._at(moment, rank.number, self._act, rank)
 
     def stranded(self) -> dict[int, Answer]:
         """At the end: what has come for the ranks that wait for ever, to explain the deadlock."""
         waiting = [rank for rank in self._ranks if rank.awaited is not None]
-        return {rank.number: (inf, *self._answer(rank)[1:]) for rank in waiting}
+        return {rank.number: (inf, *self._answer(rank, 0)[1:]) for rank in waiting}
+
+    def _next_event(self) -> float:
+        return min(
+            self._events[0][0] if self._events else inf,
+            self._flows.next_change(self.now),
+            self._work.next_change(self.now),
+        )
+
+    def _next_alarm(self) -> float:
+        return min(self._idle_until.values()) if self._idle_until else inf
+
+    def _move_to(self, moment: float) -> None:
+        if moment > wire.LONGEST:
+            raise PlatformError(
+                f"the run would go on to {moment:.3g} s, past the limit of {wire.LONGEST:g} s.",
+                remedy="Check the units of the platform's speeds, bandwidths and latencies.",
+            )
+        self.now = moment
+        for message, receive in self._flows.take_ended(moment):
+            self._deliver(message, receive)
+        for rank in self._work.take_ended(moment):
+            self._at(moment, rank.number, self._act, rank)
+        if self._idle_until:
+            for rank in [rank for rank, end in self._idle_until.items() if end <= moment]:
+                self._wake(rank)
 
     def _at(self, moment: float, order: int, act: Callable[..., None], *arguments: Any) -> None:
         heappush(self._events, (moment, order, next(self._numbers), act, arguments))
@@ -135,7 +168,11 @@ class Sequencer:
     def _pause(self, rank: _Rank, awaited: Awaited, seconds: float) -> None:
         rank.awaited = awaited if isinstance(awaited, int) else awaited - rank.news
         rank.pauses += 1
-        if seconds < inf:
+        if awaited == wire.TURN:
+            self._wanting_turns.append(rank)
+        elif awaited == wire.IDLY:
+            self._idle_until[rank] = self.now + seconds
+        elif seconds < inf:
             self._at(self.now + seconds, rank.number, self._time_out, rank, rank.pauses)
         self._wake_if_due(rank)
 
@@ -143,8 +180,9 @@ class Sequencer:
         self.finished[rank.number] = self.now
 
     def _post(self, rank: _Rank, token: int, group: int) -> Post:
+        self.posts += 1
         if token:
-            rank.open[group] += 1
+            rank.open[group] = rank.open.get(group, 0) + 1
         return Post(rank.number, token, group)
 
     # A message, once both of its ends are posted
@@ -179,9 +217,9 @@ class Sequencer:
     # Ending a pause
 
     def _wake_if_due(self, rank: _Rank) -> None:
-        if rank.awaited in (None, wire.NOTHING):
+        if rank.awaited in (None, wire.NOTHING, wire.TURN):
             return
-        has_any_news = rank.awaited == wire.ANYTHING and (rank.news or rank.mailbox)
+        has_any_news = isinstance(rank.awaited, int) and (rank.news or rank.mailbox)
         if has_any_news or not rank.awaited or rank.schedule_can_go_on:
             self._wake(rank)
 
@@ -191,13 +229,14 @@ class Sequencer:
 
     def _wake(self, rank: _Rank) -> None:
         rank.awaited = None
+        self._idle_until.pop(rank, None)
         self._due.append(rank)
 
-    def _answer(self, rank: _Rank) -> Answer:
+    def _answer(self, rank: _Rank, horizon: float) -> Answer:
         completions, arrivals = rank.completions, []
         for message in rank.mailbox.hand_over():
             rank.told[message.number] = message
             arrivals.append((message.number, message.send.rank, message.envelope))
         rank.completions, rank.schedule_can_go_on, rank.clock = [], False, self.now
         rank.news.clear()
-        return self.now, completions, arrivals
+        return self.now, horizon, completions, arrivals

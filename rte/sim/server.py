@@ -4,6 +4,7 @@ import os
 import resource
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -46,6 +47,9 @@ class Server:
         """After the ranks have ended well: their last scripts may still be playing out."""
         self._thread.join()
 
+    def is_at_work(self) -> bool:
+        return self._thread.is_alive()
+
     def _serve(self) -> None:
         try:
             self._admit()
@@ -57,6 +61,7 @@ class Server:
 
     def _admit(self) -> None:
         numbers: dict[Host, int] = {}
+        epochs: dict[str, int] = {}
         placement = [numbers.setdefault(host, len(numbers)) for host in self._hosts]
         with self._door, ExitStack() as closing:
             closing.callback(os.close, depot := linux.memfd_create("rte-depot"))
@@ -70,7 +75,10 @@ class Server:
                 self._connections[rank], self.pids[rank] = connection, pid
                 socket.send_fds(connection, [b"\0"], [depot])
                 host = self._hosts[rank]
-                wire.write(connection, (placement, host.name, host.speed, host.cores, self._speed))
+                # By now all are in Init, so no rank's clock goes back.
+                epochs = epochs or {"time": time.time_ns(), "monotonic": time.monotonic_ns()}
+                facts = placement, host.name, host.speed, host.cores, self._speed, epochs
+                wire.write(connection, facts)
 
     def _take_turns(self) -> None:
         sequencer, running = self.sequencer, list(range(len(self._hosts)))

@@ -1,7 +1,6 @@
 """Quantities as SimGrid writes them: ``125MBps``, ``50us``, ``1Gf``."""
 
 import re
-from math import inf
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"\s*(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*", re.ASCII)
@@ -16,6 +15,7 @@ class Quantity(NamedTuple):
 
     units: dict[str, float]
     least: float
+    most: float
     example: str
 
     def read(self, text: str) -> float | None:
@@ -23,7 +23,7 @@ class Quantity(NamedTuple):
         if not match or (match[2] and match[2] not in self.units):
             return None
         value = float(match[1]) * self.units.get(match[2], 1.0)
-        return value if self.least <= value < inf else None
+        return value if self.least <= value <= self.most else None
 
 
 BANDWIDTH = Quantity(
@@ -33,16 +33,19 @@ BANDWIDTH = Quantity(
         for unit, bits in (("Bps", 1), ("bps", 8))
     },
     least=1e-3,
+    most=1e30,
     example="a bandwidth such as 125MBps (bytes) or 10Gbps (bits), with k, M, G, T, Ki or Mi",
 )
 TIME = Quantity(
     _FRACTIONS | {"s": 1.0, "m": 60.0, "h": 3600.0, "d": 86_400.0, "w": 604_800.0},
     least=0,
-    example="a time such as 50us, in ns, us, ms or s",
+    most=1e6,
+    example="a time such as 50us, in ns, us, ms or s, of at most 1e6 s",
 )
 SPEED = Quantity(
     {f"{prefix}f": factor for prefix, factor in _DECIMAL.items()}
     | {f"{prefix}flops": factor for prefix, factor in _SPELLED.items()},
     least=1e-3,
+    most=1e30,
     example="one speed such as 2.5Gf, in f, kf, Mf, Gf or Tf",
 )

@@ -7,6 +7,7 @@ import signal
 from xml.etree import ElementTree
 
 import pytest
+from harness import wait_until
 from sim.generate import document, tag
 
 import rte
@@ -123,12 +124,14 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize(
     ("program", "status", "complaint"),
     [
-        ("comm.Barrier() if comm.rank else 1 / 0", 1, "ZeroDivisionError"),
+        ("comm.Barrier() if comm.rank else 1 / 0", 1, "rank 0 on n0 raised an exception"),
+        ("rte.declare_cost(seconds=1e308)", 1, "past the limit of 1e+09 s"),
+        ("import time\ntime.sleep(2e9)", 1, "would go on to 2e+09 s, past the limit"),
         ("import os\ncomm.Barrier() if comm.rank else os.kill(os.getpid(), 9)", 137, "SIGKILL"),
         (
             "import threading\nthreading.Thread(target=comm.Barrier).start()",
             1,
-            "communicating from a second thread cannot be simulated",
+            "communicating from a second thread, as mpi4py.futures does, cannot be simulated",
         ),
         (ALARM, 1, "A signal handler that ends a wait cannot be simulated"),
     ],
@@ -136,7 +139,7 @@ except KeyboardInterrupt:
 def test_a_failure_ends_the_job_with_no_prediction(mpirun, program, status, complaint):
     job = mpirun.run("--simulate", "hosts=2", program=PRELUDE + program)
     assert job.returncode == status and complaint in job.stderr, job
-    assert "simulated time" not in job.stderr
+    assert "simulated time:" not in job.stderr
 
 
 @pytest.mark.parametrize("ending", ["", ".wait()"])
@@ -160,7 +163,9 @@ else:
 """
     job = mpirun.run("--simulate", "hosts=3", *EXACT, program=program)
     assert job.returncode == 1 and "deadlock: every rank is blocked in MPI" in job.stderr
-    assert "in recv at prog.py:7, waiting for a message from rank 0 with tag 8" in job.stderr
+    assert (
+        "1 on n1: in recv at prog.py:7, waiting for a message from rank 0 with tag 8" in job.stderr
+    )
     assert "a message from rank 0 with tag 7 does not match" in job.stderr
     assert "in Barrier at prog.py:9" in job.stderr and "had reached 100.000" in job.stderr
 
@@ -169,6 +174,25 @@ def test_a_rank_that_holds_up_the_rest_is_named(mpirun):
     program = f"{PRELUDE}comm.Barrier() if comm.rank else input()"
     words = ("--simulate", "hosts=2", "--mca", "init_warning", 0.3)
     mpirun.start(*words, program=program, input=None).wait_for("rank 0 has been idle outside MPI")
+
+
+def test_ranks_that_poll_in_vain_are_named(mpirun):
+    program = f"{PRELUDE}while comm.rank and not comm.Iprobe(): pass"
+    job = mpirun.start(
+        "--simulate", "hosts=3", *EXACT, "--mca", "init_warning", 0.3, program=program
+    )
+    job.wait_for("the only sign of life is the polling of ranks 1-2")
+
+
+def test_ps_shows_simulated_hosts_and_waits(mpirun):
+    program = f"{PRELUDE}print('up', flush=True)\ncomm.recv() if comm.rank else input()"
+    job = mpirun.start("--simulate", "hosts=2", program=program, input=None).wait_for("up", 2)
+
+    def shown():
+        ranks = json.loads(mpirun.rte("ps", "--json", job.pid).stdout)["jobs"][0]["ranks"]
+        return [(rank["host"], rank["waits_in"]) for rank in ranks]
+
+    wait_until(lambda: shown() == [("n0", None), ("n1", "recv at prog.py:3")], "the wait to show")
 
 
 def test_an_interrupt_ends_it(mpirun):

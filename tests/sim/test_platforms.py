@@ -46,6 +46,7 @@ def meaning(platform):
         (BANDWIDTH, "1e999Bps", None),
         (TIME, " .5 ms ", 5e-4),
         (TIME, "-1s", None),
+        (TIME, "1e308", None),
         (SPEED, "2gigaflops", 2e9),
         (SPEED, "1Gf,500Mf", None),
     ],

@@ -76,6 +76,59 @@ def test_a_poll_between_pieces_of_work_costs_a_microsecond(MPI, comm):
     assert is_at(MPI, 2e-3)
 
 
+@simulated(3)
+def test_polling_loops_of_other_shapes_end(MPI, comm):
+    import time
+
+    if comm.rank == 0:
+        for tag, seconds in enumerate((0.001, 1000, 10)):
+            spend(seconds)
+            comm.Send(b"", 1, tag)
+            comm.Send(b"", 2, tag)
+        return
+    requests = [comm.Isend(b"", MPI.PROC_NULL), comm.Irecv(bytearray(), 0, 0)]
+    while len(MPI.Request.Get_status_some(requests)) < 2:  # which always finds something
+        pass
+    while not comm.Iprobe(0, 1):
+        pass
+    assert is_at(MPI, 1000.001, within=1e-5)
+    while not (comm.Iprobe(0, 1) and comm.Iprobe(0, 2)):
+        time.sleep(0.25)
+    assert is_at(MPI, 1010.001, within=0.26)
+    deadline = MPI.Wtime() + 0.1
+    while not comm.Iprobe(0, 3) and MPI.Wtime() < deadline:
+        pass
+    assert is_at(MPI, deadline, within=1e-3)
+
+
+@simulated(2)
+def test_a_loop_with_nothing_to_wait_for_does_not_skip_ahead(MPI, comm):
+    for _ in range(1000):
+        assert not comm.Iprobe()
+    assert is_at(MPI, 1e-3)
+
+
+@simulated(1)
+def test_the_clocks_of_time_are_simulated(MPI, comm):
+    import pickle
+    import time
+    from concurrent.futures import ThreadPoolExecutor
+    from timeit import default_timer
+
+    class Stopwatch:
+        read = time.perf_counter
+
+    clocks = [time.time, time.monotonic, default_timer, Stopwatch().read]
+    clocks += [pickle.loads(pickle.dumps(time.time)), lambda: time.time_ns() / 1e9]
+    before = [clock() for clock in clocks]
+    spend(1000)
+    assert all(
+        abs(clock() - then - 1000) < 1e-5 for clock, then in zip(clocks, before, strict=True)
+    )
+    with ThreadPoolExecutor() as pool:
+        assert 0 < pool.submit(lambda: time.time()).result() - before[0] < 500
+
+
 @simulated(2, "hosts=2,speed=4Gf")
 def test_declared_costs_sleep_and_a_loop_round_wtime(MPI, comm):
     import time
@@ -86,7 +139,7 @@ def test_declared_costs_sleep_and_a_loop_round_wtime(MPI, comm):
     assert is_at(MPI, 1.5)
     time.sleep(3600)
     assert is_at(MPI, 3601.5)
-    while MPI.Wtime() < 3601.501:
+    while MPI.Wtime() < 3601.6:
         pass
 
 
@@ -152,19 +205,60 @@ def test_collectives_on_the_platforms_hosts(MPI, comm):
 
 
 @simulated(2)
-def test_files_work_with_their_threads(MPI, comm):
+def test_files_follow_simulated_time(MPI, comm):
     file = MPI.File.Open(comm, "data", MPI.MODE_CREATE | MPI.MODE_RDWR)
     file.Iwrite_at(comm.rank << 22, bytes([comm.rank]) * (1 << 22)).Wait()
     comm.Barrier()
     file.Read_at_all((1 - comm.rank) << 22, found := bytearray(1))
     assert found[0] == 1 - comm.rank
+    spend(1 - comm.rank)
+    file.Write_shared(bytes([comm.rank]))
+    comm.Barrier()
+    file.Read_at(0, found := bytearray(2))
+    assert list(found) == [1, 0]
     file.Close()
+
+
+@simulated(6, "hosts=2,cores=3")
+def test_windows(MPI, comm):
+    import numpy as np
+
+    before, after = (comm.rank - 1) % 6, (comm.rank + 1) % 6
+    for count in (1, 20_000):
+        own, fetched = np.zeros(count), np.zeros(count)
+        window = MPI.Win.Create(own, 8, comm=comm)
+        window.Fence()
+        window.Put(np.full(count, float(comm.rank)), after)
+        window.Fence()
+        window.Get(fetched, after)
+        window.Fence(MPI.MODE_NOSUCCEED)
+        assert (own == before).all() and (fetched == comm.rank).all()
+        window.Post(comm.group.Incl([before]))
+        window.Start(comm.group.Incl([after]))
+        window.Accumulate(np.ones(count), after)
+        window.Complete()
+        window.Wait()
+        assert (own == before + 1).all()
+        window.Free()
+
+    host, ticket = comm.Split_type(MPI.COMM_TYPE_SHARED), np.zeros(1)
+    window = MPI.Win.Allocate_shared(8, 8, comm=host)
+    spend(3 - host.rank)
+    window.Lock(0)
+    window.Fetch_and_op(np.ones(1), ticket, 0)
+    window.Unlock(0)
+    host.Barrier()
+    assert ticket[0] == 2 - host.rank and np.frombuffer(window.Shared_query(0)[0])[0] == 3
+    with fails_with(MPI.ERR_RMA_SHARED, "several hosts"):
+        MPI.Win.Allocate_shared(8, comm=comm)
 
 
 @simulated(2)
 def test_what_cannot_be_simulated_is_named(MPI, comm):
-    with fails_with(MPI.ERR_UNSUPPORTED_OPERATION, "(Win.Allocate) cannot be simulated"):
-        MPI.Win.Allocate(8, comm=comm)
+    window = MPI.Win.Allocate(8, comm=comm)
+    for assertion in (0, MPI.MODE_NOCHECK):
+        with fails_with(MPI.ERR_UNSUPPORTED_OPERATION, "rank on another host cannot be simulated"):
+            window.Lock_all(assertion)
     with fails_with(MPI.ERR_UNSUPPORTED_OPERATION, "Spawn) cannot be simulated"):
         comm.Spawn("true")
     with fails_with(MPI.ERR_UNSUPPORTED_OPERATION, "awaiting a request"):

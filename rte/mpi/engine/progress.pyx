@@ -126,6 +126,14 @@ def write_report(bytes report):
     leave()
 
 
+def show_wait(subject, str call):
+    """Show a wait that is not the engine's on the status page, until the next `write_report`."""
+    cdef uint64_t never = 0
+    if (report := describe(subject, call)) is not None:
+        write_report(report)
+        rest(&never, 0)
+
+
 cdef void enter() noexcept nogil:
     linux.pthread_mutex_lock(&lock)
 
@@ -207,7 +215,7 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject, str call) except -1
     cdef unsigned ticks = 0
     cdef bytes shown = None
     if engine.seam != NULL:
-        engine.seam.wait(word, seen, subject)
+        engine.seam.wait(word, seen, (subject, call))
     try:
         while True:
             serve()

@@ -313,7 +313,7 @@ cdef list all_of(object given, object statuses, Manner manner, str call):
     if manner != WAIT:
         progress.poll()
     elif engine.seam != NULL:
-        engine.seam.wait(NULL, 0, [active_in(request) for request in requests])
+        engine.seam.wait(NULL, 0, ([active_in(request) for request in requests], call))
     for request in requests:
         operation = active_in(request)
         if operation is None or operation.is_done():

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from rte.mpi.engine import progress
+from rte.mpi.engine import clock, progress
 from rte.mpi.engine.operation import Operation
 from rte.mpi.engine.status import Status
 from rte.mpi.io.state import FileState
@@ -19,7 +19,7 @@ class Access(Operation):
         self._moved = 0
         self._failure: Exception | None = None
         self._ended = False
-        if size < _WORTH_A_THREAD:
+        if size < _WORTH_A_THREAD or clock.is_simulated():
             self._run(move)
         else:
             thread = threading.Thread(target=self._run, args=[move], name="rte file access")

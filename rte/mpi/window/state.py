@@ -1,5 +1,6 @@
 """What a Win handle refers to, and how the ranks make one."""
 
+import _socket
 import os
 from itertools import accumulate
 from typing import Final, NamedTuple
@@ -13,8 +14,10 @@ from rte.mpi.engine.memory import buffer
 from rte.mpi.engine.operation import Batch, Operation
 from rte.mpi.engine.request import request_for
 from rte.mpi.engine.site import Mapping, Site, size_of_guard
+from rte.mpi.environment import Get_processor_name
 from rte.mpi.errhandler import Fallible
 from rte.mpi.errorclasses import ERR_NO_MEM, ERR_RMA_SHARED
+from rte.mpi.process import Process
 from rte.mpi.window import stand_in
 
 WIN_FLAVOR_CREATE: Final = 1
@@ -53,8 +56,7 @@ class WinState(Site, Fallible, Attributed):
         self.views: dict[int, buffer] = {}  # by rank, the parts that we can load and store
         self._meet(parent, memory, unit)
         self.serve()
-        if len(self.views) < self.channel.size:
-            stand_in.need(self)
+        self._serve_while_computing()
 
     @property
     def memory(self) -> buffer:
@@ -65,11 +67,11 @@ class WinState(Site, Fallible, Attributed):
         near = [
             other
             for other, member in enumerate(parent.local)
-            if member.is_neighbour or self.flavor == WIN_FLAVOR_SHARED
+            if self._is_near(member) or self.flavor == WIN_FLAVOR_SHARED
         ]
         door = segment.open_door(len(near)) if rank == near[0] and len(near) > 1 else None
         size, address = (memory, 0) if isinstance(memory, int) else (len(memory), memory.address)
-        own = (size, unit, address, os.uname().nodename, door.getsockname() if door else b"")
+        own = (size, unit, address, Get_processor_name(), door.getsockname() if door else b"")
         self.parts = [Part(*each) for each in objects.allgather(self.channel, own)]
         if self.flavor == WIN_FLAVOR_SHARED and len({part.host for part in self.parts}) > 1:
             raise parent.fail(
@@ -83,12 +85,7 @@ class WinState(Site, Fallible, Attributed):
         if total > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise parent.fail(ERR_NO_MEM, f"this host has less than {total} bytes", MemoryError)
         try:
-            if rank == near[0]:
-                descriptor = segment.create("rte-window", total)
-                if door:
-                    segment.hand_out(descriptor, door, len(near) - 1)
-            else:
-                descriptor = segment.fetch(self.parts[near[0]].door)
+            descriptor = self._share_memory(total, near, door)
             self._shared = shared = buffer(Mapping(descriptor, total))
         except OSError as failure:
             raise parent.fail(ERR_RMA_SHARED, str(failure)) from None
@@ -103,6 +100,23 @@ class WinState(Site, Fallible, Attributed):
             mapped = other in self.views
             base = self.views[other].address if mapped else part.address
             self.place(other, part.size, part.unit, base, mapped, guards.get(other, 0))
+
+    # rte.sim.windows overrides these three.
+
+    def _is_near(self, member: Process) -> bool:
+        return member.is_neighbour
+
+    def _share_memory(self, size: int, near: list[int], door: _socket.socket | None) -> int:
+        if self.channel.rank != near[0]:
+            return segment.fetch(self.parts[near[0]].door)
+        descriptor = segment.create("rte-window", size)
+        if door:
+            segment.hand_out(descriptor, door, len(near) - 1)
+        return descriptor
+
+    def _serve_while_computing(self) -> None:
+        if len(self.views) < self.channel.size:
+            stand_in.need(self)
 
     def _room_for(self, size: int) -> int:
         if self.flavor == WIN_FLAVOR_SHARED:
