@@ -50,8 +50,10 @@ class Channel:
         self._on_message = on_message
         self._on_data = on_data
         self._on_end = on_end
-        self._received = bytearray()
-        self._wanted = _LARGE
+        self._header: tuple[int, int] | None = None  # kind and rank's id, until the payload is here
+        self._length = 0  # of that payload, or else of the last
+        self._pieces: list[bytes] = []  # of the next header or payload
+        self._missing = HEADER.size  # what they lack
         self._tickets = count(1)
         self._calls: dict[int, Answer] = {}
         os.set_blocking(read_fd, False)
@@ -88,9 +90,10 @@ class Channel:
             self._calls.popitem()[1](None)
 
     def _read(self) -> None:
-        """A large payload that follows another is read by itself, and so is never copied."""
+        """Among large frames, each header and payload is read by itself, and so is never copied."""
+        wanted = min(self._missing, _LARGEST_READ) if self._length >= _LARGE else _LARGE
         try:
-            piece = os.read(self._read_fd, self._wanted)
+            piece = os.read(self._read_fd, wanted)
         except BlockingIOError:
             return
         except OSError:
@@ -99,27 +102,30 @@ class Channel:
             self.close("its connection closed")
             return
         self.quiet_ticks = 0
-        received = self._received
-        if len(received) == HEADER.size and len(piece) == HEADER.unpack(received)[3]:
-            _, kind, rank_id, length = HEADER.unpack(received)
-            self._wanted = HEADER.size if length >= _LARGE else _LARGE
-            received.clear()
-            self._deliver(kind, rank_id, piece)
-            return
-        received += piece
-        self._wanted = _LARGE
-        while self.open and len(received) >= HEADER.size:
-            version, kind, rank_id, length = HEADER.unpack_from(received)
-            if version != VERSION:
-                self.close(f"it sent {bytes(received[:60])!r}, which is not of our protocol")
-            elif len(received) >= (end := HEADER.size + length):
-                payload = bytes(memoryview(received)[HEADER.size : end])
-                del received[:end]
-                self._wanted = HEADER.size if length >= _LARGE and not received else _LARGE
-                self._deliver(kind, rank_id, payload)
+        self._pieces.append(piece)
+        self._missing -= len(piece)
+        if self._missing <= 0:
+            self._split(b"".join(self._pieces))
+
+    def _split(self, data: bytes) -> None:
+        start = 0
+        while self.open:
+            end = start + (self._length if self._header else HEADER.size)
+            if end > len(data):
+                self._pieces = [data[start:]] if start < len(data) else []
+                self._missing = end - len(data)
+                return
+            if header := self._header:
+                self._header = None
+                self._deliver(*header, data[start:end])
             else:
-                self._wanted = min(end - len(received), _LARGEST_READ)
-                break
+                version, kind, rank_id, self._length = HEADER.unpack_from(data, start)
+                self._header = kind, rank_id
+                if version != VERSION:
+                    self.close(
+                        f"it sent {data[start : start + 60]!r}, which is not of our protocol"
+                    )
+            start = end
 
     def _deliver(self, kind: int, rank_id: int, payload: bytes) -> None:
         if kind == MESSAGE:

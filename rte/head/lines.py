@@ -56,16 +56,11 @@ class Merger:
         """No bytes mean that the source has ended. One that is `alone` has nobody to tear it."""
         source.ended = not data
         source.cut = bool(data) and not alone and len(data) % _STDIO_BLOCK == 0
-        if (
-            data
-            and not self._waiting
-            and (alone or data.endswith(b"\n"))
-            and self._may_write(source)
-        ):
-            self._emit(source, data)
-            return
-        if len(data) >= _STDIO_BLOCK and self._writer in (None, source) and not source.tag:
-            data = self._pass_whole_lines(source, data)
+        ready = len(data) if alone else data.rfind(b"\n") + 1
+        if ready and (self._writer is source or not self._has_floor):
+            self._release(source, len(source.held))
+            self._emit(source, data, ready)
+            data = data[ready:]
         source.held += data
         self._held += len(data)
         if source.held:
@@ -90,18 +85,6 @@ class Merger:
                 self._release(source, source.held.rfind(b"\n") + 1)
         for source in list(self._waiting):
             self._release(source, len(source.held))
-
-    def _pass_whole_lines(self, source: Source, data: bytes) -> bytes:
-        """Write them without a copy, and return the rest."""
-        end = data.rfind(b"\n") + 1
-        if end:
-            self._release(source, len(source.held))
-            self._write(memoryview(data)[:end])
-            self._writer, self._has_floor = None, False
-        return data[end:]
-
-    def _may_write(self, source: Source) -> bool:
-        return not self._has_floor or self._writer is source
 
     def _pump(self) -> None:
         if self._has_floor and (writer := self._writer):
@@ -141,17 +124,18 @@ class Merger:
             self._held -= length
             if not source.held:
                 del self._waiting[source]
-            self._emit(source, data)
+            self._emit(source, data, length)
 
-    def _emit(self, source: Source, data: bytes) -> None:
+    def _emit(self, source: Source, data: bytes, end: int) -> None:
+        """Write up to `end`: without a copy, unless there are tags."""
         continues = self._writer is source
         if source.tag:
             tag = source.tag()
             opening = b"" if continues else b"\n" + tag if self._writer else tag
-            self._write(opening + _tag_inner_lines(data, tag))
+            self._write(opening + _tag_inner_lines(data[:end], tag))
         else:
-            self._write(data)
-        if data.endswith(b"\n"):
+            self._write(memoryview(data)[:end])
+        if data.endswith(b"\n", 0, end):
             self._writer, self._has_floor = None, False
         else:
             self._redrawn = b"\r" in data or (continues and self._redrawn)

@@ -1,6 +1,7 @@
 """The pure parts of the launcher, and the registry's replies."""
 
 import re
+import select
 import socket
 from itertools import cycle, islice
 
@@ -109,3 +110,24 @@ def test_small_frames_after_a_large_one_are_read_together_again():
         for _ in range(5):
             channel._read()
     assert got == payloads
+
+
+@seeded
+@given(st.lists(st.sampled_from([0, 1, 10, 1 << 16, 70_000]), max_size=6), st.data())
+def test_frames_arrive_whole_however_they_are_cut(lengths, choices):
+    frames = [(STDOUT, rank, bytes([rank]) * length) for rank, length in enumerate(lengths)]
+    stream = b"".join(HEADER.pack(VERSION, k, r, len(data)) + data for k, r, data in frames)
+    near, far = socket.socketpair()
+    got, ends, loop = [], [], Loop()
+    with near, far:
+        fd = near.fileno()
+        channel = Channel(loop, fd, fd, print, lambda *frame: got.append(frame), ends.append)
+        while stream:
+            sent = far.send(stream[: choices.draw(st.sampled_from([3, 10, 20_000, 1 << 16]))])
+            stream = stream[sent:]
+            while select.select([near], [], [], 0)[0]:
+                channel._read()
+        far.sendall(b"Welcome to node1")
+        loop.run_until(lambda: ends)
+    loop.close()
+    assert got == frames and "Welcome" in ends[0]
