@@ -11,7 +11,13 @@ MANIFEST = "rte-trace.json"
 LAUNCH = "launch.json"
 RANK_FILES = "rank-*.events"
 REPORT = "report.html"
-_END_OF_REPORTS_TITLE = b" rte report</title>"
+_MADE_FROM_A_TRACE = {  # the report and the exports, and how to tell each from a user's own file
+    REPORT: b" rte report</title>",
+    "perfetto.json": b'{"displayTimeUnit":"ns","traceEvents":[\n',
+    "trace.paje": b"\n2 4 1 REGION\n",
+    "trace.ti": b"/trace.ti.actions\n",
+    "trace.ti.actions": b"0 init\n",
+}
 
 HEADER = struct.Struct("<8sQ32x")  # magic, version
 RECORD = struct.Struct("<HHIqqqiiII")
@@ -32,15 +38,16 @@ def rank_files(directory: str) -> list[str]:
 
 
 def make_room(directory: str) -> None:
-    """Make the directory, or rid it of an earlier trace and its report, and of nothing else."""
+    """Make the directory, or rid it of an earlier trace and what was made from it."""
     os.makedirs(directory, exist_ok=True)
     others = (os.path.join(directory, name) for name in (MANIFEST, LAUNCH))
     for path in [*rank_files(directory), *others]:
         if os.path.exists(path):
             os.unlink(path)
-    with suppress(OSError), open(report := os.path.join(directory, REPORT), "rb") as page:
-        if _END_OF_REPORTS_TITLE in page.read(1 << 20):
-            os.unlink(report)
+    for name, mark in _MADE_FROM_A_TRACE.items():
+        with suppress(OSError), open(path := os.path.join(directory, name), "rb") as file:
+            if mark in file.read(1 << 20):
+                os.unlink(path)
 
 
 def filled(window: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import signal
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness import BIN
 from report import model, programs
+
+from rte.tools.export import FORMATS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "slow"
 PLANTED = {  # the first finding, and the statement that its line must hold
@@ -159,12 +162,14 @@ def test_what_cannot_be_reported_is_refused(mpirun, words, launch, message):
     assert job.returncode == 1 and message in job.stderr and "Traceback" not in job.stderr
 
 
-def test_a_new_trace_removes_the_old_ones_report_but_no_other_page(mpirun):
+def test_a_new_trace_removes_the_old_ones_report_and_exports_but_no_other_page(mpirun):
     job, page = ("-np", 1, "--trace", "t"), mpirun.directory / "t" / "report.html"
     mpirun.check(*job, program="from rte import MPI")
     assert mpirun.command(BIN / "rte", "report", "t").wait().returncode == 0 and page.exists()
+    for name in FORMATS:
+        assert mpirun.rte("trace", "export", "t", "--format", name).returncode == 0
     mpirun.check(*job, program="from rte import MPI")
-    assert not page.exists()
+    assert sorted(os.listdir(page.parent)) == ["launch.json", "rank-0.events", "rte-trace.json"]
     page.write_text("<title>My results</title>")
     mpirun.check(*job, program="from rte import MPI")
     assert page.exists()
