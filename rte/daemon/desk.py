@@ -80,16 +80,21 @@ class Desk:
         self._holders: dict[Rank, Connection] = {}
         self._unclaimed = len(self.ranks)
         self._gateway: Gateway | None = None
-        self._listener = None if plan["pmi"] == "none" else sockets.listen_on_loopback()
+        self._port_listener = None if plan["pmi"] == "none" else sockets.listen_on_loopback()
         self.port: int | None = None  # the gateway's
-        if listener := self._listener:
+        if listener := self._port_listener:
             self.port = listener.getsockname()[1]
             loop.on_readable(listener.fileno(), lambda: self._open_gateway().accept(listener))
-        sockets.listen(
+        self._listener = sockets.listen(
             loop,
             self.address,
             lambda socket, pid: self._listen_to(Connection(loop, socket, pid, None)),
         )
+
+    def close(self) -> None:
+        """Take no more callers, or a job that spawns again and again would run out of files."""
+        sockets.close(self._loop, self._listener)
+        sockets.close(self._loop, self._port_listener)
 
     def adopt(self, fd: int, rank: Rank, pid: int) -> None:
         """Serve PMI-1 to a process of a rank: the far end of its PMI_FD, or a call to PMI_PORT."""
@@ -154,8 +159,7 @@ class Desk:
 
     def _close(self, connection: Connection) -> None:
         connection.outbox.abandon()
-        self._loop.on_readable(connection.socket.fileno(), None)
-        connection.socket.close()
+        sockets.close(self._loop, connection.socket)
         for fd in connection.fds:
             os.close(fd)
         if connection.rank and connection.joined:
@@ -246,9 +250,8 @@ class Desk:
             rank.page = connection.fds.pop() if connection.fds else None
             connection.reply("rte_claim_result", rc=0, role="rank")
             self._unclaimed -= 1
-            if self._listener and not self._unclaimed:  # no other MPI can join any more
-                self._loop.on_readable(self._listener.fileno(), None)
-                self._listener.close()
+            if not self._unclaimed:  # no other MPI can join any more
+                sockets.close(self._loop, self._port_listener)
         elif started_by_holder(connection.pid, rank):
             connection.reply("rte_claim_result", rc=0, role="singleton")
         else:

@@ -28,20 +28,24 @@ class Gateway:
         self._loop = loop
         self._desk = desk
         self._only_pmix = plan["pmi"] == "pmix"
-        self._owners: dict[int, int | None] = {}  # the pid at each port that has called ours
+        self._ungreeted: dict[socket.socket, tuple[str, int]] = {}  # each caller's address
+        self._owners: dict[socket.socket, int | None] = {}  # the pids of some of those
         self._refused: list[socket.socket] = []  # held open, or they would run on alone
 
     def accept(self, listener: _socket.socket) -> None:
         with suppress(BlockingIOError, ConnectionError):
-            fd, (_, port) = listener._accept()  # type: ignore[attr-defined]
-            self._loop.on_readable(fd, partial(self._greet, socket.socket(fileno=fd), port))
+            while True:
+                fd, address = listener._accept()  # type: ignore[attr-defined]
+                self._ungreeted[caller := socket.socket(fileno=fd)] = address
+                self._loop.on_readable(fd, partial(self._greet, caller))
 
-    def _greet(self, caller: socket.socket, port: int) -> None:
+    def _greet(self, caller: socket.socket) -> None:
         self._loop.on_readable(caller.fileno(), None)
         opening = b""
         with suppress(OSError):
             opening = caller.recv(4, socket.MSG_PEEK)
-        pid = self._owner(caller, port) if opening else None
+        pid = self._owner(caller) if opening else None
+        del self._ungreeted[caller]
         rank = self._rank_of(pid) if pid else None
         if not (pid and rank) or (rank.holder and started_by_holder(pid, rank)):
             caller.close()
@@ -66,13 +70,14 @@ class Gateway:
             )
         return None
 
-    def _owner(self, caller: socket.socket, port: int) -> int | None:
-        """One look at the host's sockets finds all who have called so far."""
-        if port not in self._owners:
+    def _owner(self, caller: socket.socket) -> int | None:
+        """One look at the host's sockets serves all who wait, and none who call later."""
+        if caller not in self._owners:
             ours = caller.getsockname()
-            calls = [each for each in psutil.net_connections("tcp4") if each.raddr == ours]
-            self._owners = {call.laddr.port: call.pid for call in calls if call.laddr}
-        return self._owners.pop(port, None)
+            calls = psutil.net_connections("tcp4")
+            pids = {tuple(call.laddr): call.pid for call in calls if call.raddr == ours}
+            self._owners = {each: pids.get(address) for each, address in self._ungreeted.items()}
+        return self._owners.pop(caller)
 
     def _rank_of(self, pid: int) -> Rank | None:
         lineage = {pid, *processes.ancestors(pid)}

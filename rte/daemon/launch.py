@@ -167,8 +167,7 @@ class Launch:
             except BlockingIOError:
                 return
             if not data:  # the starter and each of its ranks have closed their end
-                self._loop.on_readable(socket.fileno(), None)
-                socket.close()
+                sockets.close(self._loop, socket)
             elif "error" in (message := marshal.loads(data)):
                 self._refuse(message["error"])
             else:

@@ -164,7 +164,6 @@ class _Relay:
         self, loop: Loop, client: socket.socket, server: socket.socket, on_end: Callable[[], object]
     ) -> None:
         self._loop = loop
-        self._client = client
         self._on_end = on_end
         self._outboxes = {end: Outbox(loop, end.fileno()) for end in (client, server)}
         for source, target in ((client, server), (server, client)):

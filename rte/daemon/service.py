@@ -188,7 +188,9 @@ class Daemon:
     def _cancel(self, world: int) -> None:
         for pid in self._launches[world].unreaped:
             processes.signal_process(pid, signal.SIGKILL)
-        self._groups.signal(signal.SIGKILL, self._desks.pop(world).ranks.values())
+        desk = self._desks.pop(world)
+        desk.close()
+        self._groups.signal(signal.SIGKILL, desk.ranks.values())
 
     # Running
 
@@ -239,8 +241,11 @@ class Daemon:
     def _report_exit(self, rank: Rank, code: int) -> None:
         rank.exited = True
         rank.mark("exited")
-        for desk in self._desks.values():
-            desk.catch_up(rank)
+        for world, desk in self._desks.items():
+            if desk.ranks.get(rank.number) is rank:
+                desk.catch_up(rank)
+                if world and all(each.exited for each in desk.ranks.values()):
+                    desk.close()
         killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
         self._channel.send(
             "exited",

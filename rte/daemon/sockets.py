@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from rte.daemon.loop import Loop
 
 
-def listen(loop: Loop, address: str, on_accept: Callable[[_socket.socket, int], object]) -> None:
+def listen(
+    loop: Loop, address: str, on_accept: Callable[[_socket.socket, int], object]
+) -> _socket.socket:
     """Hand over each connection from this user, with its pid. The address is an abstract one."""
     listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     listener.bind("\0" + address)
@@ -31,6 +33,14 @@ def listen(loop: Loop, address: str, on_accept: Callable[[_socket.socket, int], 
             connection.close()
 
     loop.on_readable(listener.fileno(), accept)
+    return listener
+
+
+def close(loop: Loop, socket: _socket.socket | None) -> None:
+    """Stop watching it first. It may be closed already."""
+    if socket:
+        loop.on_readable(socket.fileno(), None)
+        socket.close()
 
 
 def listen_on_loopback() -> _socket.socket | None:

@@ -54,7 +54,8 @@ def _unignored(root: str) -> list[str]:
 def _ask_git(root: str, *options: str) -> tuple[list[str], list[str]]:
     tops = _git(root, *options, *UNTRACKED, "--directory")
     directories = [name for name in tops if name.endswith("/") and name != "./"]
-    return _git(root, *options, *UNTRACKED, "--cached"), directories
+    names = _git(root, *options, *UNTRACKED, "--cached")
+    return [name for name in names if name != "./"], directories  # as an absent submodule has it
 
 
 def _git(root: str, *words: str) -> list[str]:

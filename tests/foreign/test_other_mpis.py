@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import sys
 from pathlib import Path
 
@@ -202,3 +203,24 @@ def test_the_port_serves_only_ranks_and_closes_once_they_have_joined(mpirun):
     job.type("\n")
     job.wait_for("joined a world of 1")
     wait_until(lambda: not psutil.Process(int(daemon)).net_connections("tcp"), "the port to close")
+
+
+def test_a_caller_is_not_taken_for_an_earlier_one_from_the_same_port(mpirun):
+    program = """
+        import os, socket
+        gateway = "127.0.0.1", int(os.environ["PMI_PORT"].partition(":")[2])
+        print(*gateway)
+        with socket.create_connection(gateway, source_address=("", int(input()))) as call:
+            call.sendall(b"cmd=get_appnum\\n")
+            print(call.recv(100).decode(), end="")
+    """
+    job = mpirun.start("-n", 1, program=program, input=None)
+    gateway = tuple(job.wait_for("\n").stdout.split())
+    with socket.create_connection(gateway, 30) as earlier:
+        earlier.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        with socket.create_connection(gateway, 30) as other, pytest.raises(ConnectionResetError):
+            other.sendall(b"cmd=")  # which makes the daemon look at both
+            other.recv(100)
+        port = earlier.getsockname()[1]
+    job.type(f"{port}\n")
+    assert job.wait().stdout.endswith("cmd=appnum appnum=0\n"), job

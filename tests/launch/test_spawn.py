@@ -7,6 +7,7 @@ import pytest
 
 PMI = """
     import atexit, json, os
+    from rte import linux
     from rte.registry import client, page, wire
 
     os.ftruncate(status_page := linux.memfd_create("page"), page.SIZE)
@@ -116,3 +117,22 @@ def test_spawned_ranks_go_to_the_least_loaded_hosts(cluster):
     program = "from library import *; pmi.rank or spawn((['child.py'], 3, {})); pmi.fence()"
     job = cluster.check("--host", "node1:2,node2:2,node3", "-np", 2, program=program)
     assert job.lines == ["node2", "node2", "node3"]
+
+
+def test_a_world_that_is_over_holds_no_descriptors(mpirun):
+    program = """
+        import os, sys, time
+        from mpi4py import MPI
+        if parent := MPI.Comm.Get_parent():
+            sys.exit(parent.Disconnect())
+        held = lambda: len(os.listdir(f"/proc/{os.getppid()}/fd"))
+        before = held()
+        MPI.COMM_SELF.Spawn(sys.executable, [__file__], 1).Disconnect()
+        try:
+            MPI.COMM_SELF.Spawn("absent", [], 1)
+        except MPI.Exception:
+            while held() > before:
+                time.sleep(0.01)
+            print("none")
+    """
+    assert mpirun.check("-np", 1, program=program, timeout=20).lines == ["none"]

@@ -138,6 +138,9 @@ def test_ship_from_inside_a_repository(cluster, hosts):
     cluster.write("app/run.sh", f"#!/bin/sh\nexec {sys.executable} list.py\n")
     cluster.write("app/list.py", LIST)
     subprocess.run(["git", "add", "-f", "app/tracked.log"], cwd=cluster.directory, check=True)
+    (cluster.directory / "app/absent").mkdir()  # a submodule that was never checked out
+    submodule = ["--add", "--cacheinfo", f"160000,{'1' * 40},app/absent"]
+    subprocess.run(["git", "update-index", *submodule], cwd=cluster.directory, check=True)
     cluster.hide(cluster.directory)
     job = cluster.check("--ship", *TWO, "./run.sh", cwd=cluster.directory / "app")
     assert job.lines == ["2 list.py new.txt run.sh tracked.log"] * 2

@@ -122,7 +122,7 @@ def _target(host: str, options: Options) -> Target:
         hash_known_hosts=choice("hashknownhosts", "no") == "yes",
         batch=choice("batchmode", "no") == "yes",
         proxy_jump=first("proxyjump") or None,
-        proxy_command=expand(first("proxycommand") or "") or None,
+        proxy_command=expand(first("proxycommand")) or None,
     )
 
 
