@@ -45,6 +45,8 @@ def test_mistakes_between_two_ranks(MPI, comm):
     with finds("the buffer of rank 1's Recv @ overlaps that of rank 1's Irecv @"):
         comm.Recv(data[3:], 0)
     request.Wait()
+    with finds("the buffer of rank 1's Sendrecv @ overlaps .* use Sendrecv_replace"):
+        comm.Sendrecv(data, 0, 0, data)
     with finds("rank 0's Send @ sent 32 bytes of float64, which rank 1's Irecv @ took as .* int64"):
         comm.Irecv(np.zeros(9, int)).Wait()
     with finds(
@@ -125,6 +127,7 @@ def test_a_correct_program_passes(MPI, comm):
     assert grid.sum() == 8
 
     data = np.ones(3)
+    comm.Sendrecv_replace(data, after, 5, before, 5)
     request = comm.Isend(data, after)
     comm.Recv(grid, before)
     while not request.Get_status():

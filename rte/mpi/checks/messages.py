@@ -42,6 +42,8 @@ class _Announced(Watch):
 
     def begin(self) -> None:
         region = self._region
+        if region and not self._call.name.endswith("_replace"):
+            _check_apart(self._call, region, "send from other memory, or use Sendrecv_replace")
         details = (contents_of(self._spec, region), checksum(region)) if region else (None, None)
         notes.send_note(self._state, self._dest, self._tag, write_note(str(self._call), *details))
         _last_sent[self._state.endpoints[self._dest]] = str(self._call)
@@ -57,15 +59,8 @@ class _Receive(Watch):
         self.note: _Note = None
 
     def begin(self) -> None:
-        for other in list(_receives):
-            if other.start < self.stop and self.start < other.stop:
-                assert self.region and other.region
-                if overlap(self.region, other.region):
-                    raise finding(
-                        ERR_BUFFER,
-                        f"the buffer of {self.call} overlaps that of {other.call}, which is not "
-                        "complete; give each pending receive memory of its own",
-                    )
+        if self.region:
+            _check_apart(self.call, self.region, "give each pending receive memory of its own")
         self.note, _receives[self] = self._probed_note, None
 
     def forget(self) -> None:
@@ -115,6 +110,16 @@ class _Receive(Watch):
 
 
 _NO_BUFFER: Any = object()
+
+
+def _check_apart(call: Call, region: Region, remedy: str) -> None:
+    start, stop = bounds(region)
+    for other in list(_receives):
+        if other.start < stop and start < other.stop:
+            assert other.region
+            if overlap(region, other.region):
+                text = f"the buffer of {call} overlaps that of {other.call}, which is not complete"
+                raise finding(ERR_BUFFER, f"{text}; {remedy}")
 
 
 def _transfer(call: Call) -> Any:
