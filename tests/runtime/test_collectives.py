@@ -216,9 +216,12 @@ def test_bad_arguments(MPI, comm):
             call()
     if comm.rank == 0:
         comm.Bcast(two)
+        with fails_with(MPI.ERR_TRUNCATE, "counts differ"):
+            comm.Reduce(MPI.IN_PLACE, two)
     else:
         with fails_with(MPI.ERR_TRUNCATE, "counts differ"):
             comm.Bcast(two[:1])
+        comm.Reduce(two[:1], None)
 
 
 @on_ranks(2)

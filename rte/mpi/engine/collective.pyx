@@ -88,6 +88,7 @@ cdef class Collective(Operation):
         schedule.transfers = <Transfer*>(schedule.slots + slots)
         schedule.slots[0] = plain(<char*>schedule.slots + records, plan.scratch)
         schedule.kernel = reducer.kernel if reducer is not None else NULL
+        schedule.task.exact = reducer is not None  # or it would combine bytes that nobody sent
         schedule.owner = <void*>self
         self.bind(channel, regions)
 
@@ -152,7 +153,7 @@ cdef class Collective(Operation):
             raise self.failure
         if self.schedule.task.fault:
             raise self.channel.fail(
-                ERR_TRUNCATE, "another rank sent more than this one expected: the counts differ"
+                ERR_TRUNCATE, "another rank did not send what this one expected: the counts differ"
             )
 
     def waits(self):

@@ -38,6 +38,7 @@ ctypedef void (*Continuation)(Task*) noexcept nogil
 cdef struct Task:           # something that goes on once all of its transfers are done
     int64_t pending
     Fault fault
+    bint exact              # a message that is too short is a fault as well
     Task* next
     Continuation then       # NULL for a collective's schedule
 

@@ -103,10 +103,6 @@ def wait_until(condition, subject=(), str call=""):
         seen = load_acquire(&engine.events)
 
 
-def is_output_pending():
-    return engine.stalled != NULL
-
-
 def list_unmatched():
     """Up to 16 of ``(endpoint, tag)``: the user's messages that no receive has taken."""
     cdef Frame[MOST_UNMATCHED] frames

@@ -192,7 +192,9 @@ cdef void accept(Transfer* transfer, Peer* peer, const Frame* message) noexcept 
             transfer.data.size, transfer.fault = 0, NO_MEMORY
     elif message.length > transfer.data.size:
         transfer.fault = TRUNCATED
-    else:
+    elif message.length < transfer.data.size:
+        if transfer.task != NULL and transfer.task.exact:
+            transfer.fault = TRUNCATED
         transfer.data.size = message.length
 
 

@@ -50,6 +50,6 @@ cdef struct Schedule:
 
 
 cdef void resume(Schedule* schedule) noexcept nogil
-cdef bint resume_runnable() noexcept nogil
+cdef void resume_runnable() noexcept nogil
 cdef Schedule* take_for_python() noexcept nogil
 cdef Span operand(Schedule* schedule, Operand* place) noexcept nogil

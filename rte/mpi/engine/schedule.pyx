@@ -50,9 +50,8 @@ cdef void resume(Schedule* schedule) noexcept nogil:
     announce()
 
 
-cdef bint resume_runnable() noexcept nogil:
+cdef void resume_runnable() noexcept nogil:
     cdef Task* task
-    cdef bint any_ran = engine.runnable != NULL
     while engine.runnable != NULL:
         task = engine.runnable
         engine.runnable = task.next
@@ -60,7 +59,6 @@ cdef bint resume_runnable() noexcept nogil:
             task.then(task)
         else:
             resume(<Schedule*>task)
-    return any_ran
 
 
 cdef Span operand(Schedule* schedule, Operand* place) noexcept nogil:

@@ -6,7 +6,7 @@ from posix.uio cimport iovec
 from posix.unistd cimport close
 
 from . cimport system as linux
-from .core cimport Frame, engine
+from .core cimport engine
 from .layout cimport pack
 from .system cimport store_release
 
