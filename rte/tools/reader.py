@@ -70,8 +70,8 @@ def _read(directory: Path, manifest: Path) -> Trace:
             "Record one with: mpirun --trace DIR PROGRAM",
         )
     if len(job.get("speeds", joiner.ranks)) != len(joiner.ranks):
-        fault = shapes.Misshapen(f"it needs a speed for each of {len(joiner.ranks)} ranks")
-        raise _damaged(manifest, fault, "the ranks' records")
+        unfit = shapes.Misshapen(f"it needs a speed for each of {len(joiner.ranks)} ranks")
+        raise _damaged(manifest, unfit, "the ranks' records")
     return joiner.finish(job)
 
 
