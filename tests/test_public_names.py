@@ -2,6 +2,9 @@
 
 import pickle
 import sys
+from pathlib import Path
+
+from testbed.needs import unavailable
 
 import rte
 import rte.tools
@@ -38,3 +41,11 @@ def test_importing_the_package_is_enough_for_its_tools(mpirun):
     code = "import rte; print(rte.tools.region.__name__); rte.MPI"
     done = mpirun.command(sys.executable, "-c", code).wait()
     assert done.stdout == "region\n" and "write 'from rte import MPI'" in done.stderr
+
+
+def test_the_engines_sources_are_not_installed():
+    """Its .pxd files would invite extensions to build on it."""
+    package = Path(rte.__file__).parent
+    if package.parent == Path(__file__).parent.parent:
+        unavailable("an editable install is the source")
+    assert not [path for path in package.rglob("*") if path.suffix in (".pyx", ".pxd", ".c", ".h")]

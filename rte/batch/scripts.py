@@ -62,7 +62,7 @@ def render(
     name = f"{scheduler}.sh"
     if request.template:  # under its absolute path, so that a site's slurm.sh can extend ours
         name = os.path.abspath(request.template)
-        text = read_text(request.template, "template")
+        text = _own_template(request.template)
         own = jinja2.FunctionLoader(lambda wanted: (text, name, None) if wanted == name else None)
         loaders += [own, jinja2.FileSystemLoader(os.path.dirname(name), "utf-8-sig")]
     environment = jinja2.Environment(
@@ -76,6 +76,15 @@ def render(
         return environment.get_template(name).render(variables).lstrip()
     except Exception as error:  # a template can do whatever Python can
         raise _explained(error, name, variables) from None
+
+
+def _own_template(path: str) -> str:
+    """Its bytes reach the script as they are, whatever the locale, like those of a file's name."""
+    if not (text := read_text(path, "template")).strip():
+        raise UsageError(
+            f"the template {path!r} is empty.", 'Start it with {% extends "slurm.sh" %}.'
+        )
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _variables(request: Request, scheduler: str) -> dict[str, object]:

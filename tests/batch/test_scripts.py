@@ -181,6 +181,14 @@ def test_a_sites_template_extends_ours(api):
         script("--template", "slurm.sh", "job.sh")
 
 
+def test_a_template_keeps_its_bytes_in_any_locale(api):
+    api.write("site.sh", "# Zürich")
+    plain = {"LC_ALL": "C", "PYTHONUTF8": 0}
+    assert api.check("submit", "--print", "--template", "site.sh", "true", env=plain) == "# Zürich"
+    api.write("site.sh", "")
+    assert "is empty" in api.refuse("submit", "--print", "--template", "site.sh", "true")
+
+
 def test_the_man_page_has_every_option():
     page = (Path(__file__).parents[2] / "man/rte-submit.1").read_text().replace("\\-", "-")
     headings = " ".join(re.findall(r"^\.TP\n(.*)", page, re.MULTILINE))
