@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import os
 import shlex
-import subprocess
 import sys
-from collections.abc import Sequence
-from tempfile import NamedTemporaryFile
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +12,8 @@ from typer.core import TyperCommand
 from rte.cli import grammar, jobspec
 from rte.cli.given import count
 from rte.cli.options import BY_SPELLING
-from rte.errors import RteError, UsageError
+from rte.cli.printing import print_json
+from rte.errors import UsageError
 
 _OWN_FLAGS = {"np": "--np", "n": "--np", "simulate": "--simulate", "plot": "--plot"}
 _OWN_SWITCHES = ("--json", "--help", "-h")
@@ -62,41 +58,19 @@ def scale(
     Both figures are relative to the smallest size. The program's own output goes to stderr.
     """
     from rte.sim import scaling
+    from rte.sim.plot import write_plot
 
     counts = sorted({count(size, "--np") for size in sizes.split(",")})
     arguments = ["--simulate", platform, *words]
     spec = jobspec.build(grammar.split(["-n", str(counts[0]), *arguments]))
     if len(spec.apps) > 1 or spec.dry_run:
         raise UsageError("rte scale runs one program, and takes neither ':' nor --dry-run.")
-    if status := _mpirun(counts[-1], ["--dry-run", "--quiet", *arguments], subprocess.DEVNULL):
-        raise typer.Exit(status)  # before any time has gone into the smaller sizes
-
-    runs: list[scaling.Run] = []
-    for ranks in counts:
-        with NamedTemporaryFile("r") as result:
-            if status := _mpirun(ranks, arguments, sys.stderr.fileno(), result.name):
-                print(f"rte: the run with --np {ranks} failed.", file=sys.stderr)
-                break
-            runs.append(scaling.compared(runs, **json.load(result)))
+    runs, status = scaling.predict(counts, arguments)
     if runs:
-        rows = [run._asdict() for run in runs]
-        print(json.dumps({"runs": rows}, indent=2) if as_json else scaling.table(runs), flush=True)
-        _write(plot, scaling.plot(runs, f"{shlex.join(spec.apps[0].argv)} on {platform}"))
+        if as_json:
+            print_json(runs=[run._asdict() for run in runs])
+        else:
+            print(scaling.table(runs), flush=True)
+        write_plot(plot, runs, shlex.join(spec.apps[0].argv), platform)
+        print(f"rte: the plot is in {plot}.", file=sys.stderr)
     raise typer.Exit(status)
-
-
-def _mpirun(ranks: int, arguments: Sequence[str], stdout: int, result: str = "") -> int:
-    command = [sys.executable, "-P", "-m", "rte.cli.mpirun", "-n", str(ranks), *arguments]
-    env = os.environ | {"RTE_PREDICTION_FILE": result}
-    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=stdout, env=env).returncode
-
-
-def _write(path: str, svg: str) -> None:
-    try:
-        with open(path, "w", encoding="utf-8", errors="replace") as file:
-            file.write(svg)
-    except OSError as error:
-        raise RteError(
-            f"cannot write the plot to {path}: {error.strerror}.", "Choose a place with --plot."
-        ) from None
-    print(f"rte: the plot is in {path}.", file=sys.stderr)

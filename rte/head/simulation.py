@@ -20,6 +20,7 @@ from rte.model import HostFacts, JobMap, Node, Placement
 from rte.rds.entry import Entry
 from rte.sim.description import read_platform
 from rte.sim.platform import PlatformError
+from rte.sim.scaling import RESULT_VARIABLE
 from rte.sim.server import Server
 from rte.sim.units import SPEED
 from rte.synthetic import synthetic_topology
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
     from rte.head.job import Job
     from rte.head.world import Rank
     from rte.model import CpuSet, Inventory, JobSpec
-
-RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # how `rte scale` asks for the result
 
 _TIME_FOR_OTHER_CAUSE = 2
 
@@ -146,7 +145,7 @@ class Simulation:
         ranks, hosts = len(self._hosts), len(set(self._hosts))
         if path := os.environ.get(RESULT_VARIABLE):
             with open(path, "w") as file:
-                json.dump({"ranks": ranks, "hosts": hosts, "seconds": seconds}, file)
+                json.dump([hosts, seconds], file)
         else:
             where = f"{counted(ranks, 'rank')} on {counted(hosts, 'host')}"
             _say(f"simulated time: {seconds:.9f} s, for {where} of {self._platform.title}")

@@ -20,5 +20,5 @@ In each rank:
 
 Besides:
     wire                    what the two sides tell each other
-    scaling                 the table and the plot of `rte scale`
+    scaling, plot           `rte scale`
 """

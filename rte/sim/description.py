@@ -1,13 +1,16 @@
 """Reading what ``--simulate`` is given: SimGrid's XML, or a cluster in a few words."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from rte.errors import UsageError, closest, quoted
 from rte.model import MAX_HOSTS
 from rte.sim.elements import Element, parse
 from rte.sim.platform import (
     LOOPBACK_BANDWIDTH,
+    Cable,
     Cluster,
     FloydZone,
     Host,
@@ -23,10 +26,8 @@ from rte.text import MAX_CPU, read_text, whole
 _DEFAULTS = {"cores": "1", "bandwidth": "10Gbps", "latency": "20us"}
 _KEYS = ("hosts", *_DEFAULTS, "speed")
 _POLICIES = ("SHARED", "SPLITDUPLEX", "FATPIPE")
-_ZONES = {"Full": Zone, "Floyd": FloydZone}
+_ZONES = {"Full": Zone, "Floyd": FloydZone, "Cluster": Cluster, "None": Zone}
 _ELSEWHERE = "'man rte-platform' lists what is, and how to replay a trace in SimGrid instead."
-
-Cable = tuple[Link, Link]  # up and down, which are one link unless it is SPLITDUPLEX
 
 
 def read_platform(description: str, own_speed: float) -> Platform:
@@ -58,7 +59,7 @@ def _from_words(description: str, own_speed: float) -> Platform:
     cluster = Cluster("cluster", None, loopback=Link(LOOPBACK_BANDWIDTH, 0, shared=False))
     hosts = [Host(f"n{n}", cluster, speed, cores) for n in range(words.count("hosts", MAX_HOSTS))]
     for host in hosts:
-        cluster.up[host], cluster.down[host] = [replace(link)], [replace(link)]
+        cluster.attach(host, (replace(link), replace(link)))
     return Platform(",".join(map("=".join, given.items())), hosts)
 
 
@@ -94,7 +95,9 @@ class _Reader:
             else:
                 self._read_link(element)
             _refuse_the_rest(element)
-        routes = _take(parent, "route", "zoneroute", "asroute")
+        if isinstance(zone, Cluster):
+            self._read_star(parent, zone)
+        routes = [] if isinstance(zone, Cluster) else _take(parent, "route", "zoneroute", "asroute")
         _refuse_the_rest(parent)
         for element in routes:
             self._read_route(element, zone)
@@ -127,19 +130,55 @@ class _Reader:
         router = element.text("router_id", f"{prefix}{cluster.name}_router{suffix}")
         self._add(element, Point(router, cluster))
 
-        bandwidth, latency = element.quantity("bw", BANDWIDTH), element.quantity("lat", TIME)
-        policy = element.choice("sharing_policy", _POLICIES, "SPLITDUPLEX")
+        cable = _private_cables(element, element.choice("sharing_policy", _POLICIES, "SPLITDUPLEX"))
         shared = element.choice("bb_sharing_policy", ("SHARED", "FATPIPE"), "SHARED") == "SHARED"
         backbone = _optional_link(element, "bb_bw", "bb_lat", shared)
         limiter = _optional_link(element, "limiter_link", "", shared=True)
         cluster.loopback = _optional_link(element, "loopback_bw", "loopback_lat", shared=False)
+        for host in self._add_hosts(element, cluster, prefix, suffix):
+            cluster.attach(host, cable(), limiter and replace(limiter), backbone)
+
+    def _read_star(self, parent: Element, cluster: Cluster) -> None:
+        """A zone with ``routing="Cluster"`` names the parts that a <cluster> implies."""
+        backbone = None
+        for element in _take(parent, "backbone"):
+            if backbone:
+                raise element.error("the zone already has a backbone")
+            element.text("id")
+            backbone = Link(
+                element.quantity("bandwidth", BANDWIDTH), element.quantity("latency", TIME)
+            )
+            _refuse_the_rest(element)
+        for element in _take(parent, "cabinet", "host_link"):
+            if element.tag == "cabinet":
+                element.text("id")
+                cable = _private_cables(element, "SPLITDUPLEX")
+                prefix, suffix = element.text("prefix", ""), element.text("suffix", "")
+                for host in self._add_hosts(element, cluster, prefix, suffix):
+                    cluster.attach(host, cable(), backbone)
+            else:
+                ways = self._one_way(element, "up"), self._one_way(element, "down")
+                cluster.attach(self._member(element, "id", cluster), ways, backbone)
+            _refuse_the_rest(element)
+        for member in cluster.members:
+            if isinstance(member, Host | Zone) and member not in cluster.up:
+                raise parent.error(f"{member.name} has no <host_link> in the zone {cluster.name}")
+
+    def _add_hosts(self, element: Element, zone: Zone, prefix: str, suffix: str) -> Iterator[Host]:
         power = _power(element)
-        for numbers in _radical(element):
-            for number in numbers:
-                self._add(element, host := Host(f"{prefix}{number}{suffix}", cluster, *power))
-                up, down = _cable(bandwidth, latency, policy)
-                both_ways = [link for link in (limiter and replace(limiter), backbone) if link]
-                cluster.up[host], cluster.down[host] = [up, *both_ways], [*both_ways, down]
+        for number in chain(*_radical(element)):
+            self._add(element, host := Host(f"{prefix}{number}{suffix}", zone, *power))
+            yield host
+
+    def _one_way(self, element: Element, attribute: str) -> Link:
+        """The halves of a SPLITDUPLEX link are named with _UP and _DOWN."""
+        name = element.text(attribute)
+        whole_name, _, half = name.rpartition("_")
+        if (cable := self._cables.get(name)) and cable[0] is cable[1]:
+            return cable[0]
+        if (cable := self._cables.get(whole_name)) and half in ("UP", "DOWN"):
+            return cable[half == "DOWN"]
+        raise element.error(f"there is no link {quoted(name)}, or it needs _UP or _DOWN")
 
     def _read_route(self, element: Element, zone: Zone) -> None:
         source, start = self._end(element, "src", zone)
@@ -160,9 +199,7 @@ class _Reader:
 
     def _end(self, element: Element, side: str, zone: Zone) -> tuple[Point, Point]:
         """Return a member of the zone, and the host or router by which the route leaves it."""
-        member = self._point(element, side)
-        if member.zone is not zone:
-            raise element.error(f"{member.name} is not directly in the zone of this route")
+        member = self._member(element, side, zone)
         if element.tag == "route":
             if isinstance(member, Zone):
                 raise element.error(f"{member.name} is a zone", "Join zones with <zoneRoute>.")
@@ -171,6 +208,12 @@ class _Reader:
         if isinstance(gateway, Zone) or member not in gateway.lineage():
             raise element.error(f"gw_{side} must be a host or a router within {member.name}")
         return member, gateway
+
+    def _member(self, element: Element, attribute: str, zone: Zone) -> Point:
+        member = self._point(element, attribute)
+        if member.zone is not zone:
+            raise element.error(f"{member.name} is not directly in the zone of this {element.tag}")
+        return member
 
     def _point(self, element: Element, attribute: str) -> Point:
         if (name := element.text(attribute)) not in self._points:
@@ -204,8 +247,19 @@ def _refuse_the_rest(element: Element) -> None:
 
 
 def _power(element: Element) -> tuple[float, int]:
-    speed = element.quantity("power" if "power" in element else "speed", SPEED)
-    return speed, element.count("core", MAX_CPU)
+    """A host may list several speeds. No MPI program can change to another."""
+    name = "power" if "power" in element else "speed"
+    speeds, state = element.text(name).split(","), element.text("pstate", "0")
+    if (index := whole(state, len(speeds) - 1)) is None:
+        raise element.error(f"pstate must be from 0 to {len(speeds) - 1}, not {quoted(state)}")
+    if len(speeds) > 1 and any(speed.strip().isdigit() for speed in speeds):
+        raise element.error(f"each of several {name}s needs a unit", "Write 2.5Gf, not 2,5Gf.")
+    return element.meaning(name, SPEED, speeds[index].strip()), element.count("core", MAX_CPU)
+
+
+def _private_cables(element: Element, policy: str) -> Callable[[], Cable]:
+    bandwidth, latency = element.quantity("bw", BANDWIDTH), element.quantity("lat", TIME)
+    return lambda: _cable(bandwidth, latency, policy)
 
 
 def _cable(bandwidth: float, latency: float, policy: str) -> Cable:

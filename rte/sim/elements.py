@@ -33,7 +33,9 @@ class Element:
         return value
 
     def quantity(self, name: str, kind: Quantity, default: str | None = None) -> float:
-        text = self.text(name, default)
+        return self.meaning(name, kind, self.text(name, default))
+
+    def meaning(self, name: str, kind: Quantity, text: str) -> float:
         if (value := kind.read(text)) is None:
             raise self.error(f"{name} cannot be {quoted(text)}", f"Give {kind.example}.")
         return value

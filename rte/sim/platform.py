@@ -24,6 +24,9 @@ class Link:
     shared: bool = True  # if not, each flow may have the whole bandwidth
 
 
+Cable = tuple[Link, Link]  # up and down, which are one link unless it is SPLITDUPLEX
+
+
 @dataclass(eq=False)
 class Point:
     """What a route can lead to: a router, a host, or a zone."""
@@ -113,6 +116,10 @@ class Cluster(Zone):
     up: dict[Point, list[Link]] = field(default_factory=dict)
     down: dict[Point, list[Link]] = field(default_factory=dict)
     loopback: Link | None = None
+
+    def attach(self, member: Point, cable: Cable, *both_ways: Link | None) -> None:
+        further = [link for link in both_ways if link]
+        self.up[member], self.down[member] = [cable[0], *further], [*further, cable[1]]
 
     def legs(self, source: Point, target: Point) -> list[Leg]:
         if source is target and self.loopback:

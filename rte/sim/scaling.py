@@ -1,95 +1,66 @@
-"""Predictions at several sizes, as a table and as a plot."""
+"""Predictions at several sizes: a simulated run for each, and a table of them."""
 
-from collections.abc import Callable, Sequence
-from math import ceil, floor, log10
-from typing import Any, NamedTuple
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
 
-import jinja2
+RESULT_VARIABLE = "RTE_PREDICTION_FILE"  # where mpirun is to write its prediction
+SHORTEST = 1e-9  # seconds; a run that takes none can still be compared
 
-_BAR = 30  # characters, for an efficiency of 100%
-_WIDTH, _HEIGHT = 250, 220  # of a panel's plotting area
-_SHORTEST = 1e-9  # seconds; a run that takes none still has a place on a logarithmic axis
+_BAR = 30  # characters, for the best efficiency
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Run(NamedTuple):
-    ranks: int
-    hosts: int
+    rank_count: int
+    host_count: int
     seconds: float
     speedup: float
     efficiency: float
 
 
-def compared(earlier: Sequence[Run], ranks: int, hosts: int, seconds: float) -> Run:
-    """Set a prediction against the first."""
-    if not earlier:
-        return Run(ranks, hosts, seconds, 1.0, 1.0)
-    speedup = max(earlier[0].seconds, _SHORTEST) / max(seconds, _SHORTEST)
-    return Run(ranks, hosts, seconds, speedup, speedup * earlier[0].ranks / ranks)
+def predict(counts: Sequence[int], arguments: Sequence[str]) -> tuple[list[Run], int]:
+    """Return the runs up to the first that fails, and its status. `counts` must rise."""
+    # Before any time goes into the smaller sizes, see that the largest fits.
+    if status := _mpirun(counts[-1], ["--dry-run", "--quiet", *arguments], subprocess.DEVNULL):
+        return [], status
+    runs: list[Run] = []
+    for ranks in counts:
+        with NamedTemporaryFile("r") as result:
+            if status := _mpirun(ranks, arguments, sys.stderr.fileno(), result.name):
+                print(f"rte: the run with --np {ranks} failed.", file=sys.stderr)
+                break
+            hosts, seconds = json.load(result)
+        first = runs[0] if runs else Run(ranks, hosts, seconds, 1, 1)
+        speedup = max(first.seconds, SHORTEST) / max(seconds, SHORTEST)
+        runs.append(Run(ranks, hosts, seconds, speedup, speedup * first.rank_count / ranks))
+    return runs, status
+
+
+def _mpirun(ranks: int, arguments: Sequence[str], stdout: int, result: str = "") -> int:
+    """A signal ends only this run, so that nothing is left running and the earlier ones count."""
+    command = [sys.executable, "-P", "-m", "rte.cli.mpirun", "-n", str(ranks), *arguments]
+    env = os.environ | {RESULT_VARIABLE: result}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, env=env) as mpirun:
+        heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+        usual = [signal.signal(each, lambda got, _: mpirun.send_signal(got)) for each in heeded]
+        status = mpirun.wait()
+        for number, handler in zip(heeded, usual, strict=True):
+            signal.signal(number, handler)
+    return 128 - status if status < 0 else status
 
 
 def table(runs: Sequence[Run]) -> str:
     best = max(run.efficiency for run in runs)
     lines = [f"{'RANKS':>7} {'HOSTS':>7} {'SECONDS':>14} {'SPEED-UP':>9} {'EFFICIENCY':>11}"]
     lines += [
-        f"{run.ranks:7} {run.hosts:7} {run.seconds:14.6f} {run.speedup:9.2f} {run.efficiency:11.0%}"
-        f"  {'#' * round(_BAR * run.efficiency / best)}".rstrip()
+        f"{run.rank_count:7} {run.host_count:7} {run.seconds:14.6f} {run.speedup:9.2f} "
+        f"{run.efficiency:11.0%}  {'#' * round(_BAR * run.efficiency / best)}".rstrip()
         for run in runs
     ]
     return "\n".join(lines)
-
-
-def plot(runs: Sequence[Run], title: str) -> str:
-    """Return an SVG of three panels, each with what perfect scaling would give."""
-    ranks = [run.ranks for run in runs]
-    perfect = [count / ranks[0] for count in ranks]
-    times = [max(run.seconds, _SHORTEST) for run in runs]
-    panels = [
-        _panel("Time (s)", ranks, times, [times[0] / each for each in perfect], _decades),
-        _panel("Speed-up", ranks, [run.speedup for run in runs], perfect, _decades),
-        _panel("Efficiency (%)", ranks, [100 * run.efficiency for run in runs], [100] * len(runs)),
-    ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rte"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    printable = "".join(filter(str.isprintable, title))  # XML has no way to write the rest
-    template = environment.get_template("scale.svg")
-    return template.render(title=printable, panels=panels, width=_WIDTH, height=_HEIGHT)
-
-
-Axis = tuple[Callable[[float], float], list[float]]  # a value's place from 0 to 1, and the ticks
-
-
-def _decades(values: Sequence[float]) -> Axis:
-    low = floor(log10(min(values)))
-    high = max(ceil(log10(max(values))), low + 1)
-    ticks = [10.0**power for power in range(low, high + 1)]
-    return lambda value: (log10(value) - low) / (high - low), ticks
-
-
-def _quarters(values: Sequence[float]) -> Axis:
-    top = 100 * ceil(max(values) / 100 - 0.01)
-    return lambda value: value / top, [top * quarter / 4 for quarter in range(5)]
-
-
-def _panel(
-    name: str,
-    ranks: Sequence[int],
-    predicted: Sequence[float],
-    perfect: Sequence[float],
-    axis: Callable[[Sequence[float]], Axis] = _quarters,
-) -> dict[str, Any]:
-    place, ticks = axis([*predicted, *perfect])
-    span = log10(ranks[-1] / ranks[0])
-    across = [round(_WIDTH * (log10(n / ranks[0]) / span if span else 0.5), 1) for n in ranks]
-
-    def down(value: float) -> float:
-        return round(_HEIGHT * (1 - place(value)), 1)
-
-    return {
-        "name": name,
-        "ticks": [(down(tick), f"{tick:g}") for tick in ticks],
-        "points": [
-            {"ranks": count, "x": x, "y": down(value), "ideal": down(ideal), "text": f"{value:.4g}"}
-            for count, x, value, ideal in zip(ranks, across, predicted, perfect, strict=True)
-        ],
-    }

@@ -25,7 +25,8 @@ def latency(rng):
 
 
 def power(rng):
-    return {"speed": f"{rng.randint(500, 3000)}Mf", "core": rng.randint(1, 3)}
+    speeds = [f"{rng.randint(500, 3000)}Mf" for _ in range(rng.choice([1, 1, 3]))]
+    return {"speed": ",".join(speeds), "core": rng.randint(1, 3)}
 
 
 def cluster(rng, name="n"):
@@ -84,6 +85,25 @@ def floyd(rng, name="y"):
     return tag("zone", body, id=f"{name}s", routing="Floyd"), hosts
 
 
+def star(rng):
+    """Cabinets and single hosts round a backbone, and one more host in a zone of its own."""
+    rates = {"speed": "2Gf", "bw": bandwidth(rng), "lat": latency(rng)}
+    body = tag("cabinet", id="rack", prefix="r", suffix="", radical="1-3", **rates)
+    body += tag("router", id="gate")
+    for host, policy, halves in (("a", "SHARED", ("", "")), ("b", "SPLITDUPLEX", ("_UP", "_DOWN"))):
+        body += tag("host", id=host, speed="1Gf,3Gf", pstate=rng.randrange(2))
+        link = {"bandwidth": bandwidth(rng), "latency": latency(rng), "sharing_policy": policy}
+        body += tag("link", id=f"to{host}", **link)
+        body += tag("host_link", id=host, up=f"to{host}{halves[0]}", down=f"to{host}{halves[1]}")
+    body += tag("backbone", id="spine", bandwidth=bandwidth(rng), latency=latency(rng))
+    zones = tag("zone", body, id="star", routing="Cluster")
+    zones += tag("zone", tag("host", id="far", **power(rng)), id="afar", routing="Full")
+    links, pick = cables(rng, "wide", 2)
+    route = tag("zoneRoute", pick(2), src="star", dst="afar", gw_src="gate", gw_dst="far")
+    hosts = ["r1", "r2", "r3", "a", "b", "far"]
+    return tag("zone", zones + links + route, id="world", routing="Full"), hosts
+
+
 def nested(rng):
     parts = {"as": cluster(rng, "a"), "bs": full(rng, "b"), "cs": floyd(rng, "c")}
     gates = {"as": ["aas_router.x"], "bs": parts["bs"][1], "cs": parts["cs"][1]}
@@ -103,12 +123,12 @@ def size(rng):
     return rng.choice([0, 65535, 65536, rng.choice(STEPS), *[int(2 ** rng.uniform(0, 22))] * 4])
 
 
-def script(rng, ranks, phases=9):
+def script(rng, ranks, phases=10):
     """Ranks drift apart, so the phases overlap and compete for the links."""
     lines = []
     for phase in range(phases):
         lines += [(rank, "compute", 0, 0, rng.randint(1, 10**7)) for rank in range(ranks)]
-        lines += (_blocking, _all_at_once, _from_any_source)[phase % 3](rng, ranks, phase)
+        lines += PHASES[phase % len(PHASES)](rng, ranks, phase)
     return "".join(" ".join(map(str, line)) + "\n" for line in lines)
 
 
@@ -134,3 +154,18 @@ def _from_any_source(rng, ranks, phase):
     for rank in others:
         yield rank, "Send", root, phase, size(rng)
         yield root, "Recv", -1, phase, 1 << 22
+
+
+def _round_a_ring(rng, ranks, phase):
+    step = rng.randrange(1, ranks)
+    return [(rank, "Sendrecv", (rank + step) % ranks, phase, size(rng)) for rank in range(ranks)]
+
+
+def _with_any_tag(rng, ranks, phase):
+    a, b = rng.sample(range(ranks), 2)
+    yield a, "Issend", b, phase, size(rng)
+    yield a, "Waitall", 0, 0, 0
+    yield b, "Recv", a, -1, 1 << 22
+
+
+PHASES = (_blocking, _all_at_once, _from_any_source, _round_a_ring, _with_any_tag)

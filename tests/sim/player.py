@@ -12,6 +12,8 @@ for verb, *numbers in steps:
     peer, tag, size = map(int, numbers)
     if verb == "compute":
         rte.declare_cost(flops=size)
+    elif verb == "Sendrecv":
+        comm.Sendrecv(data[:size], peer, tag, data[1 << 23 :], MPI.ANY_SOURCE, tag)
     elif verb == "Waitany":
         MPI.Request.Waitany(requests)
     elif verb == "Waitall":

@@ -31,7 +31,7 @@ def both_times(mpirun, c_player, xml, hosts, script):
     return times(ours, len(hosts)), times(theirs, len(hosts))
 
 
-@pytest.mark.parametrize("kind", ["cluster", "full", "floyd", "nested"])
+@pytest.mark.parametrize("kind", ["cluster", "full", "floyd", "star", "nested"])
 @pytest.mark.parametrize("seed", range(4, 6))
 def test_random_patterns(mpirun, c_player, kind, seed):
     rng = random.Random(seed)

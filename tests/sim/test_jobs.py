@@ -225,6 +225,15 @@ def test_scale_prints_and_plots(mpirun):
     assert "<mine>" in title and {"3 with 4 ranks", "62.5 with 8 ranks"} < set(points)
 
 
+def test_a_signal_ends_scale_and_its_run(mpirun):
+    mpirun.write(
+        "prog.py", f"{PRELUDE}print('up', flush=True)\nwhile comm.size > 1: comm.Barrier()"
+    )
+    job = mpirun.command("rte", "scale", "--np", "1,2", "--simulate", "hosts=2", "prog.py")
+    job.wait_for("up", 3).signal(signal.SIGTERM)
+    assert job.wait().returncode == 143 and len(job.lines) == 2
+
+
 def test_scale_keeps_the_sizes_before_a_failure(mpirun):
     mpirun.write("amdahl.py", AMDAHL)
     job = mpirun.rte("scale", "--np=1,2,3,4", "--plot", "so-far.svg", *EXACT, *SCALE)

@@ -99,7 +99,9 @@ def test_the_profile_and_the_report(mpirun, simulate):
 
 
 def test_simgrid_replays_a_trace_in_the_predicted_time(mpirun, simulate):
-    script = generate.script(random.Random(0), 6).replace("Ssend", "Send")
+    script = (
+        generate.script(random.Random(0), 6).replace("Ssend", "Send").replace("Issend", "Isend")
+    )
     job = simulate(6, "--trace", "t", PLAYER, mpirun.write("script", script))
     assert replayed(mpirun, 6) == pytest.approx(job.predicted, rel=1e-3)
 
