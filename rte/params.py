@@ -43,7 +43,7 @@ TABLE = (
         ("odls_base_sigkill_timeout",),
     ),
     Param("heartbeat_timeout", 15.0, "Seconds within which a silent host is given up; 0 is never."),
-    Param("init_warning", 10.0, "Seconds after which a rank late to Init is named; 0 is never."),
+    Param("init_warning", 10.0, "Seconds until a rank late to Init or exit is named; 0 is never."),
     Param("deadlock_detection", True, "End a job whose ranks are all blocked in MPI for good."),
     # Remote hosts
     Param("plm", "", "How daemons start: ssh, slurm or local. By default, whichever fits."),

@@ -1,4 +1,4 @@
-"""The launcher's presence inside a Python process of a job: it reports stacks and exceptions.
+"""The launcher's presence inside a Python process of a job: stacks, exceptions and a slow exit.
 
 It has no thread. It reaches the daemon at the registry's address, with requests of its own that
 `rte.daemon.desk` answers. If the daemon is gone, Python behaves as it would without us.
@@ -6,6 +6,7 @@ It has no thread. It reaches the daemon at the registry's address, with requests
 
 from __future__ import annotations
 
+import _frozen_importlib_external  # type: ignore[import-not-found,unused-ignore]
 import _signal  # type: ignore[import-not-found]
 import _socket
 import faulthandler
@@ -17,6 +18,7 @@ from rte.registry import client, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
     from types import TracebackType
     from typing import Any
 
@@ -35,6 +37,7 @@ def install() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and _identity(1) == agent.stdout:
         sys.stdout.reconfigure(line_buffering=True)
     sys.excepthook = agent.report_exception
+    _ExitWatch(agent).install()
     if not os.environ.get("PYTHONBREAKPOINT"):
         sys.breakpointhook = agent.open_debugger
 
@@ -125,6 +128,63 @@ class Agent:
         while not line.endswith(b"\n") and (piece := connection.recv(65536)):
             line += piece
         return wire.decode(line)
+
+
+class _ExitWatch:
+    """Tells what Python waits for once the program has ended, even by ``sys.exit(3)``.
+
+    That wait begins in `threading`. To import it would slow every start, so this is also a finder
+    and a loader, which sees it arrive.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._told = ""
+
+    def install(self) -> None:
+        if "threading" in sys.modules:
+            self._hook(sys.modules["threading"])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        if name != "threading":
+            return None
+        if spec := _frozen_importlib_external.PathFinder.find_spec(name):
+            self._loader: Any = spec.loader
+            spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._hook(module)
+
+    def _hook(self, threading: Any) -> None:
+        import atexit
+
+        def shutdown() -> None:
+            main = threading.main_thread()
+            self._tell("thread", [each for each in threading.enumerate() if each is not main])
+            join_threads()
+            processes = sys.modules.get("multiprocessing.process")
+            self._tell("process", processes.active_children() if processes else [])
+
+        if hasattr(threading, "_shutdown"):  # unless a file of the program's has that name
+            join_threads = threading._shutdown
+            threading._shutdown = shutdown
+            atexit.register(self._tell, "", [])  # after multiprocessing's, which joins processes
+
+    def _tell(self, kind: str, workers: list[Any]) -> None:
+        names = [repr(worker.name) for worker in workers if not worker.daemon]
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        what = f"the {kind} {names[0]}{more}" if names else ""
+        if what != self._told:
+            self._told = what
+            self._agent.request("rte_awaits", what=wire.escape(what))
 
 
 def _end_at_the_call(traceback: TracebackType | None) -> None:

@@ -6,6 +6,8 @@ Beside PMI-1 and the additions in `rte.registry.wire`, the desk answers `rte.dae
     The reply names the rank's stdout. With ``dumps=1``, the connection carries stacks from then on.
 ``cmd=rte_raised rank=R kind=TEXT text=TEXT stderr=FILE``
     An uncaught exception. Unless the reply has ``shown=1``, the process prints it itself.
+``cmd=rte_awaits rank=R what=TEXT``
+    The program has ended, and Python waits for this before it exits. No text takes that back.
 ``cmd=rte_ask rank=R prompt=TEXT``
     The reply has a ``line=TEXT`` from the user's terminal, or ``rc=-1`` if there is none.
 
@@ -40,6 +42,7 @@ RTE, MPICH, OPEN_MPI = "rte's runtime", "an MPI of the MPICH family", "Open MPI"
 _FOR_THE_HEAD = {"publish_name", "lookup_name", "unpublish_name", "rte_spawn"}
 _LONGEST_LINE = 1 << 24
 _MOST_DUMPS = 3  # Python processes of one rank: a wrapper or two, and the program
+_FIRST_LOOK_SECONDS = 1.0  # for strays; each look comes twice as late as the last
 _EXIT_SECONDS = 2.0  # how long a wrapper may take to pass on its program's status
 
 
@@ -90,6 +93,8 @@ class Desk:
             self.address,
             lambda socket, pid: self._listen_to(Connection(loop, socket, pid, None)),
         )
+        if plan["size"] > 1 and plan["pmi"] != "none":
+            loop.after(_FIRST_LOOK_SECONDS, lambda: self._look_for_strays(_FIRST_LOOK_SECONDS))
 
     def close(self) -> None:
         """Take no more callers, or a job that spawns again and again would run out of files."""
@@ -129,6 +134,15 @@ class Desk:
         """Hear a rank's last request, which may be an abort, before its exit is reported."""
         if connection := self._holders.get(rank):
             self._read(connection)
+
+    def _look_for_strays(self, age: float) -> None:
+        if absent := [rank for rank in self.ranks.values() if not (rank.holder or rank.exited)]:
+            from rte.daemon import strays
+
+            if strays.any_in(rank.pid for rank in absent if rank.pid):
+                self._channel.send("notice", text=strays.NOTICE)
+            else:
+                self._loop.after(age, lambda: self._look_for_strays(2 * age))
 
     def _open_gateway(self) -> Gateway:
         from rte.daemon.gateway import Gateway
@@ -180,6 +194,7 @@ class Desk:
                 "rte_claim": self._claim,
                 "rte_attach": self._attach,
                 "rte_raised": self._raised,
+                "rte_awaits": self._awaits,
                 "rte_ask": self._forward,
             }[request["cmd"]]
             handle(connection, rank, request)
@@ -279,6 +294,11 @@ class Desk:
         if not dumps.open:
             self._loop.on_readable(dumps.fd, None)
             os.close(dumps.fd)
+
+    def _awaits(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
+        if connection.pid == rank.python():
+            self._channel.send("awaits", rank_id=rank.id, what=wire.unescape(request["what"]))
+        connection.reply("rte_awaits_result", rc=0)
 
     def _raised(self, connection: Connection, rank: Rank, request: dict[str, str]) -> None:
         """Only the rank's own process ends the job. A wrapper may have expected any other's."""

@@ -116,6 +116,11 @@ class Launch:
             self.notices.add(found.notice)
         if self._plan["preload"] and found.import_directory is None:
             self.notices.add(f"--preload does nothing for {found.argv[0]}, which is not forked")
+        if os.path.basename(found.executable) == "env" and self._plan["pmi"] != "none":
+            from rte.daemon import strays
+
+            if self._plan["size"] > 1 and strays.clears_environment(found.argv):
+                self.notices.add(strays.NOTICE)
         starter.order(self._orders(app, found, starter.env))
 
     def _orders(self, app: int, found: Program, env: Mapping[str, str]) -> dict[str, object]:

@@ -92,18 +92,26 @@ def oom_kills() -> int:
     return int(_field("/proc/vmstat", "oom_kill ") or 0)
 
 
+def members(groups: Iterable[int]) -> Iterable[tuple[int, int]]:
+    """Yield the pid and the group of each process that is in one of these groups."""
+    wanted = set(groups)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if (group := os.getpgid(pid)) in wanted:
+                yield pid, group
+
+
 def usage(groups: Iterable[int]) -> dict[int, tuple[float, int]]:
     """Return the CPU seconds and resident bytes of each process group."""
     import psutil
 
     totals = dict.fromkeys(groups, (0.0, 0))
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            if (group := os.getpgid(pid)) in totals:
-                process = psutil.Process(pid)
-                seconds, resident = totals[group]
-                seconds += sum(process.cpu_times()[:4])
-                totals[group] = (seconds, resident + process.memory_info().rss)
+    for pid, group in members(totals):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            seconds, resident = totals[group]
+            seconds += sum(process.cpu_times()[:4])
+            totals[group] = (seconds, resident + process.memory_info().rss)
     return totals
 
 

@@ -143,6 +143,8 @@ class Job:
             self.hosts.ask("release", started, hosts, world=world.index)
             if spec.stdin != "none":
                 self._stdin.start(r.host for r in world.ranks if spec.stdin in ("all", r.number))
+            if spec.stdin == "all" and world.ranks[1:]:
+                self._watchdog.expect_reading(self._stdin)
 
         self.output.open(world, len(self.hosts.connected))
         if self.state == RUNNING:  # unless a file for the output could not be made
@@ -217,6 +219,10 @@ class Job:
             self.output.show(rank, STDERR, text.encode())  # in a helper, or a signal's handler
         else:
             self.output.record(rank, text)
+
+    def _on_awaits(self, rank: Rank, what: str) -> None:
+        rank.awaits = what
+        self._watchdog.expect_exit(rank)
 
     def _on_fed(self, host: Host, wanted: bool) -> None:
         self._stdin.fed(host, wanted)

@@ -37,7 +37,7 @@ class Stdin:
         self._loop = loop
         self._on_enter = on_enter
         self._readers: set[Host] = set()
-        self._busy: set[Host] = set()
+        self.busy: set[Host] = set()  # still writing the last piece; each piece has a new set
         self._lent = False
 
     def start(self, hosts: Iterable[Host]) -> None:
@@ -45,7 +45,7 @@ class Stdin:
         self._update()
 
     def fed(self, host: Host, wanted: bool) -> None:
-        self._busy.discard(host)
+        self.busy.discard(host)
         if not wanted:
             self._readers.discard(host)
         self._update()
@@ -56,7 +56,7 @@ class Stdin:
         self._update()
 
     def _update(self) -> None:
-        ready = self._readers and not self._busy and not self._lent
+        ready = self._readers and not self.busy and not self._lent
         self._loop.on_readable(STDIN, self._read if ready else None)
 
     def _read(self) -> None:
@@ -75,7 +75,7 @@ class Stdin:
         for host in self._readers:
             host.channel.send_data(STDIN, NO_RANK, data)
         if data:
-            self._busy = set(self._readers)
+            self.busy = set(self._readers)
         else:
             self._readers.clear()
         self._update()

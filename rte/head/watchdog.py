@@ -1,4 +1,4 @@
-"""The timers that keep a job from hanging in silence: late ranks, deadlock and --timeout."""
+"""The timers that keep a job from hanging in silence: slow ranks, deadlock and --timeout."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from rte.head.causes import Cause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from rte.head.hosts import Answers
     from rte.head.job import Job
-    from rte.head.world import World
+    from rte.head.keyboard import Stdin
+    from rte.head.world import Rank, World
 
 _SURVEY_SECONDS = 1.0
 _SURVEYS_TO_END = 3  # alike and in a row; two would do if the counts of frames were never late
@@ -34,26 +37,59 @@ class Watchdog:
 
     def expect_start(self, world: World) -> None:
         def check() -> None:
-            if not (world.released or world.cancelled or self._job.stopped_at):
+            if not (world.released or world.cancelled):
                 self._job.output.say(
                     f"the ranks have still not started after {self._patience:g} s. "
                     "A file system may be slow, or a module of --preload."
                 )
 
-        if self._patience:
-            self._job.loop.after(self._patience, check)
+        self._check_later(check)
 
     def expect_init(self, world: World) -> None:
         def check() -> None:
             late = [rank for rank in world.ranks if not rank.joined]
-            if late and not (world.cancelled or self._job.stopped_at):
+            if late and not world.cancelled:
                 self._job.output.say(
                     f"the other ranks have waited {self._patience:g} s for "
                     f"{wording.placed(*late)} to call Init. `rte stacks` shows where each is."
                 )
 
+        self._check_later(check)
+
+    def expect_exit(self, rank: Rank) -> None:
+        """Only warn: Python keeps the status to itself, and a thread may be saving results."""
+
+        def check() -> None:
+            if not (what := rank.awaits) or rank.exited:
+                return
+            late = [each for each in self._job.ranks if each.awaits and not each.exited]
+            for each in late:
+                each.awaits = ""  # it is named once
+            self._job.output.say(
+                f"the program has ended in {wording.placed(*late)}, but for {self._patience:g} s "
+                f"Python has waited for {what}. If the rank should not wait, call Abort, or set "
+                "daemon=True."
+            )
+
+        self._check_later(check)
+
+    def expect_reading(self, stdin: Stdin) -> None:
+        earlier = stdin.busy
+
+        def check() -> None:
+            if not (stdin.busy and stdin.busy is earlier):
+                self.expect_reading(stdin)
+                return
+            self._job.output.say(
+                f"a rank on {wording.hosts(host.name for host in stdin.busy)} has not read its "
+                f"input for {self._patience:g} s. With --stdin all, the others wait until it does."
+            )
+
+        self._check_later(check)
+
+    def _check_later(self, check: Callable[[], object]) -> None:
         if self._patience:
-            self._job.loop.after(self._patience, check)
+            self._job.loop.after(self._patience, lambda: self._job.stopped_at or check())
 
     def _time_out(self, seconds: float) -> None:
         from rte.head import stacks

@@ -24,6 +24,7 @@ class Rank:
         self.host_name = host.name  # for users; in a simulation, that of the platform's host
         self.joined = False  # it has called Init
         self.finalized = False
+        self.awaits = ""  # what keeps Python from exiting, though the program has ended
         self.exited = False
         self.moments: Mapping[str, float] = {}  # by its daemon's clock, once it has exited
 

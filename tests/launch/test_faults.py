@@ -131,6 +131,45 @@ def test_a_rank_late_to_init_is_named_and_the_job_goes_on(mpirun):
     assert "for rank 2 on" in job.stderr
 
 
+@pytest.mark.parametrize(
+    ("way", "worker", "what"),
+    [
+        ([], "threading.Thread(target=input, name='w').start()", "thread 'w'"),
+        (["--preload", "threading"], "Pool(1, 'w').submit(input)", "thread 'w_0'"),
+        (
+            ["--mca", "fork_server", 0],
+            "Process(target=os.read, args=(os.dup(0), 1), name='w').start()",
+            "process 'w'",
+        ),
+    ],
+)
+def test_what_keeps_a_rank_from_exiting_is_named(mpirun, way, worker, what):
+    program = f"""
+        import os, sys, threading
+        from concurrent.futures import ThreadPoolExecutor as Pool
+        from multiprocessing import Process
+        from mpi4py import MPI
+        (idle := Pool(1, "x")).submit(print, MPI.COMM_WORLD.size).result()
+        if MPI.COMM_WORLD.rank == 1:
+            idle.shutdown()
+            {worker}
+            sys.exit(3)
+    """
+    words = ("-np", 2, "--mca", "init_warning", 0.5, "--stdin", 1, *way)
+    job = mpirun.start(*words, program=program, input=None).wait_for(f"waited for the {what}.")
+    job.type("\n")
+    assert (job.wait().returncode, job.lines) == (3, ["2", "2"])
+    assert job.stderr.count("has ended in") == job.stderr.count("has ended in rank 1 on") == 1
+
+
+def test_a_rank_that_holds_up_everyones_input_is_named(mpirun):
+    script = "[ $PMI_RANK = 0 ] || until [ -e go ]; do sleep 0.01; done; wc -c"
+    words = ("-np", 2, "--mca", "init_warning", 0.2, "--stdin", "all", "sh", "-c", script)
+    job = mpirun.start(*words, input=bytes(1_000_000)).wait_for("has not read its input")
+    mpirun.write("go", "")
+    assert (job.wait().returncode, job.lines) == (0, ["1000000"] * 2)
+
+
 def test_a_stopped_rank_is_named_and_the_job_goes_on(mpirun):
     job = mpirun.start("-np", 2, "sh", "-c", "[ $PMI_RANK = 0 ] || kill -STOP $$; echo done")
     job.wait_for("resumes it")

@@ -136,3 +136,20 @@ def test_a_python_that_cannot_load_the_runtime_says_so(mpirun, bare_python):
     job = mpirun.run("-np", 2, "env", other_version, bare_python, program=SIZE)
     assert job.returncode == 1
     assert "has no rte" in job.stderr
+
+
+def test_a_cleared_environment_is_pointed_out(mpirun):
+    assert mpirun.check("-np", 2, "env", "-i", "true").stderr.count("rank 0 of 1") == 1
+    assert mpirun.check("-np", 2, "--pmi", "none", "env", "-i", "true").stderr == ""
+    assert mpirun.check("-np", 2, "env", "A=1", "true", "-i").stderr == ""
+
+    mpirun.write("prog.py", "from rte import MPI; print(MPI.COMM_WORLD.size, flush=True); input()")
+    script = f"env -i {sys.executable} prog.py; exit"
+    job = mpirun.start("-np", 2, "--stdin", "all", "sh", "-c", script, input=None)
+    job.wait_for("rank 0 of 1").type("\n")
+    assert (job.wait().returncode, job.lines) == (0, ["1", "1"])
+
+
+def test_envnone_clears_the_environment_but_keeps_the_job(mpirun):
+    job = mpirun.check("-np", 2, "-envnone", sys.executable, program=SIZE)
+    assert job.lines == ["0 2", "1 2"]
