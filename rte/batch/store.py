@@ -116,7 +116,9 @@ class Store:
                 raise PermissionError("it belongs to another user, or others can write to it")
             for name in ("captured", "runs"):
                 os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
-            self.db = sqlite3.connect(f"{self.path}/queue.db", BUSY_SECONDS, isolation_level=None)
+            self.db = sqlite3.connect(
+                f"{self.path}/queue.db", timeout=BUSY_SECONDS, isolation_level=None
+            )
             self.db.row_factory = sqlite3.Row
             self.db.execute("PRAGMA journal_mode = PERSIST")  # its blocks outlast a filling disk
             self.db.execute("PRAGMA journal_size_limit = 1048576")

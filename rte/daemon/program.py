@@ -55,6 +55,8 @@ def _find_in(
             if os.access(full, mode) and (mode == os.R_OK or os.path.isfile(full)):
                 return path
         for full in filter(os.path.exists, paths.values()):
+            if os.path.isdir(full):
+                raise RteError(f"{full} is a directory", "Name the program in it.", NOT_RUNNABLE)
             remedy = "Name a file that you may read and run; `chmod +x` gives it a run bit."
             raise RteError(f"{full} cannot be run", remedy, NOT_RUNNABLE)
         where = "" if name[:1] == "/" else f" in {directory}" + " or on PATH" * (len(paths) > 1)

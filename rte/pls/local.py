@@ -67,8 +67,9 @@ def _spawn(entry: str, link_fd: int, log_fd: int) -> int:
         (os.POSIX_SPAWN_DUP2, link_fd, LINK_FD),
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
     ]
-    argv = [sys.executable, "-P", "-c", FIRST_LINE.format(entry, fd=LINK_FD), root]
-    return os.posix_spawn(argv[0], argv, os.environ, file_actions=actions, setsid=True)
+    detach = "import os; os.setsid(); "  # conda's posix_spawn cannot
+    argv = [sys.executable, "-P", "-c", detach + FIRST_LINE.format(entry, fd=LINK_FD), root]
+    return os.posix_spawn(argv[0], argv, os.environ, file_actions=actions)
 
 
 def _become_daemon(entry: str, link_fd: int, log_fd: int) -> NoReturn:

@@ -31,7 +31,7 @@ SELF_PORTRAIT = """
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             squares = pool.map(square, [2, 3])
         handlers = [str(signal.getsignal(n)) for n in range(1, 16)]
-        names = [__file__, __package__, __cached__, type(__loader__).__name__]
+        names = [__file__, __package__, globals().get("__cached__"), type(__loader__).__name__]
         print(json.dumps([sys.argv, sys.path, sys.flags, sys.prefix, names, squares, handlers]))
         threading.Thread(target=lambda: (time.sleep(0.05), print("thread"))).start()
 """
