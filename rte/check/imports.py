@@ -35,7 +35,7 @@ def _parse(path: Path) -> ast.AST:
         return ast.parse(path.read_bytes(), path)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.", "Check its path.") from None
-    except (SyntaxError, ValueError) as error:
+    except (RecursionError, SyntaxError, ValueError) as error:
         remedy = "Name a Python program, or leave it out to check only the hosts."
         raise UsageError(f"{path} is not valid Python: {error}.", remedy) from None
 
@@ -45,7 +45,7 @@ def _imports(node: ast.AST) -> Iterator[str]:
         yield from (alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
         yield node.module.partition(".")[0]
-    elif not _is_optional(node):
+    elif not (isinstance(node, ast.expr) or _is_optional(node)):
         for child in ast.iter_child_nodes(node):
             yield from _imports(child)
 

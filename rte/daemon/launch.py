@@ -10,6 +10,7 @@ import _socket
 import marshal
 import os
 import resource
+from contextlib import suppress
 from functools import partial
 
 from rte.daemon import environment, processes, sockets, starting
@@ -121,7 +122,8 @@ class Launch:
 
             if self._plan["size"] > 1 and strays.clears_environment(found.argv):
                 self.notices.add(strays.NOTICE)
-        starter.order(self._orders(app, found, starter.env))
+        with suppress(ConnectionError):  # it has died already, and its status will say more
+            starter.order(self._orders(app, found, starter.env))
 
     def _orders(self, app: int, found: Program, env: Mapping[str, str]) -> dict[str, object]:
         plan = self._plan
@@ -184,6 +186,8 @@ class Launch:
     def _check_done(self) -> None:
         if not (self._open_sockets() if self._released else self._unforked or self.unreaped):
             self._settle(None)
+        elif not (self.unreaped or self._open_sockets()):  # nobody is left to report a rank
+            self._refuse("a process ended as they were being set up")
 
     def _refuse(self, reason: str) -> None:
         self._settle(RteError(f"ranks could not start: {reason}", limit_remedy(reason)))

@@ -218,6 +218,19 @@ def test_a_bad_preload_is_refused(mpirun, module, words):
     assert words in job.stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--preload", "quits"], "a process ended as they were being set up"),
+        (["-x", "PYTHONHASHSEED=x"], "the process that forks them exited with status 1"),
+    ],
+)
+def test_a_fork_server_that_ends_too_soon(mpirun, flags, words):
+    mpirun.write("quits.py", "import os; os._exit(0)")
+    job = mpirun.run("-np", 2, *flags, program="print('ran')", timeout=20)
+    assert (job.returncode, job.stdout) == (1, "") and words in job.stderr
+
+
 def limit_files(soft, hard):
     return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 

@@ -83,5 +83,6 @@ def test_imports_are_followed_through_local_modules(tmp_path):
         "import json, helper, typing\n"
         "try:\n    import cupy\nexcept ImportError:\n    pass\n"
         "if typing.TYPE_CHECKING:\n    import pandas\n"
+        f"generated = {'x + ' * 1500}x\n"
     )
     assert required_packages(tmp_path / "prog.py") == ["matplotlib", "scipy"]

@@ -68,6 +68,8 @@ def test_a_bad_configuration_is_quoted(hosts):
 def test_without_an_ssh_program(hosts):
     hosts.configure("Host far", "HostName node3")
     hosts.reach("far", names=["node3"], env={"PATH": f"{BIN}:/nowhere"})
+    hosts.configure("Host node1", "Port ssh")
+    assert "config cannot be read" in hosts.fail("node1", env={"PATH": f"{BIN}:/nowhere"})
 
 
 @pytest.mark.parametrize("kind", ["rsa -b 2048", "rsa -b 2048 -m PEM", "ecdsa"])

@@ -51,7 +51,11 @@ def resolve(host: str, arguments: Sequence[str], timeout: float) -> Target:
     if shutil.which("ssh"):
         with _FEW_AT_A_TIME:
             return _target(host, _ask_ssh(host, arguments, timeout))
-    return _target(host, _read_config(host, arguments))
+    try:
+        return _target(host, _read_config(host, arguments))
+    except (ImportError, OSError, ValueError, paramiko.SSHException) as error:
+        remedy = "Mend it, or install OpenSSH's client, which understands more."
+        raise HostFailure("~/.ssh/config cannot be read", remedy, str(error)) from None
 
 
 def _ask_ssh(host: str, arguments: Sequence[str], timeout: float) -> Options:
