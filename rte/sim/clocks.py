@@ -4,20 +4,15 @@ Time stays real for other threads and forked children, and for the standard libr
 bound real waits.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import time
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rte.sim import seam
-
-if TYPE_CHECKING:
-    from rte.sim.rank import Rank
+from rte.sim import seam, stopwatch
 
 _ON_REAL_TIME = sys.stdlib_module_names | {"rte", "psutil"}
 _EPOCH_OF = {"time": "time", "monotonic": "monotonic", "perf_counter": "monotonic"}
@@ -34,7 +29,7 @@ class _StandIn:
     def __call__(self, *arguments: Any) -> Any:
         caller = sys._getframe().f_back
         package = caller.f_globals.get("__name__", "").partition(".")[0] if caller else ""
-        if package in _ON_REAL_TIME or not seam.is_own_thread() or os.getpid() != self._pid:
+        if package in _ON_REAL_TIME or not stopwatch.is_own_thread() or os.getpid() != self._pid:
             return self._real(*arguments)
         return self._simulated(*arguments)
 
@@ -45,8 +40,8 @@ class _StandIn:
 class Clocks:
     """Making one takes them over. `epochs` has their readings at time 0, in nanoseconds."""
 
-    def __init__(self, rank: Rank, epochs: dict[str, int]) -> None:
-        self._rank = rank
+    def __init__(self, wtime: Callable[[], float], epochs: dict[str, int]) -> None:
+        self._wtime = wtime
         self._ended_at: float | None = None  # in real time
         simulated: dict[str, Callable[..., Any]] = {"sleep": self._sleep}
         for name, epoch in _EPOCH_OF.items():
@@ -59,13 +54,13 @@ class Clocks:
         self._ended_at = _monotonic()
 
     def _seconds(self, epoch: float) -> float:
-        return epoch + self._rank.wtime() + (_monotonic() - self._ended_at if self._ended_at else 0)
+        return epoch + self._wtime() + (_monotonic() - self._ended_at if self._ended_at else 0)
 
     def _nanoseconds(self, epoch: int) -> int:
         return epoch + round(self._seconds(0) * 1e9)
 
     def _sleep(self, seconds: float) -> None:
-        if self._rank.is_on_the_clock() and 0 <= seconds < inf:
+        if seam.can_pause() and 0 <= seconds < inf:
             seam.sleep(seconds)
         else:
             time.sleep(seconds)  # which is real when called from here

@@ -6,7 +6,7 @@ from rte.mpi import api, launcher
 from rte.mpi.engine.handle import replace_method
 from rte.mpi.errorclasses import ERR_UNSUPPORTED_OPERATION
 from rte.mpi.errors import error
-from rte.sim import seam
+from rte.sim import stopwatch
 
 _METHODS = {
     "starting or meeting other jobs": (api.Intracomm, "Spawn Spawn_multiple Accept Connect Join"),
@@ -35,7 +35,7 @@ def refusal(what: str) -> Exception:
 
 def check_thread() -> None:
     """An exception would end only the thread, and leave the rest waiting for it."""
-    if not seam.is_own_thread():
+    if not stopwatch.is_own_thread():
         abort("communicating from a second thread, as mpi4py.futures does,")
 
 

@@ -32,7 +32,8 @@ class Server:
         self.pids: dict[int, int] = {}  # by rank, of those that have joined
         self.turn: int | None = None  # the rank that all wait for
         self._hosts, self._speed = hosts, own_speed
-        self._connections: dict[int, socket.socket] = {}
+        self._sockets: list[socket.socket] = []  # kept open until mpirun ends
+        self._connections: dict[int, int] = {}  # their descriptors, by rank
         self._thread = threading.Thread(target=self._serve, name="sequencer", daemon=True)
 
     def start(self) -> None:
@@ -71,14 +72,15 @@ class Server:
                 if not peer_is_this_user(connection):
                     connection.close()
                     continue
-                rank, pid = wire.read(connection)
-                self._connections[rank], self.pids[rank] = connection, pid
+                rank, pid = wire.read(connection.fileno())
+                self._sockets.append(connection)
+                self._connections[rank], self.pids[rank] = connection.fileno(), pid
                 socket.send_fds(connection, [b"\0"], [depot])
                 host = self._hosts[rank]
                 # By now all are in Init, so no rank's clock goes back.
                 epochs = epochs or {"time": time.time_ns(), "monotonic": time.monotonic_ns()}
                 facts = placement, host.name, host.speed, host.cores, self._speed, epochs
-                wire.write(connection, facts)
+                wire.write(connection.fileno(), facts)
 
     def _take_turns(self) -> None:
         sequencer, running = self.sequencer, list(range(len(self._hosts)))

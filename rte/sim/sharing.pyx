@@ -12,7 +12,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from libc.math cimport INFINITY
 
 cdef Py_ssize_t EXACT_UP_TO = 256
-cdef double SLACK = 0.002
+cdef double SLACK = 0.005
 cdef double ROUNDING = 1e-12  # relative; ends that are this close are one event
 
 cdef struct Use:            # of a resource by a flow

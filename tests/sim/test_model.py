@@ -59,7 +59,8 @@ def test_a_mailbox_matches_the_oldest(seed):
     rng, mailbox, receives, messages = random.Random(seed), Mailbox(), [], []
     for number in range(1, 300):
         post, is_send = Post(0, number, number), rng.random() < 0.5
-        key = rng.randrange(2), rng.randrange(is_send - 1, 3), rng.randrange(is_send - 1, 3)
+        least = 0 if is_send or number < 100 else -1  # the first wildcard meets a full mailbox
+        key = rng.randrange(2), rng.randrange(least, 3), rng.randrange(least, 3)
         if is_send:
             message = Message(number, post, 0, b"", b"")
             expected = take(receives, lambda pattern, key=key: matches(pattern, key))
@@ -69,4 +70,4 @@ def test_a_mailbox_matches_the_oldest(seed):
             expected = take(messages, lambda exact, key=key: matches(key, exact))
             assert mailbox.ask(post, key) is expected
             receives += [] if expected else [(key, post)]
-    assert mailbox.hand_over() == [message for _, message in messages] and not mailbox
+    assert mailbox.hand_over() == [message for _, message in messages] and not mailbox.hand_over()
