@@ -74,7 +74,7 @@ def listing(jobs=10_000):
             request, program = submission.prepare(["true"], {})
             for number in range(jobs):
                 named = request.replace(name=f"job{number}")
-                ledger.add(store, named, submission.details(named, program, folder))
+                ledger.add(store, named, ledger.describe(named, program, folder))
         for words in (["queue"], ["queue", "--json"]):
             times = []
             for _ in range(5):

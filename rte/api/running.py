@@ -32,7 +32,14 @@ class Options(TypedDict, total=False):
 
 
 @overload
-def run(target: Sequence[Word], /, *, check: bool = True, **options: Unpack[Options]) -> Result: ...
+def run(
+    target: Sequence[Word],
+    /,
+    *,
+    args: Sequence[object] = (),
+    check: bool = True,
+    **options: Unpack[Options],
+) -> Result: ...
 
 
 @overload
