@@ -147,7 +147,7 @@ def test_what_keeps_a_rank_from_exiting_is_named(mpirun, way, worker, what):
     program = f"""
         import os, sys, threading
         from concurrent.futures import ThreadPoolExecutor as Pool
-        from multiprocessing import Process
+        from multiprocessing.context import ForkProcess as Process
         from mpi4py import MPI
         (idle := Pool(1, "x")).submit(print, MPI.COMM_WORLD.size).result()
         if MPI.COMM_WORLD.rank == 1:

@@ -151,6 +151,7 @@ def test_wdir(mpirun):
         (["no-such-command"], 127, "no-such-command was not found"),
         (["DEBUG=1", "true"], 127, "set variables with -x"),
         (["./data"], 126, "chmod +x"),
+        (["./"], 126, "is a directory"),
         (["./orphan"], 1, "its interpreter is missing"),
         (["--wdir", "/no/where", "true"], 127, "/no/where does not exist"),
         (["touch", "ran", ":", "-np", "1", "nowhere.py"], 127, "nowhere.py was not found"),
