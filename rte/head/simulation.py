@@ -5,16 +5,13 @@ from __future__ import annotations
 import json
 import os
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING
-
-import psutil
 
 from rte import rds
 from rte.daemon.environment import THREAD_POOLS
 from rte.errors import RteError, UsageError, quoted
-from rte.head import wording
 from rte.head.causes import Cause
+from rte.head.standstills import Standstills
 from rte.head.tracing import Recording
 from rte.model import HostFacts, JobMap, Node, Placement
 from rte.rds.entry import Entry
@@ -104,9 +101,7 @@ class Simulation:
             job.recording.add_speeds([host.speed for host in self._hosts])
         server.start()
         job.loop.on_readable(server.failed, lambda: self._end_soon(job))
-        if patience := job.spec.params.number("init_warning"):
-            self._watch_turns(job, patience)
-            self._watch_polls(job, patience)
+        Standstills(job, server).watch()
         status = run(job, job_map)
         if server.pids and not status:
             server.wait()
@@ -149,50 +144,6 @@ class Simulation:
         else:
             where = f"{counted(ranks, 'rank')} on {counted(hosts, 'host')}"
             _say(f"simulated time: {seconds:.9f} s, for {where} of {self._platform.title}")
-
-    def _watch_turns(self, job: Job, patience: float) -> None:
-        """Ranks take turns, so one that waits for another outside MPI waits for ever."""
-        earlier, warned = None, False
-
-        def check() -> None:
-            nonlocal earlier, warned
-            idler = self._idler()
-            if idler and idler == earlier and not (warned or job.stopped_at):
-                warned = True
-                job.output.say(
-                    f"rank {idler[0]} has been idle outside MPI for {patience:g} s. "
-                    "In a simulation, the other ranks stand still until it calls MPI again."
-                )
-            earlier = idler
-
-        job.loop.every(patience, check)
-
-    def _watch_polls(self, job: Job, patience: float) -> None:
-        """A deadlock in which some ranks poll never comes to rest."""
-        sequencer, warned = self._server.sequencer, False
-        earlier = sequencer.posts
-
-        def check() -> None:
-            nonlocal earlier, warned
-            pollers, sequencer.polling_in_vain = sequencer.polling_in_vain, []
-            if pollers and earlier == sequencer.posts and not (warned or job.stopped_at):
-                warned = True
-                job.output.say(
-                    f"possible deadlock: for {patience:g} s no message has been on its way, "
-                    f"and the only sign of life is the polling of {wording.numbered(pollers)}."
-                )
-            earlier = sequencer.posts
-
-        job.loop.every(patience, check)
-
-    def _idler(self) -> tuple[int, float, object] | None:
-        """If all wait for a rank that is asleep: that rank, the time, and its CPU time."""
-        with suppress(psutil.Error):
-            if (rank := self._server.turn) is not None:
-                process = psutil.Process(self._server.pids[rank])
-                if process.status() == psutil.STATUS_SLEEPING:
-                    return rank, self._server.sequencer.now, process.cpu_times()
-        return None
 
 
 def _facts_of(cores: int) -> HostFacts:

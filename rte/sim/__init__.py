@@ -1,7 +1,7 @@
 """Simulation: the ranks and their data are real, and time is that of another platform.
 
 In mpirun:
-    description     reads a platform, through elements and units
+    description     reads a platform, through simgrid, elements and units
     platform        its hosts and links, and the routes between them
     sharing         compiled: max-min sharing of links and cores
     network         SMPI's model of a message

@@ -16,7 +16,7 @@ from rte.sim import seam, stopwatch
 
 _ON_REAL_TIME = sys.stdlib_module_names | {"rte", "psutil"}
 _EPOCH_OF = {"time": "time", "monotonic": "monotonic", "perf_counter": "monotonic"}
-_monotonic = time.monotonic
+_LONGEST_FOR_A_CHILD = 1  # real seconds
 
 
 class _StandIn:
@@ -51,19 +51,31 @@ class Clocks:
 
     def run_on(self) -> None:
         """After Finalize, they go on from where they are, at the real rate."""
-        self._ended_at = _monotonic()
+        self._ended_at = time.monotonic()
 
     def _seconds(self, epoch: float) -> float:
-        return epoch + self._wtime() + (_monotonic() - self._ended_at if self._ended_at else 0)
+        since_the_end = time.monotonic() - self._ended_at if self._ended_at else 0
+        return epoch + self._wtime() + since_the_end
 
     def _nanoseconds(self, epoch: int) -> int:
         return epoch + round(self._seconds(0) * 1e9)
 
     def _sleep(self, seconds: float) -> None:
+        """Called from here, `time.sleep` is real."""
         if seam.can_pause() and 0 <= seconds < inf:
+            if _has_children():  # it may be polling for one, and would race ahead of it
+                time.sleep(min(seconds, _LONGEST_FOR_A_CHILD))
             seam.sleep(seconds)
         else:
-            time.sleep(seconds)  # which is real when called from here
+            time.sleep(seconds)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _replace_everywhere(stand_ins: list[_StandIn]) -> None:

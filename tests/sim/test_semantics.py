@@ -153,6 +153,10 @@ def test_child_processes_take_no_time(MPI, comm):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.map(time.sleep, [0.01])
     assert MPI.Wtime() < 1e-6
+    child = subprocess.Popen(["sleep", "0.05"])
+    while child.poll() is None:  # but a loop like this must not race ahead
+        time.sleep(0.01)
+    assert 0.01 <= MPI.Wtime() < 10
 
 
 @simulated(3, "hosts=1,cores=2", "--oversubscribe")
