@@ -38,7 +38,7 @@ def name_scratch() -> None:
 def for_app(plan: Mapping[str, Any], app: int, directory: str) -> dict[str, str]:
     inherited = os.environ if plan["remote"] else {}
     env = {**inherited, **plan["apps"][app]["env"]}
-    env = {name: value for name, value in env.items() if not name.startswith(_OTHER_JOBS)}
+    env = {name: value for name, value in env.items() if name and not name.startswith(_OTHER_JOBS)}
     search = [STARTUP_DIRECTORY, env.get("PYTHONPATH"), *plan["package_path"]]
     env["PYTHONPATH"] = ":".join(filter(None, search))
     env["PWD"] = directory

@@ -7,6 +7,7 @@ open, so when the head sees it end, the host is clean.
 from __future__ import annotations
 
 import os
+import select
 import signal
 import sys
 
@@ -16,6 +17,8 @@ from rte.errors import of_the_machine
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
+
+_TIME_FOR_HEADS_IMPORTS = 0.03
 
 
 def main(read_fd: int, write_fd: int) -> NoReturn:
@@ -29,6 +32,8 @@ def main(read_fd: int, write_fd: int) -> NoReturn:
         guardian_ended, guardian_lives = os.pipe()
         daemon = os.fork()
         early = None if daemon else starting.start_expected()
+        if early:  # on few cores, our imports and the head's together would hold up the server's
+            select.select([read_fd], [], [], _TIME_FOR_HEADS_IMPORTS)
         from rte.daemon import processes
 
         processes.adopt_orphans()
