@@ -110,10 +110,15 @@ class Simulation:
         if status:
             if server.pids:
                 _say(f"the simulation had reached {server.sequencer.now:.9f} s.")
-        elif len(server.sequencer.finished) < len(self._hosts):
+        elif not server.pids:
             raise PlatformError(
                 "there is no prediction: the program did not start and end rte's MPI.",
                 remedy="--simulate needs a Python program that imports mpi4py.MPI or rte.MPI.",
+            )
+        elif len(server.sequencer.finished) < len(self._hosts):
+            raise PlatformError(
+                "there is no prediction: a thread or a timer ended a wait for a message.",
+                remedy="That cannot be simulated; run without --simulate.",
             )
         else:
             self._report(max(server.sequencer.finished.values()))

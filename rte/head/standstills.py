@@ -13,32 +13,36 @@ if TYPE_CHECKING:
     from rte.head.job import Job
     from rte.sim.server import Server
 
+_WHY = "In a simulation, the other ranks stand still until it waits or polls there."
+_LOOKS_AT_WORK = 4
+
 Idler = tuple[int, float, object]  # a rank, the simulated time, and the rank's CPU time
 
 
 class Standstills:
-    """Each is told once, when two looks in a row have found it."""
+    """Each is told once."""
 
     def __init__(self, job: Job, server: Server) -> None:
         self._job, self._server = job, server
         self._patience = job.spec.params.number("init_warning")
         self._idler: Idler | None = None
+        self._turn: tuple[int | None, float] = None, 0
+        self._looks_at_turn = 0
         self._posts = 0
         self._told: set[str] = set()
 
     def watch(self) -> None:
         if self._patience:
-            self._job.loop.every(self._patience, self._check_turn)
-            self._job.loop.every(self._patience, self._check_polls)
+            for check in (self._check_idle, self._check_busy, self._check_polls):
+                self._job.loop.every(self._patience, check)
 
-    def _check_turn(self) -> None:
+    def _check_idle(self) -> None:
         """Ranks take turns, so one that waits for another outside MPI waits for ever."""
         earlier, self._idler = self._idler, self._sleeper_whose_turn_it_is()
         if earlier and earlier == self._idler:
             self._tell(
-                "turn",
-                f"rank {earlier[0]} has been idle outside MPI for {self._patience:g} s. "
-                "In a simulation, the other ranks stand still until it calls MPI again.",
+                "idle",
+                f"rank {earlier[0]} has been idle outside MPI for {self._patience:g} s. {_WHY}",
             )
 
     def _sleeper_whose_turn_it_is(self) -> Idler | None:
@@ -48,6 +52,14 @@ class Standstills:
                 if process.status() == psutil.STATUS_SLEEPING:
                     return rank, self._server.sequencer.now, process.cpu_times()
         return None
+
+    def _check_busy(self) -> None:
+        """A loop that watches shared memory or a file looks just like long work."""
+        earlier, self._turn = self._turn, (self._server.turn, self._server.sequencer.now)
+        self._looks_at_turn = self._looks_at_turn + 1 if earlier == self._turn else 0
+        if self._looks_at_turn == _LOOKS_AT_WORK and earlier[0] is not None and not self._told:
+            seconds = _LOOKS_AT_WORK * self._patience
+            self._tell("busy", f"rank {earlier[0]} has not waited in MPI for {seconds:g} s. {_WHY}")
 
     def _check_polls(self) -> None:
         """A deadlock in which some ranks poll never comes to rest."""

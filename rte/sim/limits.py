@@ -1,5 +1,7 @@
 """What cannot be simulated, and is refused by name."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, NoReturn
 
 from rte.mpi import api, launcher
@@ -19,6 +21,17 @@ def impose() -> None:
         for name in names.split():
             owner = next(base for base in kind.__mro__ if name in vars(base))
             replace_method(owner, name, _refusing(f"{what} ({owner.__name__}.{name})"))
+    for name in ("Pready", "Pready_range", "Pready_list"):  # often by a thread that never waits
+        replace_method(api.Prequest, name, preceded_by(check_thread, getattr(api.Prequest, name)))
+
+
+def preceded_by(step: Callable[[], None], method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def both(*arguments: Any, **keywords: Any) -> Any:
+        step()
+        return method(*arguments, **keywords)
+
+    return both
 
 
 def _refusing(what: str) -> Any:

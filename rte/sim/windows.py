@@ -6,9 +6,6 @@ serve those, which is harmless when it takes part in the epoch, and wrong when i
 
 import _socket
 import os
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
 
 from rte.mpi import process, segment
 from rte.mpi.coll import objects
@@ -31,16 +28,7 @@ def adapt() -> None:
     win.WinState = _Window  # type: ignore[attr-defined]
     for kind, names in _IN_TURN.items():
         for name in names.split():
-            replace_method(kind, name, _in_turn(getattr(kind, name)))
-
-
-def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def in_turn(*arguments: Any, **keywords: Any) -> Any:
-        seam.take_turn()
-        return method(*arguments, **keywords)
-
-    return in_turn
+            replace_method(kind, name, limits.preceded_by(seam.take_turn, getattr(kind, name)))
 
 
 class _Window(WinState):

@@ -133,6 +133,18 @@ except KeyboardInterrupt:
             1,
             "communicating from a second thread, as mpi4py.futures does, cannot be simulated",
         ),
+        (
+            "import threading\nrequest = comm.Psend_init(bytes(8), 1, 0)\nrequest.Start()\n"
+            "threading.Timer(0.01, request.Pready, [0]).start()\nrequest.Wait()",
+            1,
+            "communicating from a second thread",
+        ),
+        (
+            "import threading\nwork = MPI.Grequest.Start(None, None, None)\n"
+            "threading.Timer(0.3, work.Complete).start()\nwork.Waitany([comm.irecv(), work])",
+            1,
+            "a thread or a timer ended a wait for a message",
+        ),
         (ALARM, 1, "A signal handler that ends a wait cannot be simulated"),
     ],
 )
@@ -170,10 +182,14 @@ else:
     assert "in Barrier at prog.py:9" in job.stderr and "had reached 100.000" in job.stderr
 
 
-def test_a_rank_that_holds_up_the_rest_is_named(mpirun):
-    program = f"{PRELUDE}comm.Barrier() if comm.rank else input()"
+@pytest.mark.parametrize(
+    ("holdup", "warning"),
+    [("input()", "rank 0 has been idle outside MPI"), ("pass", "rank 0 has not waited in MPI")],
+)
+def test_a_rank_that_holds_up_the_rest_is_named(mpirun, holdup, warning):
+    program = f"{PRELUDE}while comm.rank == 0: {holdup}"
     words = ("--simulate", "hosts=2", "--mca", "init_warning", 0.3)
-    mpirun.start(*words, program=program, input=None).wait_for("rank 0 has been idle outside MPI")
+    mpirun.start(*words, program=program, input=None).wait_for(warning)
 
 
 def test_ranks_that_poll_in_vain_are_named(mpirun):
