@@ -82,6 +82,22 @@ def test_a_late_sender_is_found_however_it_is_awaited(mpirun, call, waiting):
     assert sorted(path.name for path in mpirun.directory.iterdir()) == ["prog.py"]
 
 
+@pytest.mark.parametrize(
+    "statement", ["Win.Allocate(8, comm=comm).Free()", "File.Open(comm, 'prog.py').Close()"]
+)
+def test_a_rank_is_found_late_to_open_a_window_or_a_file(mpirun, statement):
+    program = f"""
+        import time
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        assert comm.size == 2
+        time.sleep(comm.rank)
+        MPI.{statement}
+    """
+    job = mpirun.check("-np", 2, "--profile", program=program)
+    assert first_finding(job).startswith(f"rank 1 is late to the {statement.split('(')[0]}"), job
+
+
 def test_a_transfer_that_stalls_while_its_sender_computes(mpirun):
     program = """
         import time

@@ -83,7 +83,7 @@ class FileState(Fallible, Reporting):
         self.group = comm.child(comm.next_context(), comm.local)
         Reporting.__init__(self, self, os.path.join(os.getcwd(), path))
         self.amode = amode
-        self.same(amode, "access mode")
+        self.same(amode, "access mode", comm)  # where tools see who came late
         flags = _open_flags(amode)
         creating = os.O_CREAT | os.O_EXCL * bool(amode & MODE_EXCL) if amode & MODE_CREATE else 0
         self.at_first_rank(lambda: self._open(flags | creating))
@@ -135,9 +135,9 @@ class FileState(Fallible, Reporting):
     def at_first_rank(self, action: Callable[[], object]) -> None:
         self.together(action if self.group.rank == 0 else lambda: None)
 
-    def same(self, value: object, what: str) -> None:
+    def same(self, value: object, what: str, comm: CommState | None = None) -> None:
         """Wait for all ranks, and raise unless they have the same value."""
-        values = objects.allgather(self.group, value)
+        values = objects.allgather(comm or self.group, value)
         for rank, other in enumerate(values):
             if other != values[0]:
                 detail = f"the {what} is {values[0]} on rank 0, and {other} on rank {rank}"

@@ -72,7 +72,7 @@ class WinState(Site, Fallible, Attributed):
         door = segment.open_door(len(near)) if rank == near[0] and len(near) > 1 else None
         size, address = (memory, 0) if isinstance(memory, int) else (len(memory), memory.address)
         own = (size, unit, address, Get_processor_name(), door.getsockname() if door else b"")
-        self.parts = [Part(*each) for each in objects.allgather(self.channel, own)]
+        self.parts = [Part(*each) for each in objects.allgather(parent, own)]  # as tools expect
         if self.flavor == WIN_FLAVOR_SHARED and len({part.host for part in self.parts}) > 1:
             raise parent.fail(
                 ERR_RMA_SHARED,
