@@ -63,7 +63,7 @@ class Simulation:
                 f"{source} has host names that differ only in letter case or domain, or that "
                 "orte_keep_fqdn_hostnames cuts short."
             )
-        return inventory
+        return inventory.replace(notices=(*self._platform.notices, *inventory.notices))
 
     def _probe(self, nodes: Sequence[Node]) -> dict[str, HostFacts]:
         cores = {node.name: self._by_name[node.name].cores for node in nodes}

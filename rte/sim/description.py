@@ -20,7 +20,8 @@ def read_platform(description: str, own_speed: float) -> Platform:
     if "=" in description and not os.path.exists(description):
         return _from_words(description, own_speed)
     root = parse(description, read_text(description, "platform file"))
-    return Platform(description, read_hosts(root))
+    notices: list[str] = []
+    return Platform(description, read_hosts(root, notices), tuple(notices))
 
 
 def _from_words(description: str, own_speed: float) -> Platform:

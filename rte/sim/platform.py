@@ -131,6 +131,7 @@ class Cluster(Zone):
 class Platform(NamedTuple):
     title: str
     hosts: list[Host]
+    notices: tuple[str, ...] = ()
 
 
 def route(source: Point, target: Point) -> list[Link] | None:

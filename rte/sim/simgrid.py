@@ -25,13 +25,14 @@ _ZONES = {"Full": Zone, "Floyd": FloydZone, "Cluster": Cluster, "None": Zone}
 _ELSEWHERE = "'man rte-platform' lists what is, and how to replay a trace in SimGrid instead."
 
 
-def read_hosts(root: Element) -> list[Host]:
+def read_hosts(root: Element, notices: list[str]) -> list[Host]:
     """The rest of the platform hangs on its hosts."""
-    return _Reader().read(root)
+    return _Reader(notices).read(root)
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, notices: list[str]) -> None:
+        self._notices = notices
         self._hosts: list[Host] = []
         self._points: dict[str, Point] = {}
         self._cables: dict[str, Cable] = {}
@@ -97,7 +98,10 @@ class _Reader:
         router = element.text("router_id", f"{prefix}{cluster.name}_router{suffix}")
         self._add(element, Point(router, cluster))
 
-        cable = _private_cables(element, element.choice("sharing_policy", _POLICIES, "SPLITDUPLEX"))
+        if (policy := element.choice("sharing_policy", _POLICIES, "SPLITDUPLEX")) == "FATPIPE":
+            policy = "SHARED"
+            self._notices.append(f"{element.where}: as in SimGrid, a cluster's FATPIPE is SHARED.")
+        cable = _private_cables(element, policy)
         shared = element.choice("bb_sharing_policy", ("SHARED", "FATPIPE"), "SHARED") == "SHARED"
         backbone = _optional_link(element, "bb_bw", "bb_lat", shared)
         limiter = _optional_link(element, "limiter_link", "", shared=True)

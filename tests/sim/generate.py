@@ -33,7 +33,7 @@ def cluster(rng, name="n"):
     """Return the XML and its hosts, as do the others."""
     count = rng.randint(2, 6)
     options = [
-        {"sharing_policy": "SHARED"},
+        {"sharing_policy": rng.choice(["SHARED", "FATPIPE"])},
         {"loopback_bw": bandwidth(rng), "loopback_lat": latency(rng)},
         {"limiter_link": bandwidth(rng)},
     ]

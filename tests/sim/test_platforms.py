@@ -105,6 +105,12 @@ def test_bad_words_are_refused(words, complaint):
         read_platform(words, 1e9)
 
 
+def test_a_policy_that_simgrid_takes_for_another_is_pointed_out(read):
+    platform = read(generate.document(CLUSTER.format('sharing_policy="FATPIPE"')))
+    (notice,) = platform.notices
+    assert notice.startswith("p.xml:") and all(link.shared for link in route(*platform.hosts))
+
+
 def test_neither_the_dtd_nor_an_entity_is_read(read, tmp_path):
     (tmp_path / "local.dtd").write_text('<!ATTLIST cluster core CDATA "7">')
     body = f"<platform>{CLUSTER.format('')}</platform>"
