@@ -16,7 +16,7 @@ from rte.sim import seam, stopwatch
 
 _ON_REAL_TIME = sys.stdlib_module_names | {"rte", "psutil"}
 _EPOCH_OF = {"time": "time", "monotonic": "monotonic", "perf_counter": "monotonic"}
-_LONGEST_FOR_A_CHILD = 1  # real seconds
+_LONGEST_FOR_A_WORKER = 1  # real seconds
 
 
 class _StandIn:
@@ -63,8 +63,8 @@ class Clocks:
     def _sleep(self, seconds: float) -> None:
         """Called from here, `time.sleep` is real."""
         if seam.can_pause() and 0 <= seconds < inf:
-            if _has_children():  # it may be polling for one, and would race ahead of it
-                time.sleep(min(seconds, _LONGEST_FOR_A_CHILD))
+            if _has_children() or _has_threads():  # it may be polling for one, and would race ahead
+                time.sleep(min(seconds, _LONGEST_FOR_A_WORKER))
             seam.sleep(seconds)
         else:
             time.sleep(seconds)
@@ -76,6 +76,12 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _has_threads() -> bool:
+    """Daemon threads do not count: libraries such as tqdm keep one for good."""
+    threading = sys.modules.get("threading")
+    return threading is not None and sum(not each.daemon for each in threading.enumerate()) > 1
 
 
 def _replace_everywhere(stand_ins: list[_StandIn]) -> None:

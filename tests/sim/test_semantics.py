@@ -159,6 +159,19 @@ def test_child_processes_take_no_time(MPI, comm):
     assert 0.01 <= MPI.Wtime() < 10
 
 
+@simulated(1)
+def test_a_loop_that_waits_for_a_thread_does_not_race_ahead(MPI, comm):
+    import threading
+    import time
+
+    worker = threading.Thread(target=threading.Event().wait, args=[0.1])
+    worker.start()
+    deadline = time.monotonic() + 30
+    while worker.is_alive():
+        time.sleep(0.05)
+        assert time.monotonic() < deadline
+
+
 @simulated(3, "hosts=1,cores=2", "--oversubscribe")
 def test_ranks_share_too_few_cores(MPI, comm):
     spend(1 if comm.rank else 2)
