@@ -19,6 +19,7 @@ from rte.mpi.process import Process
 
 _RUNTIME = os.path.dirname(__file__) + os.sep
 _MOST_WAITS = 16
+_LONGEST_PATH = 2000  # characters; a report that the page cuts off cannot be read
 _STEADY_FORMAT = 2  # in later ones, equal reports can differ in their bytes
 _LOST_FOR_GOOD = 10  # seconds; sooner, the launcher may yet tell why the peer went
 _TIME_FOR_OTHER_CAUSE = 1.5  # the same, for a process of another job
@@ -46,7 +47,7 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
     channel = next((each.channel for each in operations if hasattr(each, "channel")), None)
     return _encode(
         call=call,
-        file=frame and frame.f_code.co_filename,
+        file=frame and _file_of(frame),
         line=frame and frame.f_lineno,
         comm=str(channel.name) if channel else "",
         waits=[
@@ -61,10 +62,14 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
 def describe_finalize() -> None:
     """Write the report ahead of time, since Python may be gone when the wait begins."""
     _, frame = _users_call("", sys._getframe(1))
-    file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else (None, None)
+    file, line = (_file_of(frame), frame.f_lineno) if frame else (None, None)
     progress.write_report(
         _encode(call="Finalize", file=file, line=line, comm="", waits=[], wakers=[])
     )
+
+
+def _file_of(frame: FrameType) -> str:
+    return frame.f_code.co_filename[-_LONGEST_PATH:]
 
 
 def _encode(**report: object) -> bytes:

@@ -25,8 +25,9 @@ STUCK = {
         "in Barrier at collectives.py:4",
     ],
     "w.rank and w.Barrier()": ["rank 0 on", "in Finalize after the end of the program"],
+    "exec(compile('w.recv()', 'made/' * 4000 + 'up.py', 'exec'))": ["up.py:1, waiting"],
 }
-NAMES = ["cycle", "sends", "tag", "collectives", "early"]
+NAMES = ["cycle", "sends", "tag", "collectives", "early", "path"]
 
 
 def start(mpirun, name, body, *flags):
