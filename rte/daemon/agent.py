@@ -166,9 +166,12 @@ class _ExitWatch:
     def _hook(self, threading: Any) -> None:
         import atexit
 
-        def shutdown() -> None:
+        def tell_threads() -> None:
             main = threading.main_thread()
             self._tell("thread", [each for each in threading.enumerate() if each is not main])
+
+        def shutdown() -> None:
+            tell_threads()
             join_threads()
             processes = sys.modules.get("multiprocessing.process")
             self._tell("process", processes.active_children() if processes else [])
@@ -176,6 +179,7 @@ class _ExitWatch:
         if hasattr(threading, "_shutdown"):  # unless a file of the program's has that name
             join_threads = threading._shutdown
             threading._shutdown = shutdown
+            threading._register_atexit(tell_threads)  # anew, once executors have ended their own
             atexit.register(self._tell, "", [])  # after multiprocessing's, which joins processes
 
     def _tell(self, kind: str, workers: list[Any]) -> None:

@@ -134,7 +134,11 @@ def test_a_rank_late_to_init_is_named_and_the_job_goes_on(mpirun):
 @pytest.mark.parametrize(
     ("way", "worker", "what"),
     [
-        ([], "threading.Thread(target=input, name='w').start()", "thread 'w'"),
+        (
+            [],
+            "(spare := Pool()).submit(int); threading.Thread(target=input, name='w').start()",
+            "thread 'w'",
+        ),
         (["--preload", "threading"], "Pool(1, 'w').submit(input)", "thread 'w_0'"),
         (
             ["--mca", "fork_server", 0],
