@@ -33,6 +33,7 @@ FIRST_LINE = (
     "import marshal,sys;"
     f'sys.version_info[:2]=={sys.version_info[:2]} and sys.implementation.name=="cpython"'
     f" or sys.exit({WRONG_PYTHON});"
+    'sys.stdin.buffer.peek(1) or sys.exit("The connection from mpirun has closed.");'
     "exec(marshal.load(sys.stdin.buffer))"
 )
 # One line, for csh's sake. $0 is a name for ps, $1 the line above, and the rest are interpreters.

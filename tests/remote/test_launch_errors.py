@@ -8,6 +8,8 @@ from harness import BIN, wait_until
 from testbed import require
 from testbed.cluster import make_key
 
+from rte.pls.handshake import FIRST_LINE
+
 SOON = ("--mca", "plm_timeout", "2")
 
 
@@ -154,3 +156,9 @@ def test_a_low_limit_on_open_files(cluster, hosts):
     hosts.assert_ran(cluster.command("sh", "-c", f"ulimit -Sn 20; {launch}").wait(), ["node1"] * 8)
     job = cluster.command("sh", "-c", f"ulimit -n 20; {launch}").wait()
     assert "ulimit -n" in job.stderr and "Traceback" not in job.stderr, job
+
+
+def test_a_python_whose_connection_has_closed_says_so(mpirun):
+    """sshd closes it when the login shell is killed, which leaves that shell's Python running."""
+    job = mpirun.command(sys.executable, "-c", FIRST_LINE, input="").wait()
+    assert (job.returncode, job.stderr) == (1, "The connection from mpirun has closed.\n")
