@@ -40,8 +40,6 @@ def serve(socket_fd: int, orders_fd: int) -> None:
             _load_runtime()
         orders = await_orders(daemon, orders_fd)
         _load_for_all(orders)
-        if "RTE_SIMULATION" in os.environ:
-            __import__("rte.sim.rank")
         sharing.spare_from_teardown()
         gc.enable()
         if orders["preload"]:
@@ -161,6 +159,8 @@ def _load_for_all(orders: Orders) -> None:
         __import__("rte.mpi.network")
     if len(orders["ranks"]) > len(os.sched_getaffinity(0)):
         __import__("typing")  # most programs need it, and these ranks would queue to load it
+    if "RTE_SIMULATION" in os.environ:
+        __import__("rte.sim.rank")
 
 
 def _preload(modules: list[str], program_directory: str) -> None:

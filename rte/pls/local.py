@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 LINK_FD = 3
 TITLE = b"rte-daemon"
-FIRST_LINE = "import sys; sys.path.append(sys.argv[1]); from {} import main; main({fd}, {fd})"
+FIRST_LINE = (  # it starts its own session, which conda's posix_spawn cannot do for it
+    "import os, sys; os.setsid(); sys.path.append(sys.argv[1]); "
+    "from {} import main; main({fd}, {fd})"
+)
 
 
 class Child(Carrier):
@@ -67,8 +70,7 @@ def _spawn(entry: str, link_fd: int, log_fd: int) -> int:
         (os.POSIX_SPAWN_DUP2, link_fd, LINK_FD),
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
     ]
-    detach = "import os; os.setsid(); "  # conda's posix_spawn cannot
-    argv = [sys.executable, "-P", "-c", detach + FIRST_LINE.format(entry, fd=LINK_FD), root]
+    argv = [sys.executable, "-P", "-c", FIRST_LINE.format(entry, fd=LINK_FD), root]
     return os.posix_spawn(argv[0], argv, os.environ, file_actions=actions)
 
 

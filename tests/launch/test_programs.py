@@ -51,23 +51,26 @@ def test_every_form_of_program_runs(mpirun, way, command):
     assert mpirun.check("-np", 3, *way, *command).lines == ["0 3", "1 3", "2 3"]
 
 
+LEFT_OPEN = "log = open('log', 'w'); log.write('result')"
+HELD_BY_A_CLASS = """
+    import warnings
+    warnings.showwarning = lambda *_: None
+    class Log:
+        file = open("log", "w")
+    Log.file.write("result")
+"""
+
+
 @pytest.mark.parametrize(
-    "holder", ["def f(): ...", "from rte import MPI; MPI.Op.Create(lambda: 0)"]
+    "program",
+    [
+        f"def f(): ...\n{LEFT_OPEN}",
+        f"from rte import MPI; MPI.Op.Create(lambda: 0)\n{LEFT_OPEN}",
+        HELD_BY_A_CLASS,
+    ],
+    ids=["function", "callback", "class"],
 )
-def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun, holder):
-    program = f"{holder}\nlog = open('log', 'w'); log.write('result')"
-    mpirun.check("-np", 1, program=program)
-    assert (mpirun.directory / "log").read_text() == "result"
-
-
-def test_a_forked_rank_flushes_a_file_that_a_class_holds(mpirun):
-    program = """
-        import warnings
-        warnings.showwarning = lambda *_: None
-        class Log:
-            file = open("log", "w")
-        Log.file.write("result")
-    """
+def test_a_forked_rank_flushes_the_files_that_it_left_open(mpirun, program):
     mpirun.check("-np", 1, program=program)
     assert (mpirun.directory / "log").read_text() == "result"
 
