@@ -6,7 +6,6 @@ Use a Python that has ``.[test]`` installed. The sets with several hosts need ro
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 import contenders
 import jobs
 import limits
+from ratios import duration, table_heading, table_row
 
 ROOT = Path(__file__).resolve().parent.parent
 SKEWING = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
@@ -37,7 +37,15 @@ def command_for(job, contender, cluster):
         placement = contender.one_host + contender.shared_cores
     return [
         *(cluster.enter("head", ROOT) if job.hosts else []),
-        *("timeout", TIME_LIMIT, *contender.launcher, "-n", job.ranks, *placement),
+        *(
+            "timeout",
+            "--kill-after=5",
+            TIME_LIMIT,
+            *contender.launcher,
+            "-n",
+            job.ranks,
+            *placement,
+        ),
         *(job.rte_flags if contender.name == "rte" else []),
         *(contender.python, job.program, *job.arguments),
     ]
@@ -90,19 +98,6 @@ def measure(job, everyone, rounds, cluster):
     return times
 
 
-def duration(seconds):
-    unit, label = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
-    return f"{seconds / unit:.3g} {label}"
-
-
-def table_row(row, times):
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    best = min((name for name in medians if name != "rte"), key=medians.get)
-    ratios = [ours / theirs for ours, theirs in zip(times["rte"], times[best], strict=True)]
-    ratio = f"{medians['rte'] / medians[best]:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    return f"| {row} | {' | '.join(map(duration, medians.values()))} | {ratio} |"
-
-
 def make_cluster(hosts, cleanup):
     sys.path.append(str(ROOT / "tests"))
     from testbed import Cluster
@@ -130,8 +125,7 @@ def main():
 
     chosen = [job for name in names for job in jobs.SETS[name]]
     everyone = [contenders.rte(), *contenders.peers(options.peers.resolve())]
-    columns = ["Work", *(each.name for each in everyone), "rte / best peer (range over rounds)"]
-    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    print(table_heading(each.name for each in everyone))
     measured = {}
     with ExitStack() as cleanup:
         hosts = max((job.ranks for job in chosen if job.hosts), default=0)
