@@ -16,11 +16,14 @@ cdef extern from "engine.h" nogil:
     struct Run "run":
         int64_t offset, count, stride, length, before
         Shape* piece
+    struct Memory "memory"
     struct Span "span":
         char* base
         Shape* shape
         int64_t skip, size
+        Memory* memory
     Span plain "rte_plain"(void* base, int64_t size)
+    bool is_plain "rte_is_plain"(const Span* span)
     Span part "rte_part"(const Span* whole, int64_t offset, int64_t size)
     Run* run_holding "rte_run_holding"(const Shape* shape, int64_t skip)
     void pack "rte_pack"(const Span* source, int64_t offset, char* packed, int64_t size)

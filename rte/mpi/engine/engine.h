@@ -37,11 +37,15 @@ struct span { /* a stretch of the packed form of an array of elements */
     struct shape *shape; /* NULL: the bytes lie at `base` as they are */
     int64_t skip; /* where the stretch starts; 0 without a shape */
     int64_t size;
+    struct memory *memory; /* NULL: the host's. The CPU cannot touch others; see memory/memory.h */
 };
 
 static inline struct span rte_plain(void *base, int64_t size) {
-    return (struct span){(char *)base, NULL, 0, size};
+    return (struct span){(char *)base, NULL, 0, size, NULL};
 }
+
+/* Whether the CPU and the kernel can use `size` bytes at `base`. If not, pack and unpack them. */
+static inline bool rte_is_plain(const struct span *span) { return !span->shape && !span->memory; }
 
 /* A base may be NULL, with absolute addresses for offsets, so the sum is one of integers. */
 static inline char *rte_displaced(const char *base, int64_t offset) {
@@ -49,8 +53,9 @@ static inline char *rte_displaced(const char *base, int64_t offset) {
 }
 
 static inline struct span rte_part(const struct span *whole, int64_t offset, int64_t size) {
-    if (!whole->shape) return rte_plain(rte_displaced(whole->base, offset), size);
-    return (struct span){whole->base, whole->shape, whole->skip + offset, size};
+    if (!whole->shape)
+        return (struct span){rte_displaced(whole->base, offset), NULL, 0, size, whole->memory};
+    return (struct span){whole->base, whole->shape, whole->skip + offset, size, whole->memory};
 }
 
 struct run *rte_run_holding(const struct shape *shape, int64_t skip);
@@ -92,6 +97,7 @@ enum frame_kind { /* protocol.c tells how they follow each other */
     FRAME_DATA,
     FRAME_HELP,
     FRAME_HELPED,
+    FRAME_EXPORT,
     FRAME_FIN,
     FRAME_CREDIT,
     FRAME_CANCEL,
@@ -163,6 +169,7 @@ struct transfer { /* a send, a receive, or an unexpected message. It starts as a
     bool on_loan; /* an unexpected message that was taken in beyond its sender's credit */
     uint32_t token; /* 0 unless the peer knows it by one */
     struct control remote; /* what the peer said of its end */
+    void (*finish)(struct transfer *); /* if set, it runs just before the transfer is complete */
     struct transfer *next;
     int64_t moved; /* payload bytes sent; negative while the frame itself is not */
     uint64_t order; /* of posting */

@@ -56,6 +56,7 @@ static inline void count_outstanding(struct transfer *transfer) {
 
 static inline void complete(struct transfer *transfer) {
     struct completion *completion = transfer->completion;
+    if (transfer->finish) transfer->finish(transfer);
     store_relaxed(&engine.outstanding, engine.outstanding - transfer->is_outstanding);
     transfer->is_outstanding = false;
     if (completion) {
