@@ -11,17 +11,18 @@ from rte.base.errors import RteError
 def main(words: Sequence[str]) -> int:
     match words:
         case ["manage", queue, lock]:
-            from rte.batch import manager
+            from rte.batch.embedded import manager
 
             manager.main(queue, int(lock))
         case ["check", queue, *hosts]:
-            from rte.batch import manager_lock, pool, store
+            from rte.batch import store
+            from rte.batch.embedded import manager_lock, pool
 
             with store.Store(queue) as opened:
                 pool.check(opened, hosts)
             manager_lock.wake(queue)
         case ["visit", program]:
-            from rte.batch import remote_script
+            from rte.batch.embedded import remote_script
 
             remote_script.main(program)
         case ["look", what, mark]:

@@ -14,9 +14,11 @@ from typing import Any
 import psutil
 
 from rte.base.errors import RteError
-from rte.batch import launch, manager_lock, runfile, store, transitions
+from rte.batch import launch, store, transitions
+from rte.batch.embedded import manager_lock
 from rte.batch.jobs import Jobs
 from rte.batch.model import RUNNING, SLURM, JobId, label
+from rte.batch.task import runfile
 from rte.launcher.head import client
 
 _MARK = "@rte-look-1@"
@@ -127,7 +129,7 @@ def _ask(jobs: Jobs, task: Row, what: str) -> list[dict[str, Any]]:
     if not details.get("once") or (first := transitions.seats_of(task)[0]).local:
         return _here(what, mark, _task_runner(jobs.store, task))
 
-    from rte.batch import remote_script
+    from rte.batch.embedded import remote_script
 
     argv = remote_script.on(first, "/", sys.executable, "look", what, mark)
     env = os.environ | {"RTE_ALLOCATION": task["seats"]}

@@ -11,7 +11,8 @@ from sqlite3 import Row
 from typing import TYPE_CHECKING
 
 from rte.base.errors import RteError
-from rte.batch import manager_lock, pool, transitions, views
+from rte.batch import transitions, views
+from rte.batch.embedded import manager_lock, pool
 from rte.batch.model import ACTIVE, LOCAL, PENDING, SLURM, JobId
 from rte.batch.store import Store
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from rte.base import linux
 from rte.batch.model import Need
-from rte.batch.program import Program
+from rte.batch.task.program import Program
 from rte.launcher.daemon.environment import STARTUP_DIRECTORY, THREAD_POOLS
 
 _SOURCE = "RTE_SOURCE_"

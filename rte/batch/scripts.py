@@ -13,11 +13,12 @@ import jinja2
 
 from rte.base.errors import RteError, UsageError, closest
 from rte.base.text import read_text, whole
-from rte.batch import exports, launch, outputs
+from rte.batch import launch
 from rte.batch.model import SLURM, Array, Request
-from rte.batch.program import Program, missing_commands, own_commands
 from rte.batch.quoting import word, words
-from rte.batch.supervisor import SPARE_SECONDS, kill_grace
+from rte.batch.task import exports, outputs
+from rte.batch.task.program import Program, missing_commands, own_commands
+from rte.batch.task.supervisor import SPARE_SECONDS, kill_grace
 from rte.launcher.daemon.environment import THREAD_POOLS
 from rte.launcher.head.apps import umask
 

@@ -7,11 +7,13 @@ import os
 import sys
 
 from rte.base.errors import UsageError
-from rte.batch import exports, manager_lock, outputs, pool, script_options, transitions
+from rte.batch import script_options, transitions
+from rte.batch.embedded import manager_lock, pool
 from rte.batch.launch import outside_any_job
 from rte.batch.model import CAPTURE_VERSION, LOCAL, SLURM, Request
-from rte.batch.program import capture, missing_commands
 from rte.batch.store import Store
+from rte.batch.task import exports, outputs
+from rte.batch.task.program import capture, missing_commands
 from rte.launcher.head.apps import umask, working_directory
 
 TYPE_CHECKING = False
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from rte.batch.program import Program
+    from rte.batch.task.program import Program
 
 _ADDING = {"exports", "directives", "settings"}  # of two about one thing, the later holds
 

@@ -15,7 +15,7 @@ from itertools import groupby
 
 from rte.base.errors import RteError
 from rte.base.processes import signal_process
-from rte.batch import outputs, policy, runfile
+from rte.batch.embedded import policy
 from rte.batch.model import (
     CANCELLED,
     FAILED,
@@ -32,6 +32,7 @@ from rte.batch.model import (
     Seat,
     label,
 )
+from rte.batch.task import outputs, runfile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
     from sqlite3 import Row
     from typing import Any
 
-    from rte.batch.program import Program
     from rte.batch.store import Store
+    from rte.batch.task.program import Program
 
 TASKS = "SELECT * FROM tasks JOIN jobs ON id = job"
 BY_STATE = "tasks INDEXED BY tasks_by_state"  # or SQLite would read through a whole array

@@ -10,9 +10,11 @@ from functools import cache
 from sqlite3 import Row
 from typing import Any
 
-from rte.batch import manager_lock, outputs, policy, pool, transitions
+from rte.batch import transitions
+from rte.batch.embedded import manager_lock, policy, pool
 from rte.batch.model import LOCAL, NO_INDEX, PENDING, JobId, Need, label
 from rte.batch.store import Store
+from rte.batch.task import outputs
 
 View = dict[str, Any]
 

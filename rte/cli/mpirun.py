@@ -71,7 +71,7 @@ def _run(words: Sequence[str], command: str) -> int:
     from rte.launcher import head
 
     if "--queue" in asked:
-        from rte.batch import foreground
+        from rte.batch.embedded import foreground
 
         return foreground.run(spec, head.run)
     return head.run(spec)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rte.base.errors import UsageError, quoted
-from rte.batch import pool
+from rte.batch.embedded import pool
 from rte.batch.jobs import Jobs
 from rte.batch.model import LOCAL, SLURM
 from rte.cli.arguments import AsJson

@@ -20,6 +20,16 @@ SomeJobs = Annotated[list[str], _JOB]
 AnyJobs = Annotated[list[str] | None, _JOB]
 
 
+def add_commands(app: typer.Typer) -> None:
+    """The list of commands cuts a docstring short at 80 columns, so each has a summary for it."""
+    app.command(short_help="List the batch jobs that run or wait.")(queue)
+    app.command(short_help="Show all that is known of a batch job.")(status)
+    app.command(short_help="Wait for batch jobs, and exit with their status.")(wait)
+    app.command(short_help="Take batch jobs out of the queue, or end them.")(cancel)
+    app.command(short_help="Print a batch job's output.")(logs)
+    app.command(short_help="List the batch jobs that have ended.")(history)
+
+
 def queue(names: AnyJobs = None, as_json: AsJson = False) -> None:
     """List the jobs that are running, and those that wait with why they do."""
     listings.print_queue(_ids(names), as_json)

@@ -22,7 +22,8 @@ NOTE = "echo $RTE_JOB_ID${RTE_ARRAY_INDEX:+_$RTE_ARRAY_INDEX} >>begun"
 # A manager that is killed for real, just before or just after it calls a function.
 DOOMED_MANAGER = """
 import os, signal, sys
-from rte.batch import transitions, manager, manager_lock, task_runner
+from rte.batch import transitions
+from rte.batch.embedded import manager, manager_lock, task_runner
 
 queue, module, name, when = sys.argv[1:]
 original, pid = getattr(globals()[module], name), os.getpid()
@@ -77,7 +78,8 @@ def test_the_manager_is_killed_again_and_again(api):
     ],
 )
 def test_the_manager_is_killed_at_the_worst_moments(api, moment):
-    from rte.batch import manager_lock, store
+    from rte.batch import store
+    from rte.batch.embedded import manager_lock
 
     store.Store().db.close()
     with open(manager_lock.claim(str(api.path))) as lock:

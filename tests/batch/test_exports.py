@@ -3,8 +3,8 @@
 import pytest
 
 import rte
-from rte.batch import exports
-from rte.batch.program import Program
+from rte.batch.task import exports
+from rte.batch.task.program import Program
 
 SECRETS = {"HF_TOKEN": "hf-value", "GH_PAT": "gh-value", "DB_PASSWORD": "db-value"}
 SHOW = """

@@ -5,8 +5,8 @@ from math import inf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rte.batch.embedded.policy import Room, Running, Waiting, place, remaining, schedule
 from rte.batch.model import Need
-from rte.batch.policy import Room, Running, Waiting, place, remaining, schedule
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 pools = st.lists(

@@ -8,7 +8,7 @@ import sys
 import psutil
 from harness import BIN, wait_until
 
-from rte.batch import manager_lock
+from rte.batch.embedded import manager_lock
 
 HELLO = """
 from mpi4py import MPI

@@ -4,7 +4,7 @@ import psutil
 import pytest
 from harness import BIN, wait_until
 
-from rte.batch.supervisor import SPARE_SECONDS
+from rte.batch.task.supervisor import SPARE_SECONDS
 
 CHECKPOINTS = """
     import signal, sys, time

@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from rte.base.errors import RteError
-from rte.batch import exports, outputs, scripts, transitions
+from rte.batch import scripts, transitions
 from rte.batch.model import SLURM, JobId, Request
-from rte.batch.program import Program
 from rte.batch.quoting import word, words
 from rte.batch.slurm import environment
 from rte.batch.slurm.login import Shell
 from rte.batch.slurm.task import VALUES
 from rte.batch.slurm.tracking import cluster_of, on_cluster, refresh, slurm_id
 from rte.batch.store import Store, root
+from rte.batch.task import exports, outputs
+from rte.batch.task.program import Program
 from rte.launcher.head.apps import umask, working_directory
 
 

@@ -20,7 +20,7 @@ from rte.base.params import Params
 from rte.batch import options
 from rte.batch.model import CANCELLED, LOST, TIMEOUT, Outcome
 from rte.batch.slurm.environment import FOR_QUERIES
-from rte.batch.supervisor import SPARE_SECONDS, Supervisor
+from rte.batch.task.supervisor import SPARE_SECONDS, Supervisor
 
 CANCEL = int(signal.SIGRTMAX)
 _PASSED_ON = (

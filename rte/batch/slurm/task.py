@@ -14,10 +14,10 @@ from typing import Any
 
 from rte.batch import launch
 from rte.batch.model import FAILED, NO_INDEX, Need
-from rte.batch.program import Program
-from rte.batch.runfile import RunFile
 from rte.batch.slurm.signals import CANCEL, Signals
-from rte.batch.supervisor import Supervisor
+from rte.batch.task.program import Program
+from rte.batch.task.runfile import RunFile
+from rte.batch.task.supervisor import Supervisor
 
 VALUES = "SLURM_RTE_VALUES"  # of -x; even --export=NONE passes on a name that starts so
 

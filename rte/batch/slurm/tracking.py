@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rte.base.errors import RteError
 from rte.base.processes import ending
-from rte.batch import runfile, transitions
+from rte.batch import transitions
 from rte.batch.model import (
     CANCELLED,
     COMPLETED,
@@ -28,10 +28,11 @@ from rte.batch.model import (
     label,
 )
 from rte.batch.quoting import word, words
-from rte.batch.runfile import Story
 from rte.batch.slurm.environment import FOR_QUERIES, FOR_SINFO
 from rte.batch.slurm.login import Shell
 from rte.batch.store import Store
+from rte.batch.task import runfile
+from rte.batch.task.runfile import Story
 from rte.launcher.rds.hostlist import parse_list
 
 # From squeue(1). A state that is not here, such as COMPLETING or SUSPENDED, counts as running.

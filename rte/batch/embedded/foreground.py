@@ -11,11 +11,12 @@ from sqlite3 import Row
 
 from rte.base.errors import RteError, UsageError
 from rte.base.model import JobSpec
-from rte.batch import launch, manager_lock, pool, store, task_runner, transitions, views
+from rte.batch import launch, store, transitions, views
+from rte.batch.embedded import manager_lock, pool, task_runner
 from rte.batch.model import COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, JobId, Outcome, Request
 from rte.batch.reports import Relay, Reports, headline
-from rte.batch.runfile import RunFile
 from rte.batch.store import Store
+from rte.batch.task.runfile import RunFile
 from rte.launcher.head.apps import working_directory
 from rte.launcher.head.causes import TIMED_OUT
 

@@ -17,8 +17,8 @@ from rte.base.loop import Loop
 from rte.base.params import Params
 from rte.base.processes import signal_name
 from rte.batch.model import COMPLETED, FAILED, LOST, TIMEOUT, Outcome
-from rte.batch.program import NOT_FOUND, NOT_RUNNABLE
 from rte.batch.reports import Reports, headline
+from rte.batch.task.program import NOT_FOUND, NOT_RUNNABLE
 
 SPARE_SECONDS = 2.0  # beyond kill_grace, so that an mpirun can kill its own ranks first
 _LINGER_SECONDS = 1.0  # for what a finished script left running, such as a `tee`

@@ -17,7 +17,8 @@ from subprocess import DEVNULL
 from typing import Any
 
 from rte.base import linux, processes
-from rte.batch import launch, manager_lock, outputs, remote_script, transitions
+from rte.batch import launch, transitions
+from rte.batch.embedded import manager_lock, remote_script
 from rte.batch.model import (
     CAPTURE_VERSION,
     FAILED,
@@ -29,10 +30,11 @@ from rte.batch.model import (
     Seat,
     label,
 )
-from rte.batch.program import Program
-from rte.batch.runfile import RunFile
 from rte.batch.store import Store
-from rte.batch.supervisor import Supervisor
+from rte.batch.task import outputs
+from rte.batch.task.program import Program
+from rte.batch.task.runfile import RunFile
+from rte.batch.task.supervisor import Supervisor
 from rte.launcher import gpus
 from rte.launcher.pls.local import retitle
 
@@ -141,6 +143,6 @@ def _attempt(store: Store, task: Row, supervisor: Supervisor) -> Outcome:
 def unreachable(seats: list[Seat]) -> dict[str, str]:
     if all(seat.local for seat in seats):
         return {}
-    from rte.batch import probe
+    from rte.batch.embedded import probe
 
     return probe.unreachable(seats)

@@ -15,10 +15,12 @@ from subprocess import DEVNULL, STDOUT
 
 from rte.base import linux
 from rte.base.params import Params
-from rte.batch import exports, launch, manager_lock
+from rte.batch import launch
+from rte.batch.embedded import manager_lock
 from rte.batch.model import Need, Outcome, Seat
-from rte.batch.program import Program
-from rte.batch.supervisor import Supervisor, kill_grace
+from rte.batch.task import exports
+from rte.batch.task.program import Program
+from rte.batch.task.supervisor import Supervisor, kill_grace
 
 _MARK = b"@rte-outcome-1@"
 _GRACE = "OMPI_MCA_kill_grace"

@@ -18,10 +18,11 @@ from sqlite3 import Row
 
 from rte.base.errors import RteError
 from rte.base.processes import reap
-from rte.batch import manager_lock, policy, pool, task_runner, transitions
+from rte.batch import transitions
+from rte.batch.embedded import manager_lock, policy, pool, task_runner
 from rte.batch.model import LOCAL, PENDING, Host, Need, Seat
-from rte.batch.runfile import RunFile
 from rte.batch.store import Store, TooNew
+from rte.batch.task.runfile import RunFile
 
 TICK_SECONDS = 1.0  # also how long it stays once there is nothing to do
 STARTS_PER_TURN = 64  # each holds a descriptor until the commit

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from rte.batch.program import Program
+    from rte.batch.task.program import Program
 
 NAMES = "RTE_JOB_EXPORTS"  # every mpirun of the job takes these as if they followed its own -x
 

@@ -7,7 +7,8 @@ import time
 
 from rte.base.errors import HostError, RteError, closest, quoted
 from rte.base.text import counted
-from rte.batch import policy, survey, transitions
+from rte.batch import transitions
+from rte.batch.embedded import policy, survey
 from rte.batch.model import Host
 
 TYPE_CHECKING = False
@@ -70,7 +71,7 @@ def reset(store: Store) -> None:
 
 def check(store: Store, names: Sequence[str] | None = None) -> None:
     """Ask some hosts, or all, how they are."""
-    from rte.batch import probe
+    from rte.batch.embedded import probe
 
     with store.writing():
         prepare(store)
@@ -166,7 +167,7 @@ def _read_hostfile(path: str) -> list[Host]:
 
 def _replace(store: Store, members: Sequence[Host] | None) -> None:
     """Make these hosts the pool, or with None this host alone. Running tasks go on."""
-    from rte.batch import probe
+    from rte.batch.embedded import probe
 
     chosen = members or [Host(os.uname().nodename, local=True)]
     answers = probe.ask(chosen)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rte.base import param_sources
 from rte.base.model import App, JobSpec, Node
-from rte.batch import survey
+from rte.batch.embedded import survey
 from rte.batch.model import Host, Seat
 from rte.launcher import pls
 from rte.launcher.pls.failure import HostFailure
