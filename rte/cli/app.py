@@ -46,12 +46,7 @@ def submit() -> None:
 
 
 # The list of commands cuts a docstring short at 80 columns, so most have a summary for it.
-app.command(short_help="List the batch jobs that run or wait.")(queue.queue)
-app.command(short_help="Show all that is known of a batch job.")(queue.status)
-app.command(short_help="Wait for batch jobs, and exit with their status.")(queue.wait)
-app.command(short_help="Take batch jobs out of the queue, or end them.")(queue.cancel)
-app.command(short_help="Print a batch job's output.")(queue.logs)
-app.command(short_help="List the batch jobs that have ended.")(queue.history)
+queue.add_commands(app)
 app.command()(pool.nodes)
 app.add_typer(pool.app, name="pool")
 app.command()(info.info)

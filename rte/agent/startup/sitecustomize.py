@@ -47,7 +47,13 @@ def _run_the_users_own() -> None:
 
 
 def _start() -> None:
+    is_queued = "RTE_CODE_ROOT" in os.environ
+    if is_queued:
+        __import__("rte_captured_code")
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+    if is_queued and "RTE_MPI" not in os.environ:  # a batch script started it, without mpirun
+        _run_the_users_own()
+        return
     if not _import_rte():
         sys.meta_path.insert(0, _NoRuntime)
         _run_the_users_own()
