@@ -164,7 +164,8 @@ static void take_order(struct completion *completion) {
     job->origin = order->origin;
     server->listening = NULL;
     if (shape) link_shapes(shape);
-    job->target = (struct span){rte_displaced(server->base, order->offset), shape, 0, order->size};
+    job->target = rte_plain(rte_displaced(server->base, order->offset), order->size);
+    job->target.shape = shape;
     if (order->size && server->guard.extents &&
         !rte_guard_is_attached(&server->guard, order->touched, shape)) {
         job->target = rte_plain(NULL, 0);

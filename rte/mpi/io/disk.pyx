@@ -179,7 +179,7 @@ cdef int64_t sift(
 ) noexcept nogil:
     """Read the blocks and the gaps between them at once, and keep the blocks."""
     cdef int64_t start = run_at(shape, skip).offset
-    cdef Span blocks = Span(sieve - start, shape, 0, shape.size)
+    cdef Span blocks = Span(sieve - start, shape, 0, shape.size, NULL)
     cdef int64_t got = move_block(descriptor, start, sieve, reach_of(shape, skip, size), False)
     if got <= 0:
         return got
@@ -204,7 +204,7 @@ cdef bint write_mapped(
     cdef void* pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, start)
     if pages == MAP_FAILED:
         return False
-    cdef Span blocks = Span(<char*>pages - start, shape, 0, shape.size)
+    cdef Span blocks = Span(<char*>pages - start, shape, 0, shape.size, NULL)
     # On a full disk this fails, where a store would raise SIGBUS.
     cdef bint ready = madvise(pages, length, MADV_POPULATE_WRITE) == 0
     if ready:

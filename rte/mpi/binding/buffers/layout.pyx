@@ -94,7 +94,7 @@ cdef class Layout:
     cdef Span span(self, char* address, int64_t count) noexcept:
         if self.contiguous:
             return plain(address + self.true_lb, count * self.size)
-        return Span(address, &self.shape, 0, count * self.size)
+        return Span(address, &self.shape, 0, count * self.size, NULL)
 
 
 cdef double reach_of(const Run* run, Layout piece) noexcept:
