@@ -20,7 +20,7 @@ library = Extension(
     sorted(map(str, ENGINE.rglob("*.c"))),
     depends=HEADERS,
     extra_compile_args=[*FLAGS, "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden"],
-    extra_link_args=["-pthread", "-Wl,-Bsymbolic-functions"],
+    extra_link_args=["-pthread", "-ldl", "-Wl,-Bsymbolic-functions"],
 )
 
 

@@ -148,7 +148,7 @@ TABLE = (
         "",
         "mpi_errors_return or mpi_errors_abort, where mpi4py.rc.errors is 'default'.",
     ),
-    Param("btl", "", "Transports to use, of self, sm (or vader) and tcp; '^' first excludes."),
+    Param("btl", "", "Transports to use, of self, sm (or vader), ofi and tcp; '^' first excludes."),
     Param(
         "btl_sm_single_copy_mechanism",
         "",

@@ -164,7 +164,7 @@ struct transfer { /* a send, a receive, or an unexpected message. It starts as a
     /* The rest is the engine's own. */
     bool is_outstanding;
     bool disposable; /* the engine made it, and frees it once it is sent */
-    bool awaits_help; /* the sender is writing into `data` */
+    bool awaits_help; /* the peer or a network card is using `data` in place */
     bool pull_failed;
     bool on_loan; /* an unexpected message that was taken in beyond its sender's credit */
     uint32_t token; /* 0 unless the peer knows it by one */
