@@ -16,14 +16,7 @@ if not TYPE_CHECKING:  # Some names, such as File and Win, load on first use.
         if name == "__all__":
             return dir(_api)
         if name == "__pyx_capi__":  # what an extension's ``import_mpi4py()`` starts by asking for
-            import sys
-
-            reason = (
-                "a compiled extension wants mpi4py's C API, which rte's runtime does not have. "
-                "Run with `mpirun --mpi system` to use the MPI that it was built with."
-            )
-            print(f"rte: {reason}", file=sys.stderr, flush=True)  # dolfinx aborts without a word
-            raise AttributeError(reason)
+            return _api._internals.c_api().__pyx_capi__
         return globals().setdefault(name, getattr(_api, name))
 
 

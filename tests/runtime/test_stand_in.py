@@ -92,26 +92,3 @@ def test_util(mpirun):
                 print(comm.size, *pool.map(abs, [-1, -2]))
     """
     assert mpirun.check("-np", 3, "--oversubscribe", program=program).lines == ["3 1 2"]
-
-
-@pytest.mark.parametrize(
-    "first_step",
-    [
-        "MPI.__pyx_capi__",  # of import_mpi4py(), in C
-        "MPI._sizeof(MPI.Comm); MPI._addressof(MPI.COMM_WORLD)",  # with ctypes or CFFI
-    ],
-)
-def test_the_c_api_points_to_the_system_mpi(mpirun, first_step):
-    program = f"from mpi4py import MPI; assert not hasattr(MPI, '__pyx_capi__'); {first_step}"
-    job = mpirun.run("-np", 1, "--mpi", "rte", program=program)
-    assert job.returncode == 1 and "Run with `mpirun --mpi system`" in job.stderr
-
-
-def test_an_extension_that_cimports_mpi4py_is_stopped_and_pointed_there_too(mpirun):
-    """Cython refuses a class that is smaller than mpi4py's, whose Request has 40 bytes or more."""
-    program = """
-        from mpi4py import MPI
-        if MPI.Request.__basicsize__ < 40:
-            raise ValueError("mpi4py.MPI.Request size changed, may indicate binary incompatibility")
-    """
-    assert "Run with `mpirun --mpi system`" in mpirun.run("-np", 1, program=program).stderr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 from collections.abc import Hashable
 
+from rte.mpi.base.constants import F_STATUS_SIZE
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.requests.status import Status
 from rte.mpi.comm.communicator import Comm, Intercomm, Intracomm
@@ -15,7 +16,8 @@ from rte.mpi.environment import init
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from types import ModuleType
+    from typing import Any
 
 __all__ = [
     "_addressof", "_comm_lock", "_comm_lock_table", "_commctx_inter", "_commctx_intra",
@@ -23,7 +25,7 @@ __all__ = [
     "_typedict",
 ]  # fmt: skip
 
-_POINTER_SIZE = 8
+_INT_SIZE, _POINTER_SIZE = 4, 8
 
 
 def _comm_lock_table(comm: Comm) -> dict[Hashable, _thread.LockType]:
@@ -62,23 +64,30 @@ def _set_abort_status(status: int) -> None:
 
 
 def _sizeof(arg: object) -> int:
-    """Return the size of a handle. Packages ask on import, long before they pass one to C."""
-    _check_is_object(arg if isinstance(arg, type) else type(arg))
-    return _POINTER_SIZE
-
-
-def _addressof(arg: object) -> NoReturn:
-    """Raise an error, as no object here has a handle that C could use."""
-    _check_is_object(type(arg))
-    raise NotImplementedError(
-        "this code hands an MPI handle to a C or Fortran library, and rte's runtime has none. "
-        "Run with `mpirun --mpi system` to use the MPI that the library was built with."
-    )
-
-
-_handleof = _addressof
-
-
-def _check_is_object(kind: type) -> None:
-    if not issubclass(kind, Handle | Status):
+    """Return the size in C of an object's handle, or of that of a class's objects."""
+    kind = arg if isinstance(arg, type) else type(arg)
+    if issubclass(kind, Status):
+        return F_STATUS_SIZE * _INT_SIZE
+    if not issubclass(kind, Handle):
         raise TypeError(f"{kind.__name__} is not a type of MPI object")
+    return _POINTER_SIZE if kind._kind == "FILE" else _INT_SIZE
+
+
+def _addressof(arg: Handle | Status) -> int:
+    """Return where the object keeps its handle, which C may read and write."""
+    return int(c_api().address_of(arg))
+
+
+def _handleof(arg: Handle) -> int:
+    """Return the object's handle, for C."""
+    if isinstance(arg, Status):
+        raise NotImplementedError("a status has no handle; pass its _addressof")
+    _addressof(arg)
+    return arg.handle
+
+
+def c_api() -> ModuleType:
+    """Load mpi4py's C API, for a caller that is about to use it."""
+    from rte.mpi.environment import c_api
+
+    return c_api

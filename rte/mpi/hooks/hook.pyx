@@ -16,7 +16,7 @@ from types import MethodType
 
 from rte.mpi.binding.buffers.region cimport parse
 from rte.mpi.binding.core.comm_state cimport BaseCommState
-from rte.mpi.binding.core.handle cimport Handle
+from rte.mpi.binding.core.handle cimport Handle, state_in
 from rte.mpi.binding.requests.operation cimport Operation
 from rte.mpi.binding.requests.request cimport Request
 from rte.mpi.hooks cimport events
@@ -208,7 +208,7 @@ cdef inline int read_arguments(Hook hook, Call call, Arguments* given) except -1
     if hook.subject is not None:
         subject = hook.subject.read(given)
         if type(subject) is Intracomm or isinstance(subject, Handle):
-            read_subject(hook, call, (<Handle>subject)._state)
+            read_subject(hook, call, state_in(<Handle>subject))
     if hook.peer is not None:
         call.partner = hook.peer.read_number(given)
     if hook.tag is not None:
@@ -219,7 +219,7 @@ cdef inline int read_arguments(Hook hook, Call call, Arguments* given) except -1
             call.requests = len(requests)
             for request in requests if hook.role == START_ALL else ():
                 if isinstance(request, Request):
-                    restart((<Request>request)._state, call)
+                    restart(state_in(<Request>request), call)
     if events.wants_arguments:
         keywords = <tuple>given.names if given.names != NULL else ()
         values = [<object>given.values[i] for i in range(given.count + len(keywords))]
@@ -265,8 +265,8 @@ cdef inline int read_result(Hook hook, Call call, Arguments* given, object resul
     if type(result) is tuple and len(<tuple>result) == 2:  # Idup's communicator and request
         result = (<tuple>result)[1]
     if result is not None and isinstance(result, Request) and hook.kind != "completion":
-        if (<Request>result)._state is not None:
-            events.set_origin((<Request>result)._state, call)
+        if state_in(<Request>result) is not None:
+            events.set_origin(state_in(<Request>result), call)
     if hook.role == PCONTROL:
         events.is_paused = call.label == 0
     if call.partner >= 0 or call.partner == ABSENT:

@@ -1,16 +1,26 @@
-"""What all MPI objects share. As in C, each is a handle: copies refer to one state."""
+"""What all MPI objects share. As in C, each is a handle: copies refer to one state.
+
+A state gets its number when somebody asks for it. Once a C library may read numbers straight from
+the objects (`share_with_c`), all but requests and messages get theirs when they are made.
+"""
 
 cimport cython
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF
-from cpython.type cimport PyType_HasFeature, PyType_Modified
-from libc.stdint cimport int32_t, intptr_t, uint32_t, uintptr_t
+from cpython.type cimport PyType_Modified
+from libc.stdint cimport intptr_t, uintptr_t
 
 from _operator import index
 from _weakref import ref
 
 from rte.mpi.base import errors
 from rte.mpi.base.handle_values import HANDLE_VALUES
+
+cdef extern from *:
+    """
+    #define allocate(cls, arguments, keywords) (cls)->tp_new(cls, arguments, keywords)
+    """
+    object allocate(type cls, tuple arguments, void* keywords)
 
 cdef extern from "handles.h":
     bint rte_handle_predefine(uint32_t handle, void* entry)
@@ -20,10 +30,15 @@ cdef extern from "handles.h":
 
 # Their numbers last as long as something refers to them. Any other object's lasts until Free.
 cdef tuple ENDED_WITHOUT_FREE = ("REQUEST", "MESSAGE", "ERRHANDLER")
+cdef tuple MADE_TOO_OFTEN_TO_NUMBER = ("REQUEST", "MESSAGE")
+cdef dict NULLS = {name[:-5]: value for name, value in HANDLE_VALUES.items() if name[-5:] == "_NULL"}
 
 cdef dict constants = {}    # by name
 cdef dict names = {}        # of the constants, by kind and id of state
 cdef dict entries = {}      # of the constants and of all that were asked their number, by id of state
+cdef bint is_shared = False
+
+adopt = None    # ``adopt(kind, number)`` gives the state of an object that C has made, or None
 
 
 cdef class Handle:
@@ -35,19 +50,29 @@ cdef class Handle:
         if other is not None:
             if not isinstance(other, Handle) or other._kind != self._kind:
                 raise TypeError(f"cannot make a {type(self).__name__} of {type(other).__name__}")
-            self._state = (<Handle>other)._state
+            self.referent = state_in(other)
+        if is_shared:
+            point_at(self, self.referent)
+
+    @property
+    def _state(self):
+        return state_in(self)
+
+    @_state.setter
+    def _state(self, state):
+        point_at(self, state)
 
     def __eq__(self, other):
         if not isinstance(other, Handle) or other._kind != self._kind:
             return NotImplemented
-        return self._state is (<Handle>other)._state
+        return state_in(self) is state_in(other)
 
     def __bool__(self):
-        return self._state is not None
+        return state_in(self) is not None
 
     def __repr__(self):
         name = self._constant_name()
-        return f"MPI.{name}" if name else f"<MPI.{type(self).__name__} at {id(self._state):#x}>"
+        return f"MPI.{name}" if name else f"<MPI.{type(self).__name__} at {id(state_in(self)):#x}>"
 
     def __reduce__(self):
         name = self._constant_name()
@@ -57,34 +82,33 @@ cdef class Handle:
 
     @classmethod
     def _of(cls, state):
-        cdef Handle handle = cls.__new__(cls)
-        handle._state = state
-        return handle
+        return handle_of(cls, state)
 
     def _live(self):
-        if self._state is None:
+        if state_in(self) is None:
             raise errors.null_handle(self._kind)
-        return self._state
+        return self.referent
 
     def _constant_name(self):
-        return names.get((self._kind, id(self._state)))
+        return names.get((self._kind, id(state_in(self))))
 
     def _release(self):
         """Become null, as after Free. A constant stays as it is."""
         if constants.get(self._constant_name()) is not self:
-            self._state = None
+            point_at(self, None)
 
     def _destroy(self):
         """`_release`, and the object's number becomes stale."""
         if self._constant_name() is None:
-            forget(id(self._state))
-        self._release()
+            destroy(self)
+        else:
+            self._release()
 
     def free(self):
         """Call Free, unless the handle is null or predefined."""
         if self._constant_name() is not None:
             self._release()
-        elif self._state is not None:
+        elif self.referent is not None:
             self.Free()
 
     @property
@@ -95,7 +119,7 @@ cdef class Handle:
     @classmethod
     def fromhandle(cls, handle):
         """Return the object with this `handle`."""
-        return cls._of(state_for(cls._kind, handle))
+        return cls._of(state_for(cls._kind, as_number(cls._kind, handle)))
 
     def toint(self):
         """Return the object's number in this process. A predefined object has MPICH's."""
@@ -107,7 +131,7 @@ cdef class Handle:
         return cls.fromhandle(arg)
 
     def py2f(self):
-        """Return `toint`. No MPI library in Fortran knows the object."""
+        """Return the object's handle for Fortran, which is `toint`."""
         return number_of(self)
 
     @classmethod
@@ -116,31 +140,39 @@ cdef class Handle:
         return cls.fromhandle(arg)
 
 
+cdef Handle handle_of(type cls, object state):
+    cdef Handle handle = allocate(cls, (), NULL)
+    point_at(handle, state)
+    return handle
+
+
+cdef int destroy(Handle handle) except -1:
+    """``_destroy``, for a handle that is no constant's."""
+    forget(id(state_in(handle)))
+    return point_at(handle, None)
+
+
 @cython.final
 cdef class Entry:
     """What the engine's table points to. `entries` keeps it alive."""
 
-    cdef str kind
-    cdef uint32_t number
-    cdef object state       # or a weak reference to it
-
 
 cdef Entry new_entry(Handle handle):
     cdef Entry entry = Entry.__new__(Entry)
-    entry.kind, entry.state = handle._kind, handle._state
+    entry.kind, entry.state = handle._kind, handle.referent
     return entry
 
 
 cdef int32_t number_of(Handle handle) except? -1:
-    cdef uint32_t null = HANDLE_VALUES[f"{handle._kind}_NULL"]
-    if handle._state is None:
+    cdef uint32_t null = NULLS[handle._kind]
+    if state_in(handle) is None:
         return <int32_t>null
-    key = id(handle._state)
+    key = id(handle.referent)
     cdef Entry entry = entries.get(key)
     if entry is None:
         entry = new_entry(handle)
         if entry.kind in ENDED_WITHOUT_FREE:
-            entry.state = ref(handle._state, lambda _: forget(key))
+            entry.state = ref(handle.referent, lambda _: forget(key))
         entry.number = rte_handle_add(null, <void*>entry)
         if not entry.number:
             raise MemoryError
@@ -148,21 +180,66 @@ cdef int32_t number_of(Handle handle) except? -1:
     return <int32_t>entry.number
 
 
-cdef object state_for(str kind, object given):
+cdef uint32_t as_number(str kind, object given) except? 0:
     number = index(given)
-    if number >> 31 in (-1, 0x1_FFFF_FFFF):  # negative, as an integer or as a word
-        number &= 0xFFFF_FFFF
-    if number == HANDLE_VALUES[f"{kind}_NULL"]:
+    if number >> 31 not in (-1, 0, 1, 0x1_FFFF_FFFF):  # it may be negative, also as a word
+        raise no_such_object(kind, given)
+    return number & 0xFFFF_FFFF
+
+
+cdef object state_for(str kind, uint32_t number):
+    if number == <uint32_t>NULLS[kind]:
         return None
-    cdef void* found = rte_handle_object(number) if number >> 32 == 0 else NULL
-    cdef Entry entry = None if found == NULL else <Entry>found
-    if entry is None:
-        detail = f"no object has handle {given}: it was freed, or never made in this process"
-    elif entry.kind != kind:
-        detail = f"handle {given} is of kind {entry.kind.title()}, not {kind.title()}"
-    else:
-        return entry.state() if type(entry.state) is ref else entry.state
-    raise errors.error(errors.class_of_kind(kind), detail)
+    cdef void* found = rte_handle_object(number)
+    if found == NULL:
+        if adopt is None or (state := adopt(kind, number)) is None:
+            raise no_such_object(kind, <int32_t>number)
+        return state
+    cdef Entry entry = <Entry>found
+    if entry.kind != kind:
+        detail = f"handle {<int32_t>number} is of kind {entry.kind.title()}, not {kind.title()}"
+        raise errors.error(errors.class_of_kind(kind), detail)
+    return entry.state() if type(entry.state) is ref else entry.state
+
+
+cdef object no_such_object(str kind, object number):
+    detail = f"no object has handle {number}: it was freed, or never made in this process"
+    return errors.error(errors.class_of_kind(kind), detail)
+
+
+cdef inline int point_at(Handle handle, object state) except -1:
+    refer(handle, state, 0)
+    if is_shared and (state is None or handle._kind not in MADE_TOO_OFTEN_TO_NUMBER):
+        refer(handle, state, number_of(handle))
+    return 0
+
+
+cdef int follow_number(Handle handle) except -1:
+    """C has written into the object, as ``MPI_Comm_dup(old, &new.ob_mpi)`` does."""
+    refer(handle, state_for(handle._kind, handle.ob_mpi), handle.ob_mpi)
+    return 0
+
+
+cdef uint32_t* address_of_number(Handle handle) except NULL:
+    share_with_c()
+    if handle.ob_mpi == handle.referent_number == 0:
+        refer(handle, handle.referent, number_of(handle))
+    return &handle.ob_mpi
+
+
+cpdef share_with_c():
+    """Keep each object's number in `ob_mpi` from now on."""
+    global is_shared
+    if is_shared:
+        return
+    import gc
+
+    is_shared = True
+    for each in [*constants.values(), *gc.get_objects()]:  # a forked rank's constants are frozen
+        if isinstance(each, Handle):
+            point_at(each, state_in(each))
+    for each in constants.values():
+        address_of_number(each)
 
 
 cdef int forget(object key) except -1:
@@ -176,12 +253,15 @@ def predefine(str name, Handle handle):
     """Make a handle the constant ``MPI.<name>``."""
     cdef Entry entry
     constants[name] = handle
-    names[handle._kind, id(handle._state)] = name
-    if handle._state is not None:
-        entries[id(handle._state)] = entry = new_entry(handle)
+    names[handle._kind, id(handle.referent)] = name
+    if handle.referent is not None:
+        forget(id(handle.referent))  # it may have got a number as it was made
+        entries[id(handle.referent)] = entry = new_entry(handle)
         entry.number = HANDLE_VALUES[name]
         if not rte_handle_predefine(entry.number, <void*>entry):
             raise MemoryError
+    if is_shared:
+        refer(handle, handle.referent, HANDLE_VALUES[name])
     return handle
 
 
@@ -195,7 +275,7 @@ def move_to_public_module(value):
         value.__module__ = "rte.MPI"
         return
     replace_method(value, "__module__", "rte.MPI")
-    if not PyType_HasFeature(value, Py_TPFLAGS_HEAPTYPE):  # a compiled class goes by its C name
+    if not (<PyTypeObject*>value).tp_flags & Py_TPFLAGS_HEAPTYPE:  # a compiled class has a C name
         name = f"rte.MPI.{value.__name__}".encode()
         Py_INCREF(name)
         (<PyTypeObject*>value).tp_name = name

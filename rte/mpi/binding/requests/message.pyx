@@ -6,12 +6,13 @@ from libc.stdint cimport uint32_t
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.core.comm_state cimport state_of, check_running
 from rte.mpi.binding.core.endpoint cimport plugins
+from rte.mpi.binding.core.handle cimport refer, state_in
 from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, PROC_NULL, Frame, Transfer
 from rte.mpi.binding.requests.operation cimport Operation
 from rte.mpi.binding.requests.p2p_request cimport (
     RECEIVE_BUFFER, RECEIVE_OBJECT, Mode, PointToPointRequest, new_receive, probe,
 )
-from rte.mpi.binding.requests.request cimport request_for
+from rte.mpi.binding.requests.request cimport NULL_NUMBER, request_for
 
 from rte.mpi.base import errors
 from rte.mpi.base.constants import ERR_REQUEST
@@ -82,7 +83,7 @@ cdef class Message(Handle):
 
     def free(self):
         """Become MESSAGE_NULL if this is MESSAGE_NO_PROC. Any other message must be received."""
-        if self._state is NO_PROC:
+        if state_in(self) is NO_PROC:
             self._release()
 
 
@@ -138,13 +139,14 @@ cdef Operation receive(Message handle, object buf, Mode mode):
         message = engine.take_again(&matched.frame, matched.serial)
     if message == NULL:
         raise errors.error(ERR_REQUEST, "the message has already been received")
-    matched.message, matched.is_given_back, handle._state = NULL, False, None
+    matched.message, matched.is_given_back = NULL, False
+    refer(handle, None, NULL_NUMBER)
     p2p_request.start_matched(message)
     return p2p_request
 
 
 cdef object receive_now(Message handle, object buf, Mode mode, Status status, str call):
-    matched = handle._state
+    matched = state_in(handle)
     cdef Operation operation = receive(handle, buf, mode)
     try:
         return operation.wait(status, call)

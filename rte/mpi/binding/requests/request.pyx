@@ -8,6 +8,7 @@ from rte.mpi.binding cimport engine
 from rte.mpi.binding.core cimport progress
 from rte.mpi.binding.core.comm_state cimport check_running
 from rte.mpi.binding.core.endpoint cimport plugins
+from rte.mpi.binding.core.handle cimport refer, state_in
 from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, load_acquire
 from rte.mpi.binding.requests.status cimport Status
 
@@ -51,9 +52,9 @@ cdef class Request(Handle):
 
     def __hash__(self):
         """``asyncio.gather`` needs one."""
-        if self._state is None:
+        if state_in(self) is None:
             raise TypeError("a null request is unhashable")
-        return hash(id(self._state))
+        return hash(id(state_in(self)))
 
     def Wait(self, Status status=None):
         """Wait until the operation is done."""
@@ -121,7 +122,8 @@ cdef class Request(Handle):
 
     def Free(self):
         """Give up the request. The operation goes on."""
-        operation, self._state = self._live(), None
+        operation = self._live()
+        refer(self, None, NULL_NUMBER)
         (<Operation>operation).was_interrupted = False
         operation.abandon()
 
@@ -193,7 +195,7 @@ cdef class Prequest(Request):
     """A persistent request: an operation that can be started again and again."""
 
     def __cinit__(self, request=None):
-        if self._state is not None and not self._state.persistent:
+        if state_in(self) is not None and not state_in(self).persistent:
             raise TypeError("cannot make a Prequest of a request that is not persistent")
 
     def Start(self):
@@ -257,14 +259,14 @@ cpdef Request request_for(Operation operation):
             operation.withdraw()
             raise
     cdef Request request = Request.__new__(Request)
-    request._state = operation if operation is not None else Operation.__new__(Operation)
+    refer(request, operation if operation is not None else Operation.__new__(Operation), 0)
     return request
 
 
 cpdef Prequest persistent_request_for(Operation operation):
     cdef Prequest request = Prequest.__new__(Prequest)
     operation.persistent, operation.active = True, False
-    request._state = operation
+    refer(request, operation, 0)
     return request
 
 
@@ -274,7 +276,7 @@ cdef object PENDING = object()
 cdef inline Operation active_in(object request):
     if not isinstance(request, Request):
         raise errors.error(ERR_REQUEST, f"{request!r} is not a request", TypeError)
-    cdef Operation operation = <Operation>(<Request>request)._state
+    cdef Operation operation = <Operation>state_in(<Request>request)
     return operation if operation is not None and operation.active else None
 
 
@@ -293,7 +295,7 @@ cdef object conclude(Request request, Status status, int manner):
         return None
     operation.active = False
     if not operation.persistent:
-        request._state = None
+        refer(request, None, NULL_NUMBER)
     if operation.origin != NULL:
         plugins.tools.concluded(operation)
     try:
@@ -307,13 +309,14 @@ cdef object conclude(Request request, Status status, int manner):
 cdef void reopen(Request request, Operation operation) noexcept:
     """An exception keeps the object from the caller, so let it be waited for again."""
     if operation is not None and operation.can_give_back:
-        request._state, operation.active, operation.was_interrupted = operation, True, True
+        refer(request, operation, 0)
+        operation.active = operation.was_interrupted = True
 
 
 cdef int note_interruption(object requests) except -1:
     for request in requests:
-        if isinstance(request, Request) and (<Request>request)._state is not None:
-            (<Operation>(<Request>request)._state).was_interrupted = True
+        if isinstance(request, Request) and state_in(<Request>request) is not None:
+            (<Operation>state_in(<Request>request)).was_interrupted = True
     return 0
 
 

@@ -10,6 +10,9 @@ from rte.mpi.base.constants import F_STATUS_SIZE, UNDEFINED
 cdef tuple FIELDS = ("source", "tag", "error", "count", "cancelled")
 
 
+cdef class BaseStatus:
+    pass
+
 
 cdef class Fields:
     """Lends out a status's memory."""
@@ -25,7 +28,7 @@ cdef class Fields:
         )
 
 
-cdef class Status:
+cdef class Status(BaseStatus):
     """The source, tag and size of a message. ``count`` is in bytes."""
 
     def __cinit__(self, Status status=None):
