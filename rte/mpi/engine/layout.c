@@ -4,6 +4,7 @@
  */
 #include <string.h>
 
+#include "memory/memory.h"
 #include "state.h"
 
 enum { BOUNCE_SIZE = 16384 };
@@ -93,7 +94,9 @@ static void walk_array(const struct span *span, int64_t offset, char *packed, in
 
 void rte_pack(const struct span *source, int64_t offset, char *packed, int64_t size) {
     if (size <= 0) return;
-    if (source->shape)
+    if (source->memory)
+        source->memory->pack(source, offset, packed, size);
+    else if (source->shape)
         walk_array(source, offset, packed, size, true);
     else
         memcpy(packed, rte_displaced(source->base, offset), size);
@@ -101,7 +104,9 @@ void rte_pack(const struct span *source, int64_t offset, char *packed, int64_t s
 
 void rte_unpack(const struct span *target, int64_t offset, const char *packed, int64_t size) {
     if (size <= 0) return;
-    if (target->shape)
+    if (target->memory)
+        target->memory->unpack(target, offset, packed, size);
+    else if (target->shape)
         walk_array(target, offset, (char *)packed, size, false);
     else
         memcpy(rte_displaced(target->base, offset), packed, size);
@@ -110,7 +115,9 @@ void rte_unpack(const struct span *target, int64_t offset, const char *packed, i
 void rte_copy(const struct span *source, const struct span *target) {
     int64_t size = MIN(source->size, target->size);
     if (size <= 0) return;
-    if (!source->shape && !target->shape) {
+    if (source->memory || target->memory) {
+        (source->memory ?: target->memory)->copy(source, target);
+    } else if (!source->shape && !target->shape) {
         memmove(target->base, source->base, size);
     } else if (!source->shape) {
         rte_unpack(target, 0, source->base, size);

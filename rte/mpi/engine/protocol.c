@@ -6,9 +6,13 @@
  *     through the transport   RTS ->   <- CTS    DATA ->
  *     by direct copy          RTS ->   <- FIN
  *     by two direct copies    RTS ->   <- HELP   HELPED ->   <- FIN
+ *     from device to device   RTS ->   <- CTS    EXPORT ->   <- FIN
  *
  * HELP offers the second half to the sender. If the sender is busy elsewhere and has not taken the
  * offer when the first half is done, the receiver takes it back, so it never waits for help.
+ *
+ * A CTS with an address says that the receiver could map a device's memory. If it then cannot map
+ * what EXPORT describes, it sends a CTS without one.
  */
 #include "protocol.h"
 
@@ -17,6 +21,7 @@
 
 #include "credit.h"
 #include "matching.h"
+#include "memory/memory.h"
 #include "outbox.h"
 #include "tokens.h"
 #include "transport/transport.h"
@@ -24,12 +29,20 @@
 enum {
     SHARED_COPY = 128 * 1024, /* from here on, two cores copy faster than one */
     DEFERRED_COPY = 1024 * 1024, /* from here on, starting a receive does not wait for its copy */
+    WORTH_MAPPING = 64 * 1024,
     PAGE = 4096,
 };
 
 static uint32_t offers;
 
 /* ---- Sending ---- */
+
+static inline void send_payload(struct transfer *send, enum frame_kind kind, int64_t length) {
+    send->frame.kind = kind;
+    send->frame.length = length;
+    if (send->data.memory) send->data.memory->begin_pipeline(send);
+    outbox_add(send);
+}
 
 bool protocol_send_at_once(struct peer *peer, struct frame *frame, const struct span *data) {
     const struct transport *transport = peer->transport;
@@ -46,7 +59,8 @@ bool protocol_send_at_once(struct peer *peer, struct frame *frame, const struct 
 
 void protocol_send(struct transfer *send, bool synchronous) {
     struct peer *peer = send->peer;
-    const struct direct_copy *direct = send->data.shape ? NULL : peer->transport->direct_copy;
+    const struct direct_copy *direct =
+        rte_is_plain(&send->data) ? peer->transport->direct_copy : NULL;
     int64_t size = send->data.size;
     bool is_small = size <= (direct ? direct->eager_limit : peer->transport->eager_limit);
     send->serial = ++peer->serial_out;
@@ -56,9 +70,7 @@ void protocol_send(struct transfer *send, bool synchronous) {
         if (engine.simulator->send(send, synchronous)) complete(send);
     } else if (is_small && !synchronous && credit_allows(peer, size)) {
         credit_spend(peer, size);
-        send->frame.kind = FRAME_EAGER;
-        send->frame.length = size;
-        outbox_add(send);
+        send_payload(send, FRAME_EAGER, size);
     } else {
         uint64_t address = direct ? (uintptr_t)send->data.base : 0;
         struct control control = {token_issue(send), is_small && !synchronous, address, size};
@@ -88,8 +100,8 @@ static void acknowledge(struct transfer *receive) {
     complete(receive);
 }
 
-static void ask_for_data(struct transfer *receive) {
-    struct control wanted = {.token = token_issue(receive), .size = receive->data.size};
+static void ask_for_data(struct transfer *receive, bool could_map) {
+    struct control wanted = {token_issue(receive), 0, could_map, receive->data.size};
     outbox_reply(receive->peer, FRAME_CTS, receive->remote.token, wanted);
 }
 
@@ -101,7 +113,7 @@ static void conclude_copy(struct transfer *receive, bool copied) {
         return;
     }
     if (!is_stale) direct->give_up(receive->peer);
-    ask_for_data(receive);
+    ask_for_data(receive, false);
 }
 
 static void share_copy(struct transfer *receive, const struct direct_copy *direct) {
@@ -134,6 +146,52 @@ static void help_copy(struct transfer *send, uint32_t offer, const struct contro
     }
 }
 
+static inline bool shares_our_host(const struct peer *peer) {
+    return peer->transport == engine.self->transport && peer->transport->direct_copy;
+}
+
+static void fetch_to_device(struct transfer *receive) {
+    struct peer *peer = receive->peer;
+    const struct span *data = &receive->data;
+    struct transfer *own = peer == engine.self ? token_find(peer, receive->remote.token, true) : NULL;
+    if (own) {
+        rte_copy(&own->data, data);
+        acknowledge(receive);
+    } else {
+        ask_for_data(receive,
+                     data->memory->import && data->size >= WORTH_MAPPING && shares_our_host(peer));
+    }
+}
+
+static bool export_instead(struct transfer *send, uint32_t receive) {
+    struct memory *memory = send->data.memory;
+    struct export export;
+    if (!memory || !memory->export || !memory->export(send, &export)) return false;
+    struct transfer *reply = transfer_new(send->peer, sizeof export);
+    memcpy(reply->data.base, &export, sizeof export);
+    reply->frame = (struct frame){.tag = send->token, .context = receive};
+    reply->disposable = true;
+    send_payload(reply, FRAME_EXPORT, sizeof export);
+    return true;
+}
+
+/* The receive may have been withdrawn since its CTS, and its heir be in any kind of memory. */
+static bool take_export(struct peer *peer, struct transfer *arrival) {
+    struct export export = *(struct export *)arrival->data.base;
+    struct transfer *receive = token_find(peer, peer->frame.context, false);
+    free(arrival);
+    if (!receive || receive->awaits_help || !shares_our_host(peer)) return false;
+    token_release(receive);
+    receive->remote.token = peer->frame.tag;
+    struct memory *memory = receive->data.memory;
+    if (memory && memory->import && memory->import(peer, &export, &receive->data) &&
+        !peer->transport->direct_copy->has_moved_sends(peer))
+        acknowledge(receive);
+    else
+        ask_for_data(receive, false);
+    return true;
+}
+
 /* Get the data of a message that an RTS announced. */
 static void fetch(struct transfer *receive) {
     struct peer *peer = receive->peer;
@@ -142,9 +200,11 @@ static void fetch(struct transfer *receive) {
     uint64_t there = receive->remote.address;
     if (data->size == 0)
         acknowledge(receive);
+    else if (data->memory)
+        fetch_to_device(receive);
     else if (!direct || !there || data->shape || !direct->can_access(peer) ||
              direct->has_moved_sends(peer))
-        ask_for_data(receive);
+        ask_for_data(receive, false);
     else if (data->size < SHARED_COPY)
         conclude_copy(receive, direct->get(peer, data->base, there, data->size));
     else
@@ -317,16 +377,16 @@ static bool take_reply_to_send(struct peer *peer, const struct control *control)
     struct transfer *send = token_find(peer, peer->frame.context, true);
     if (!send || control->size < 0 || control->size > send->data.size) return false;
     if (peer->frame.kind == FRAME_HELP) {
-        if (!peer->transport->direct_copy || send->data.shape) return false;
+        if (!peer->transport->direct_copy || !rte_is_plain(&send->data)) return false;
         help_copy(send, peer->frame.tag, control);
         return true;
     }
+    if (peer->frame.kind == FRAME_CTS && control->address && export_instead(send, control->token))
+        return true;
     token_release(send);
     if (peer->frame.kind == FRAME_CTS) {
-        send->frame.kind = FRAME_DATA;
         send->frame.context = control->token;
-        send->frame.length = control->size;
-        outbox_add(send);
+        send_payload(send, FRAME_DATA, control->size);
     } else {
         send->cancelled = peer->frame.kind == FRAME_CANCELLED;
         outbox_release(send);
@@ -381,6 +441,9 @@ bool protocol_begin_frame(struct peer *peer) {
         sink = token_find(peer, frame->context, false);
         if (!sink || sink->awaits_help || frame->length < sink->data.size) return false;
         token_release(sink);
+    } else if (frame->kind == FRAME_EXPORT) {
+        if (frame->length != sizeof(struct export)) return false;
+        sink = transfer_new(peer, frame->length);
     } else if (frame->length != sizeof peer->control) {
         return false;
     }
@@ -395,12 +458,15 @@ bool protocol_count_payload(struct peer *peer, int64_t size) {
     peer->offset = -FRAME_SIZE;
     store_relaxed(&engine.received, engine.received + 1);
     if (!peer->sink) return take_control(peer);
+    if (peer->frame.kind == FRAME_EXPORT) return take_export(peer, peer->sink);
     complete(peer->sink);
     return true;
 }
 
 bool protocol_take_payload(struct peer *peer, const char *payload, int64_t size) {
-    const struct transfer *sink = peer->sink;
+    struct transfer *sink = peer->sink;
+    if (sink && sink->data.memory && size < peer->frame.length)
+        sink->data.memory->begin_pipeline(sink);
     if (sink)
         rte_unpack(&sink->data, peer->offset, payload, MIN(size, sink->data.size - peer->offset));
     else

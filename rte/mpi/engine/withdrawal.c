@@ -6,7 +6,7 @@
 #include "protocol.h"
 #include "transport/transport.h"
 
-/* A sender that is writing straight into our buffer cannot be stopped. */
+/* A sender or a network card that is using our buffer in place cannot be stopped. */
 static void let_helper_finish(void) {
     engine_unlock();
     sched_yield();
@@ -33,6 +33,7 @@ void rte_put_back(struct transfer *message) {
 /* Its match becomes an unexpected message of the kind DATA, which may still be arriving. */
 static void give_up_message(struct transfer *receive) {
     struct transfer *message = transfer_new(receive->peer, receive->block ? 0 : receive->data.size);
+    if (receive->finish) receive->finish(receive); /* now its data has all that has arrived */
     if (receive->block) {
         message->block = receive->block;
         message->data = receive->data;
@@ -65,12 +66,14 @@ static void copy_send(struct transfer *send) {
     const struct direct_copy *direct = send->peer->transport->direct_copy;
     send->block = rte_allocate(send->data.size);
     rte_pack(&send->data, 0, send->block, send->data.size);
-    send->data = rte_plain(send->block, send->data.size);
     if (direct) direct->count_moved_sends(1);
+    if (send->finish) send->finish(send);
+    send->data = rte_plain(send->block, send->data.size);
 }
 
 void rte_copy_send(struct transfer *send) {
     engine_lock();
+    while (send->awaits_help) let_helper_finish();
     copy_send(send);
     engine_unlock();
 }

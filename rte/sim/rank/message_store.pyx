@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t, uint64_t
 from posix.types cimport off_t
 from posix.unistd cimport pread, pwrite
 
-from rte.mpi.binding.engine cimport Span, Transfer, pack, unpack
+from rte.mpi.binding.engine cimport Span, Transfer, is_plain, pack, unpack
 
 cdef extern from "<fcntl.h>" nogil:
     enum: FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE
@@ -40,7 +40,7 @@ cdef class MessageStore:
         cdef int64_t step, done = 0, slot = self.take_slot(room_for(data.size))
         while done < data.size:
             step = min(data.size - done, <int64_t>PIECE)
-            if data.shape != NULL:
+            if not is_plain(data):
                 pack(data, done, stage, step)
             done += checked(pwrite(self.descriptor, packed(data, done), step, slot + done))
         return slot, data.size
@@ -52,7 +52,7 @@ cdef class MessageStore:
         while done < data.size:
             step = min(data.size - done, <int64_t>PIECE)
             step = checked(pread(self.descriptor, packed(data, done), step, slot + done))
-            if data.shape != NULL:
+            if not is_plain(data):
                 unpack(data, done, stage, step)
             done += step
         self.give_slot(slot, room_for(size))
@@ -77,7 +77,7 @@ cdef class MessageStore:
 
 
 cdef inline char* packed(Span* data, int64_t offset) noexcept:
-    return data.base + offset if data.shape == NULL else &stage[0]
+    return data.base + offset if is_plain(data) else &stage[0]
 
 
 cdef inline int64_t room_for(int64_t size) noexcept:

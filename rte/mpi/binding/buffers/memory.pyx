@@ -7,10 +7,13 @@ from cpython.buffer cimport (
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.string cimport memmove, memset
 
+from rte.mpi.binding.memory_kinds cimport cuda_is_loaded
+
 from rte.mpi.base import errors
 from rte.mpi.base.constants import IN_PLACE, ERR_BUFFER
 
-cdef object describe_tensor = None
+cdef object tensors = None
+cdef str ON_A_GPU = "the memory belongs to a GPU; use its own library to read it"
 
 
 @cython.final
@@ -32,6 +35,7 @@ cdef class buffer:
     cdef object keeper          # the memory is there as long as this is
     cdef Py_ssize_t exports
     cdef bint of_device
+    cdef bint is_unreachable    # by the CPU; then the keeper is a Tensor
 
     cdef readonly object obj
     """The object that owns the memory."""
@@ -64,17 +68,24 @@ cdef class buffer:
     cdef int adopt(self, object tensor) except -1:
         self.base, self.nbytes = <char*><size_t>tensor.address, tensor.nbytes
         self.keeper, self.readonly, self.of_device = tensor, tensor.readonly, tensor.of_device
+        self.is_unreachable = tensor.memory
         return 0
 
     cdef buffer part(self, Py_ssize_t start, Py_ssize_t nbytes):
         cdef buffer other = buffer.__new__(buffer)
         other.base, other.nbytes, other.readonly = self.base + start, nbytes, self.readonly
         other.obj, other.keeper, other.of_device = self.obj, self.keeper, self.of_device
+        other.is_unreachable = self.is_unreachable
         return other
+
+    cdef object as_tensor(self):
+        self.keeper.wait_until_ready()
+        return self.keeper._replace(
+            address=self.address, nbytes=self.nbytes, readonly=self.readonly, code="B"
+        )
 
     cdef buffer select(self, object item):
         """The bytes that an index or a slice stands for."""
-        self.check_on_host()
         chosen = range(self.nbytes)[item]
         if not isinstance(chosen, range):
             return self.part(chosen, 1)
@@ -84,7 +95,7 @@ cdef class buffer:
 
     cdef int check_on_host(self) except -1:
         if self.of_device:
-            raise BufferError("the memory belongs to a GPU; use its own library to read it")
+            raise BufferError(ON_A_GPU)
         return 0
 
     @staticmethod
@@ -111,6 +122,8 @@ cdef class buffer:
         check_length(nbytes)
         if nbytes and not address:
             raise ValueError(f"there are no {nbytes} bytes at address 0")
+        if nbytes and cuda_is_loaded() and (tensor := load_tensors().at_address(address, nbytes)):
+            made.adopt(tensor)
         made.base, made.nbytes, made.readonly = <char*>address, nbytes, readonly
         return made
 
@@ -149,11 +162,13 @@ cdef class buffer:
     def release(self):
         """Become empty. Views that were taken of it stay valid."""
         self.base, self.nbytes, self.readonly, self.of_device = NULL, 0, False, False
-        self.obj = None
+        self.obj, self.is_unreachable = None, False
         if not self.exports:
             self.keeper = None
 
     def __getbuffer__(self, Py_buffer* view, int flags):
+        if self.is_unreachable:
+            raise BufferError(ON_A_GPU)
         PyBuffer_FillInfo(view, self, self.base, self.nbytes, self.readonly, flags)
         self.exports += 1
 
@@ -164,17 +179,22 @@ cdef class buffer:
         return self.nbytes
 
     def __getitem__(self, item):
+        if not (self.is_unreachable and isinstance(item, slice)):
+            self.check_on_host()
         cdef buffer chosen = self.select(item)
         return chosen if isinstance(item, slice) else <unsigned char>chosen.base[0]
 
     def __setitem__(self, item, value):
         if self.readonly:
             raise TypeError("the buffer is read-only")
+        self.check_on_host()
         cdef buffer source, target = self.select(item)
         if isinstance(value, int) or not isinstance(item, slice):
             memset(target.base, <unsigned char>value, target.nbytes)
             return
         source = buffer(value)
+        if source.is_unreachable:
+            raise BufferError(ON_A_GPU)
         if source.nbytes != target.nbytes:
             raise ValueError(f"cannot store {source.nbytes} bytes in a slice of {target.nbytes}")
         memmove(target.base, source.base, target.nbytes)
@@ -186,12 +206,19 @@ cdef int check_length(Py_ssize_t nbytes) except -1:
     return 0
 
 
+cdef object load_tensors():
+    global tensors
+    if tensors is None:  # most programs need not load it
+        from rte.mpi.binding.buffers import tensors
+    return tensors
+
+
 def tensor_instead(obj, bint writable, refusal):
     """Describe an object that has refused the buffer protocol, or say why it is of no use."""
-    global describe_tensor
-    if describe_tensor is None:  # most programs need not load it
-        from rte.mpi.binding.buffers.tensors import describe as describe_tensor
-    tensor = describe_tensor(obj, isinstance(refusal, TypeError))
+    if type(obj) is buffer and (<buffer>obj).is_unreachable:
+        tensor = (<buffer>obj).as_tensor()
+    else:
+        tensor = load_tensors().describe(obj, isinstance(refusal, TypeError))
     if tensor is not None and not (writable and tensor.readonly):
         return tensor
     kind = type(refusal)

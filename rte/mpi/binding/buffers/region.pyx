@@ -6,8 +6,9 @@ from cpython.buffer cimport (
 )
 from libc.stdint cimport INT64_MAX
 
-from rte.mpi.binding.core.handle cimport Handle
-from rte.mpi.binding.engine cimport copy, part
+from rte.mpi.binding.core.handle cimport Handle, state_in
+from rte.mpi.binding.engine cimport Memory, copy, part
+from rte.mpi.binding.memory_kinds cimport cuda_is_loaded
 
 from rte.mpi.base import errors, parameters
 from rte.mpi.base.constants import BOTTOM, ERR_BUFFER, ERR_COUNT, ERR_TYPE
@@ -16,7 +17,18 @@ from rte.mpi.binding.buffers.memory import tensor_instead
 
 cdef list by_letter = [None] * 128  # layouts for one-letter formats
 cdef object harmless_dtype = None   # the last one seen
+cdef object cuda = None             # the module, once a program has loaded the driver
 cdef str NO_BUFFER = "with no buffer, the datatype must hold addresses"
+
+
+@cython.final
+cdef class Address:
+    """Address(pointer): a buffer from C, whose bounds nobody knows."""
+
+    cdef size_t pointer
+
+    def __init__(self, size_t pointer):
+        self.pointer = pointer
 
 
 @cython.final
@@ -42,6 +54,20 @@ cdef class Region:
         """The whole buffer's length in bytes."""
         return self.view.len
 
+    @property
+    def on_device(self):
+        """Whether the memory is a GPU's, so that the CPU cannot use `address`."""
+        return self.span.memory != NULL
+
+    def wait_until_ready(self):
+        """Wait again for the GPU's work on the buffer, as reading the argument did."""
+        if self.span.memory == NULL:
+            return
+        if self.unbounded:
+            cuda.wait(<size_t>self.span.memory, cuda.DEFAULT_STREAM)
+        else:
+            root_of(self).owner.wait_until_ready()
+
     def check(self, int64_t first, int64_t count):
         """Raise unless these items, counted from the buffer's start, lie within it."""
         self.check_bounds(first * self.layout.extent, count)
@@ -50,7 +76,7 @@ cdef class Region:
         """Another region of this buffer: ``count`` items, from byte ``offset`` on."""
         cdef Region other = Region.__new__(Region)
         other.view.buf, other.view.len = self.view.buf, self.view.len
-        other.owner, other.unbounded = self, self.unbounded
+        other.owner, other.unbounded, other.span.memory = self, self.unbounded, self.span.memory
         other.layout = layout_of(datatype)
         other.cover(offset, count, 1)
         return other
@@ -73,7 +99,11 @@ cdef class Region:
             raise errors.error(ERR_COUNT, f"count is {count}", ValueError)
         self.check_bounds(offset, count * blocks)
         self.count, self.size = count, count * self.layout.size
+        cdef Memory* memory = self.span.memory
         self.span = self.layout.span(<char*>self.view.buf + offset, count * blocks)
+        if self.unbounded and (memory == NULL or self.view.buf == NULL) and cuda_is_loaded():
+            memory = find_memory(self, self.span)
+        self.span.memory = memory
         return 0
 
     cdef int check_bounds(self, int64_t offset, int64_t count) except -1:
@@ -84,7 +114,7 @@ cdef class Region:
         cdef double low = offset + layout.true_lb + min(reach, 0)
         cdef double high = offset + layout.true_lb + layout.true_extent + max(reach, 0)
         if self.unbounded:
-            if low < LOWEST_ADDRESS:
+            if <size_t>self.view.buf + low < LOWEST_ADDRESS:
                 raise errors.error(ERR_BUFFER, NO_BUFFER, ValueError)
         elif (low < 0 or high > self.view.len) and not lies_in_base(self, low, high):
             raise errors.error(
@@ -100,15 +130,32 @@ cdef enum:
     LOWEST_ADDRESS = 4096
 
 
+cdef Memory* find_memory(Region region, Span span) except? NULL:
+    """Addresses come with no array to tell their device or their stream."""
+    global cuda
+    if cuda is None:
+        from rte.mpi.binding.buffers import cuda
+    if region.view.buf != NULL:  # it is one buffer, so its first byte tells
+        span.size = min(span.size, 1)
+    memory = cuda.memory_of(<size_t>&span)
+    if memory:
+        cuda.wait(memory, cuda.DEFAULT_STREAM)
+    return <Memory*><size_t>memory
+
+
+cdef Region root_of(Region region):
+    while isinstance(region.owner, Region):
+        region = region.owner
+    return region
+
+
 cdef bint lies_in_base(Region region, double low, double high) except -1:
     """Programs pass a view such as ``grid[0, 1:2]`` to say where a strided type starts.
 
     With a contiguous type that is more likely a wrong count, though it endangers no memory.
     """
-    cdef Region whole, root = region
-    while isinstance(root.owner, Region):
-        root = root.owner
-    base = getattr(root.owner, "base", None)
+    cdef Region whole
+    base = getattr(root_of(region).owner, "base", None)
     if base is None or (region.layout.contiguous and parameters.checks_arguments()):
         return False
     whole = expose(base, "B", False)
@@ -120,12 +167,16 @@ cpdef Region expose(object memory, object datatype, bint writable):
     """A region with no items, through which to `check` and `select`. ``datatype`` may be None."""
     cdef Region region = Region.__new__(Region)
     cdef int flags = PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE * writable
+    cdef Memory* kind = NULL
     region.owner = memory
     if datatype is not None:
         region.layout = layout_of(datatype)
-    if memory is None or memory is BOTTOM:
+    if memory is None or memory is BOTTOM or type(memory) is Address:
         region.unbounded = True
+        region.view.buf = <void*>(<Address>memory).pointer if type(memory) is Address else NULL
         region.layout = region.layout or layout_of("B")
+        if cuda_is_loaded():
+            kind = find_memory(region, region.layout.span(<char*>region.view.buf, 1))
     else:
         try:
             PyObject_GetBuffer(memory, &region.view, flags | PyBUF_FORMAT * (datatype is None))
@@ -133,11 +184,13 @@ cpdef Region expose(object memory, object datatype, bint writable):
             region.owner = tensor = tensor_instead(memory, writable, refusal)
             region.view.buf, region.view.len = <void*><size_t>tensor.address, tensor.nbytes
             region.layout = region.layout or typecodes.lookup(tensor.code)
+            kind = <Memory*><size_t>tensor.memory
         if region.layout is None:
             region.layout = layout_of_format(region.view.format)
         elif region.view.itemsize >= <Py_ssize_t>sizeof(void*):
             refuse_objects(getattr(memory, "dtype", None))
     region.span = region.layout.span(<char*>region.view.buf, 0)
+    region.span.memory = kind
     return region
 
 
@@ -220,7 +273,7 @@ cdef Layout layout_of(object datatype):
         return datatype
     if not isinstance(datatype, Handle) or datatype._kind != "DATATYPE":
         raise errors.error(ERR_TYPE, f"{datatype!r} is not a datatype", TypeError)
-    cdef Layout layout = (<Handle>datatype)._state
+    cdef Layout layout = state_in(<Handle>datatype)
     if layout is None:
         raise errors.error(ERR_TYPE, "it is DATATYPE_NULL: freed, or never made", ValueError)
     if not layout.committed and parameters.checks_arguments():

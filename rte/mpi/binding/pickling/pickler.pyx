@@ -10,6 +10,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport strcmp
 
 from rte.mpi.binding.engine cimport ALIGNMENT_BITS
+from rte.mpi.binding.memory_kinds cimport cuda_is_loaded
 
 from _pickle import PickleBuffer, Pickler
 from copyreg import dispatch_table
@@ -34,16 +35,24 @@ cdef class Pieces:
 
     cdef list pieces
     cdef int64_t size
+    cdef bint may_have_gpu
     cdef object array_data      # the PickleBuffer of the latest large array
     cdef uint8_t arrays         # see core.pxd
     cdef uint8_t others         # the same bits, for large buffers that are not arrays'
 
     def notice(self, obj):
-        """Only NumPy is known to take a view where the pickle says bytes or bytearray."""
-        if (strcmp(Py_TYPE(obj).tp_name, b"numpy.ndarray") or obj.nbytes < LARGE
-                or type(obj) in dispatch_table):
+        """Only these are known to take a view where the pickle says bytes or bytearray."""
+        reduced = None
+        if not strcmp(Py_TYPE(obj).tp_name, b"numpy.ndarray"):
+            if obj.nbytes >= LARGE and type(obj) not in dispatch_table:
+                reduced = obj.__reduce_ex__(PROTOCOL)
+        elif self.may_have_gpu and hasattr(type(obj), "__cuda_array_interface__"):
+            if type(obj) not in dispatch_table:
+                from rte.mpi.binding.pickling import device_arrays
+
+                reduced = device_arrays.reduce(obj)
+        if reduced is None:
             return NotImplemented
-        reduced = obj.__reduce_ex__(PROTOCOL)
         self.array_data = reduced[1][0]
         return reduced
 
@@ -87,6 +96,7 @@ cdef list pickle_in_pieces(object obj, uint8_t* arrays):
     pickler, file = pair
     idle = None
     file.pieces, file.size, file.arrays, file.others = pieces, 0, 0, 0
+    file.may_have_gpu = cuda_is_loaded()
     pickler.dump(obj)
     arrays[0] = file.arrays & ~file.others
     if not arrays[0] & ~ALIGNMENT_BITS:
