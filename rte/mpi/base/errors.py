@@ -156,6 +156,7 @@ class Error(RuntimeError):
     """A failed MPI call. It compares equal to its error code."""
 
     __module__, __qualname__ = "rte.MPI", "Exception"
+    _is_handled = False  # an error handler has seen it
 
     def __init__(self, ierr: int = SUCCESS, /) -> None:
         super().__init__(ierr)

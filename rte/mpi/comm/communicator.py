@@ -183,6 +183,10 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
                 self.Set_errhandler(errhandler)
         return self
 
+    def _synchronize(self) -> None:
+        """A barrier of the runtime's own, which tools do not see."""
+        Comm.Barrier(self)
+
     def Free(self) -> None:
         """Give up the communicator. Operations under way on it go on."""
         state = self._freeable()

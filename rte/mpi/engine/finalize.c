@@ -10,13 +10,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "c_library.h"
 #include "progress.h"
 #include "transport/transport.h"
 
-enum { MOST_EXIT_HANDLERS = 4, LONGEST_REASON = 2048 };
+enum { MOST_EXIT_HANDLERS = 4, LONGEST_REASON = 2048, SECONDS_TO_BE_KILLED = 5 };
 
 static int registry = -1;
-static bool launcher_is_ours, failure_aborts_job, has_aborted;
+static bool launcher_is_ours, failure_aborts_job, has_aborted, finalizes_last;
 static pid_t rank_pid; /* 0 once Finalize has begun */
 static double idle_since;
 
@@ -25,21 +26,30 @@ static int exit_handler_count, expected_status;
 
 static void say(const char *line) { send(registry, line, strlen(line), MSG_NOSIGNAL); }
 
-void launcher_abort(const char *reason) {
+static void ask_to_abort(int status, const char *reason) {
     if (has_aborted) return;
     has_aborted = true;
-    char line[64 + 2 * LONGEST_REASON] = "cmd=abort exitcode=1";
-    char *end = line + strlen(line);
-    if (launcher_is_ours) {
+    char line[64 + 2 * LONGEST_REASON];
+    char *end = line + sprintf(line, "cmd=abort exitcode=%d", status);
+    if (reason && launcher_is_ours) {
         end = stpcpy(end, " rte_reason=");
         for (int i = 0; reason[i] && i < LONGEST_REASON; i++)
             end += sprintf(end, "%02x", (unsigned char)reason[i]);
-    } else {
+    } else if (reason) {
         fprintf(stderr, "rte: %s\n", reason);
     }
-    if (registry < 0) _exit(1);
+    if (registry < 0) _exit(status);
     strcpy(end, "\n");
     say(line);
+}
+
+void launcher_abort(const char *reason) { ask_to_abort(1, reason); }
+
+void rte_abort(int status, const char *reason) {
+    fflush(stdout);
+    ask_to_abort(status, reason);
+    sleep(SECONDS_TO_BE_KILLED); /* exiting now could pass for the cause */
+    _exit(status);
 }
 
 /* Move messages until a reply has come, or the registry has ended. False means a signal. */
@@ -93,9 +103,7 @@ static void finalize_at_exit(int status) {
         while (!rte_finalize_continue()) continue;
         rte_finalize_end();
     } else if (failure_aborts_job) {
-        char line[48];
-        snprintf(line, sizeof line, "cmd=abort exitcode=%d\n", status);
-        say(line);
+        ask_to_abort(status, NULL);
     }
 }
 
@@ -113,14 +121,26 @@ void rte_set_launcher(int registry_fd, bool is_ours, bool failure_aborts) {
 
 void rte_expect_exit_status(int status) { expected_status = status; }
 
+static void run_next_handler(void) { exit_handlers[--exit_handler_count](expected_status); }
+
+void rte_finalize_last(void) { finalizes_last = true; }
+
+/* The loader runs a library's destructors after those of all that depend on it. */
+__attribute__((destructor)) static void run_postponed_handlers(void) {
+    while (finalizes_last && exit_handler_count) run_next_handler();
+}
+
 #if defined(__GLIBC__)
 static void run_exit_handler(int status, void *unused) {
     (void)unused;
-    exit_handlers[--exit_handler_count](status);
+    expected_status = status;
+    if (!finalizes_last) run_next_handler();
 }
 #define REGISTER_EXIT_HANDLER() on_exit(run_exit_handler, NULL)
 #else
-static void run_exit_handler(void) { exit_handlers[--exit_handler_count](expected_status); }
+static void run_exit_handler(void) {
+    if (!finalizes_last) run_next_handler();
+}
 #define REGISTER_EXIT_HANDLER() atexit(run_exit_handler)
 #endif
 

@@ -20,7 +20,7 @@ from rte.mpi.binding.requests import p2p_methods
 from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD
 from rte.mpi.dynamic import parents
 from rte.mpi.environment import second_mpi, wireup, workers
-from rte.mpi.runtime import diagnosis, lifecycle
+from rte.mpi.runtime import c_library, diagnosis, lifecycle
 from rte.mpi.runtime.attributes import delete_attributes
 from rte.mpi.runtime.info import INFO_ENV, Info
 
@@ -54,6 +54,7 @@ def Init_thread(required: int = THREAD_MULTIPLE) -> int:
     start_runtime()
     _thread_level, _main_thread = required, _thread.get_ident()
     INFO_ENV["thread_level"] = f"MPI_THREAD_{_LEVEL_NAMES[required]}"
+    _note_phase()
     return required
 
 
@@ -83,7 +84,18 @@ def start_runtime() -> None:
             _load_plugin("rte.tools.loading").start(began)
         if lifecycle.simulation:
             lifecycle.simulation.start_clock()
+        _note_phase()
     comm_state.require_running()
+
+
+def is_running() -> bool:
+    """Tell whether this process is in the job, by Init or a session, and has not left it."""
+    return _own_pid == os.getpid() and not (_finalized and lifecycle.is_ending)
+
+
+def _note_phase() -> None:
+    if c_library.attached:
+        c_library.attached.note_phase()
 
 
 def _predict_exit_status() -> None:
@@ -164,6 +176,7 @@ def Finalize() -> None:
             finalize.finalize()
         comm_state.refuse_calls("MPI has been finalized")
     _finalized = True
+    _note_phase()
 
 
 def _wind_down() -> None:
@@ -173,6 +186,8 @@ def _wind_down() -> None:
 
 @atexit.register  # at import, so that it runs after the program's own handlers
 def _at_exit() -> None:
+    if c_library.attached:
+        c_library.attached.prepare_exit()
     if os.getpid() == _own_pid and not lifecycle.is_ending:
         if abort_status and pmi_session.registry:
             pmi_session.abort(abort_status)

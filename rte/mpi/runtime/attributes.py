@@ -11,6 +11,7 @@ from rte.base.record import Record
 from rte.mpi.base.constants import ERR_ARG, ERR_KEYVAL, ERR_OTHER, KEYVAL_INVALID
 from rte.mpi.base.errors import Error, error
 from rte.mpi.binding.core.handle import Handle
+from rte.mpi.runtime import c_library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +73,10 @@ class HasAttributes(Handle):
 
     def Get_attr(self, keyval: int) -> Any:
         """Return an attribute's value, or None."""
-        state, key = self._live(), _look_up(self._kind, keyval)
+        state = self._live()
+        if c_library.attached and c_library.attached.owns_keyval(keyval):
+            return c_library.attached.get_attribute(self, keyval)
+        key = _look_up(self._kind, keyval)
         if key.compute:
             return key.compute(state)
         return state.attributes[keyval][1] if keyval in state.attributes else None
@@ -103,6 +107,8 @@ def copy_attributes(original: HasAttributes, duplicate: HasAttributes) -> None:
             value = _call_back(key.copy, original, keyval, value)
         if key.copy and value is not NotImplemented:
             duplicate._state.attributes[keyval] = key, value
+    if c_library.attached:
+        c_library.attached.copy_attributes(original, duplicate)
 
 
 def delete_attributes(handle: HasAttributes) -> None:
@@ -110,6 +116,8 @@ def delete_attributes(handle: HasAttributes) -> None:
     attributes = handle._state.__dict__.get("attributes")  # most have none, and need not get one
     while attributes:
         _delete(handle, next(reversed(attributes)))
+    if c_library.attached:
+        c_library.attached.release(handle)
 
 
 def _look_up(kind: str, keyval: int, *, to_change: bool = False) -> _Key:

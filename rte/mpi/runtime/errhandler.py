@@ -8,6 +8,7 @@ from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import ERR_ERRHANDLER, SUCCESS
 from rte.mpi.base.errors import Error, error
 from rte.mpi.binding.core.handle import Handle, predefine
+from rte.mpi.runtime import c_library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,12 @@ if TYPE_CHECKING:
 class _ErrhandlerState:
     """What an Errhandler refers to. A user's is for one `kind` of object."""
 
-    def __init__(self, call: Callable[[Fallible, Error], None], kind: str = "") -> None:
-        self.call, self.kind = call, kind
+    def __init__(self, function: Callable[[Fallible, Error], None], kind: str = "") -> None:
+        self.function, self.kind = function, kind
+
+    def call(self, state: Fallible, failure: Error) -> None:
+        failure._is_handled = True
+        self.function(state, failure)
 
 
 class Errhandler(Handle):
@@ -33,9 +38,8 @@ class Errhandler(Handle):
 
 
 def _end_job(_: Fallible, failure: Error) -> None:
-    pmi_session.abort(
-        int(failure) & 0xFF or 1, f"an MPI call failed, and errors are fatal: {failure}"
-    )
+    call = (c_library.attached and c_library.attached.prepare_abort()) or "an MPI call"
+    pmi_session.abort(int(failure) & 0xFF or 1, f"{call} failed, and errors are fatal: {failure}")
 
 
 ERRHANDLER_NULL: Final = predefine("ERRHANDLER_NULL", Errhandler())
