@@ -52,6 +52,8 @@ struct transport {
      * runs `serve` whenever the descriptor is readable. */
     int (*service_fd)(void);
     void (*serve)(void);
+    /* The peer has called by the default transport. Give it over to that, or refuse. */
+    bool (*yield_to_default)(struct peer *peer);
     /* The job has ended, so peers may leave. */
     void (*close)(void);
     const struct direct_copy *direct_copy;

@@ -270,6 +270,12 @@ static void take_hello(struct call *call) {
     say(call, &handshake->answer, sizeof handshake->answer, AWAITING_PROOF);
 }
 
+static bool is_ours_to_serve(struct peer *peer) {
+    const struct transport *transport = peer->transport;
+    return transport == transport_default() ||
+           (transport->yield_to_default && transport->yield_to_default(peer));
+}
+
 static void take_proof(struct call *call) {
     const struct hello *hello = &call->handshake.hello;
     const uint8_t *secret = secret_for(hello);
@@ -280,7 +286,7 @@ static void take_proof(struct call *call) {
         port_add_caller(hello->callee_job, detach(call));
     } else {
         struct peer *peer = peers_find(hello->caller_job, hello->caller_rank);
-        if (peer->transport != transport_default() || peer->gone) {
+        if (peer->gone || !is_ours_to_serve(peer)) {
             close(detach(call));
             return;
         }

@@ -196,7 +196,7 @@ static int64_t write_once(int fd, struct transfer *transfer) {
     int64_t of_frame = MAX(-transfer->moved, 0), offset = MAX(transfer->moved, 0);
     int64_t size = transfer->frame.length - offset;
     char *frame = (char *)(&transfer->frame + 1) - of_frame;
-    if (size <= SMALL || transfer->data.shape) {
+    if (size <= SMALL || !rte_is_plain(&transfer->data)) {
         size = MIN(size, (int64_t)sizeof outgoing - of_frame);
         memcpy(outgoing, frame, of_frame);
         rte_pack(&transfer->data, offset, outgoing + of_frame, size);
@@ -310,7 +310,7 @@ static bool take_bytes(struct link *link, const char *bytes, int64_t size) {
 static bool read_from(struct link *link) {
     struct peer *peer = link->peer;
     const struct span *target = peer->offset >= 0 && peer->sink ? &peer->sink->data : NULL;
-    bool is_direct = target && !target->shape && target->size - peer->offset >= DIRECT_READ;
+    bool is_direct = target && rte_is_plain(target) && target->size - peer->offset >= DIRECT_READ;
     int64_t size = is_direct
         ? recv(link->fd, target->base + peer->offset, target->size - peer->offset, MSG_DONTWAIT)
         : recv(link->fd, incoming, sizeof incoming, MSG_DONTWAIT);
@@ -425,7 +425,7 @@ int rte_tcp_start(int listener, const uint8_t secret[TCP_SECRET_SIZE], double pa
 void rte_tcp_set_address(struct peer *peer, int port, const char *addresses,
                          const uint8_t secret[TCP_SECRET_SIZE]) {
     engine_lock();
-    if (peer->transport == &tcp_transport)
+    if (peer->transport == &tcp_transport || peer->transport->yield_to_default)
         dialler_set_address(stream_dialler(peer), port, addresses, secret);
     engine_unlock();
 }
