@@ -153,5 +153,7 @@ def _slurm_signals_miss_us() -> bool:
 
 
 def _can_use_srun() -> bool:
+    if "RTE_ALLOCATION" in os.environ:  # there a Slurm script has Slurm's variables, but no Slurm
+        return False
     in_job = "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ
     return in_job and any(os.access(f"{path}/srun", os.X_OK) for path in os.get_exec_path())
