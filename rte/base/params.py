@@ -142,7 +142,9 @@ TABLE = (
     ),
     # Runtime
     Param("mpi_check", False, "Find mistakes in the use of MPI that corrupt results in silence."),
+    Param("coll_fixed_order", False, "Give reductions the same bits on any hosts, even if slower."),
     Param("mpi_param_check", True, "Refuse wrong arguments even where they endanger no memory."),
+    Param("mpi_reorder", False, "Let a topology's 'reorder' put neighbours on one host."),
     Param(
         "mpi_initial_errhandler",
         "",

@@ -6,7 +6,7 @@ from typing import Any
 
 from rte.mpi.base.constants import IN_PLACE, PROC_NULL, ROOT
 from rte.mpi.binding.buffers.region import parse
-from rte.mpi.coll.arguments import equal_blocks, typed_blocks, varying_blocks
+from rte.mpi.coll.arguments import list_blocks
 from rte.mpi.context.state import CommState
 from rte.mpi.hooks.events import Call
 
@@ -80,6 +80,4 @@ def _sizes(operation: str, call: Call, state: CommState, peers: int) -> list[int
 
 
 def _blocks(operation: str, buffer: Any, peers: int) -> list[int]:
-    read: Any = {"v": varying_blocks, "w": typed_blocks}.get(operation[-1], equal_blocks)
-    _, blocks = read(buffer, False, peers, 0)
-    return [blocks] * peers if isinstance(blocks, int) else [piece.size for piece in blocks]
+    return [size for _, size in list_blocks(operation, buffer, peers)]

@@ -1,8 +1,10 @@
 /* Messages of every size between all ranks, each checked byte by byte. */
+#include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "collective.h"
 #include "rank.h"
 #include "transport/shm_inbox.h"
 
@@ -143,32 +145,45 @@ CASE(traffic_under_resets) {
 /* ---- A collective ---- */
 
 CASE(sum_round_a_ring) {
-    enum { COUNT = 40000, SIZE = COUNT * sizeof(int64_t), INCOMING = 1, OUTGOING, TOTAL, SLOTS };
-    struct span slots[SLOTS] = {{0}};
-    for (int i = INCOMING; i < SLOTS; i++) slots[i] = rte_plain(malloc(SIZE), SIZE);
-    int64_t *outgoing = (int64_t *)slots[OUTGOING].base, *total = (int64_t *)slots[TOTAL].base;
-    for (int i = 0; i < COUNT; i++) outgoing[i] = total[i] = i + rank;
+    enum { COUNT = 100000, SIZE = COUNT * sizeof(int64_t), SEGMENT = 320000 };
+    int size = world->size;
+    int64_t *own = malloc(SIZE), *total = malloc(SIZE);
+    for (int i = 0; i < COUNT; i++) own[i] = total[i] = i + rank;
+    struct piece given = {SLOT_IN, 0, 1}, sum = {SLOT_OUT, 0, 1};
+    struct piece in = {SLOT_SCRATCH, 0, 1}, out = {SLOT_SCRATCH, 1, 1};
     struct step steps[5 * MOST_RANKS], *end = steps;
-    struct operand in = {INCOMING, 0}, out = {OUTGOING, 0}, sum = {TOTAL, 0};
-    for (int size = world->size, turn = 1; turn < size; turn++) {
-        *end++ = (struct step){STEP_RECEIVE, (rank + size - 1) % size, SIZE, .target = in};
-        *end++ = (struct step){STEP_SEND, (rank + 1) % size, SIZE, .left = out};
+    for (int turn = 1; turn < size; turn++) {
+        *end++ = (struct step){STEP_COPY, .target = out, .left = turn == 1 ? given : in};
+        *end++ = (struct step){STEP_RECEIVE, (rank + size - 1) % size, .target = in};
+        *end++ = (struct step){STEP_SEND, (rank + 1) % size, .left = out};
         *end++ = (struct step){.action = STEP_WAIT};
-        *end++ = (struct step){STEP_REDUCE, 0, SIZE, sum, sum, in};
-        *end++ = (struct step){STEP_COPY, 0, SIZE, .target = out, .left = in};
+        *end++ = (struct step){STEP_REDUCE, 0, sum, sum, in};
     }
-    struct transfer transfers[2];
-    struct schedule schedule = {
-        .first = steps, .end = end, .slots = slots, .transfers = transfers, .peers = peers,
-        .remote_size = world->size, .rank = rank, .context = SCHEDULE_LANE,
-        .kernel = rte_find_kernel("SUM", "i8"),
+    struct communicator *comm = rte_communicator_new(size);
+    comm->rank = rank;
+    comm->size = comm->remote_size = size;
+    memcpy(comm->peers, peers, size * sizeof *peers);
+    struct collective_call call = {
+        .collective = ALLREDUCE, .in = {1, rte_plain(own, SIZE)}, .out = {1, rte_plain(total, SIZE)},
+        .unit = sizeof *own, .kernel = rte_find_kernel("SUM", "i8"),
     };
-    rte_schedule_start(&schedule);
-    rte_progress_in_background(SIZE);
-    while (!load_acquire(&schedule.done)) usleep(100);
-    for (int i = 0, size = world->size; i < COUNT; i++)
-        CHECK(total[i] == i * size + size * (size - 1) / 2);
-    for (int i = INCOMING; i < SLOTS; i++) free(slots[i].base);
+    struct plan plan = {
+        .most = SIZE, .segment = SEGMENT, .step_count = end - steps, .steps = steps,
+        .scratch_count = 2, .scratch = (struct piece[]){given, given},
+    };
+    struct schedule *schedule;
+    CHECK(rte_schedule_new(comm, &call, &schedule) == ENOENT);
+    rte_classify_call(comm, &call, &plan.key);
+    rte_add_plan(&plan);
+    CHECK(rte_schedule_new(comm, &call, &schedule) == 0);
+    rte_communicator_release(comm);
+    rte_schedule_start(schedule);
+    rte_schedule_continue_in_background(schedule);
+    while (!load_acquire(&schedule->done)) usleep(100);
+    for (int i = 0; i < COUNT; i++) CHECK(total[i] == i * size + size * (size - 1) / 2);
+    rte_schedule_free(schedule);
+    free(own);
+    free(total);
     end_together();
 }
 

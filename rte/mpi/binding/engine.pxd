@@ -92,43 +92,9 @@ cdef extern from "engine.h" nogil:
     void copy_send "rte_copy_send"(Transfer* send)
     bool is_out_of_credit "rte_is_out_of_credit"()
 
-    enum:
-        STEP_SEND, STEP_RECEIVE, STEP_COPY, STEP_REDUCE, STEP_WAIT
-    struct Operand "operand":
-        int64_t slot, offset
-    struct Step "step":
-        int64_t action, peer, size
-        Operand target, left, right
-    struct LoggedMessage "logged_message":
-        int64_t time, size
-        Peer* peer
-        Transfer* receive
-        uint32_t serial
-    struct Schedule "schedule":
-        Completion completion
-        uint64_t done
-        Step* first
-        Step* end
-        Step* step
-        Span* slots
-        Transfer* transfers
-        int64_t used
-        Peer** peers
-        int remote_size, rank, tag
-        uint64_t context
-        Kernel kernel
-        void* owner
-        LoggedMessage* log
-        int64_t logged
-    void schedule_start "rte_schedule_start"(Schedule* schedule)
-    void schedule_connect "rte_schedule_connect"(Schedule* schedule)
-    Span schedule_operand "rte_schedule_operand"(const Schedule* schedule, const Operand* operand)
-    void schedule_reduced "rte_schedule_reduced"(Schedule* schedule)
-    void schedule_use_copies "rte_schedule_use_copies"(Schedule*, const Span* copies, int64_t count)
-
     uint64_t needs_caller "rte_needs_caller"
     Peer* next_unknown_peer "rte_next_unknown_peer"()
-    Schedule* next_reduction "rte_next_reduction"()
+    void* next_reduction "rte_next_reduction"()
 
     uint64_t events "rte_events"
     enum WaitOutcome "wait_outcome":

@@ -15,8 +15,7 @@ from rte.mpi.binding.requests.operation import Batch, Operation
 from rte.mpi.checks import notes
 from rte.mpi.checks.contents import Contents, contents_of, read_note, write_note
 from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
-from rte.mpi.coll.arguments import equal_blocks, typed_blocks, varying_blocks
-from rte.mpi.coll.collective_cache import is_absent
+from rte.mpi.coll.arguments import is_absent, list_blocks
 from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.context.state import CommState, state_of
 from rte.mpi.datatype.op import Op
@@ -93,13 +92,8 @@ def _whole(spec: Any) -> Contents:
 
 def _blocks(kind: str, spec: Any, ranks: int) -> _ByRank:
     """What a buffer holds for each rank."""
-    if kind.endswith("w"):
-        regions, _ = typed_blocks(spec, False, ranks, 0)
-        return {rank: contents_of(spec, region) for rank, region in enumerate(regions)}
-    read = varying_blocks if kind.endswith("v") else equal_blocks
-    region, blocks = read(spec, False, ranks, 0)
-    sizes = [blocks] * ranks if isinstance(blocks, int) else [piece.size for piece in blocks]
-    return {rank: contents_of(spec, region, size) for rank, size in enumerate(sizes)}
+    blocks = enumerate(list_blocks(kind, spec, ranks))
+    return {rank: contents_of(spec, region, size) for rank, (region, size) in blocks}
 
 
 def _traffic(kind: str, given: dict[str, Any], state: CommState) -> tuple[_ByRank, _ByRank]:

@@ -5,17 +5,14 @@ only where messages cannot meet: buffers and objects have separate lanes, and ea
 has a communicator of its own.
 """
 
-# On buffers or objects
+# On objects. The engine's `enum collective` has those on buffers.
 (
     BCAST, GATHER, SCATTER, ALLGATHER, ALLTOALL, NEIGHBOR_ALLGATHER, NEIGHBOR_ALLTOALL,
     REDUCE, ALLREDUCE, REDUCE_SCATTER, SCAN, EXSCAN,
 ) = range(12)  # fmt: skip
 
-# Only on buffers
-(
-    BARRIER, GATHERV, SCATTERV, ALLGATHERV, ALLTOALLV, ALLTOALLW, REDUCE_SCATTER_BLOCK,
-    NEIGHBOR_ALLGATHERV, NEIGHBOR_ALLTOALLV, NEIGHBOR_ALLTOALLW, WIN_FENCE, WIN_FREE,
-) = range(12, 24)  # fmt: skip
+# Barriers: a plain one, and those beyond the engine's own kinds
+BARRIER, WIN_FENCE, WIN_FREE = 0, 29, 30
 
 # Those that make a communicator, window or file. What they send is objects.
 (

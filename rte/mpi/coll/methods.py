@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.binding.requests.p2p_methods import PointToPoint
-from rte.mpi.binding.requests.request import Prequest, Request, persistent_request_for, request_for
+from rte.mpi.binding.requests.request import Prequest, Request, persistent_request_for
 from rte.mpi.coll import objects, prepare
-from rte.mpi.coll.arguments import equal_blocks, varying_blocks
-from rte.mpi.coll.collective_cache import run
+from rte.mpi.coll.prepare import started
 from rte.mpi.context.state import state_of
 from rte.mpi.datatype.op import SUM, Op
 from rte.mpi.runtime.info import INFO_NULL, Info
@@ -19,15 +17,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def started(operation: Operation) -> Request:
-    operation.start()
-    return request_for(operation)
-
-
 class CollectiveMethods(PointToPoint):
     def Barrier(self) -> None:
         """Wait until all ranks are here."""
-        run(prepare.barrier, self, (), ())
+        prepare.barrier(self).run()
 
     def Ibarrier(self) -> Request:
         """Start a Barrier."""
@@ -39,7 +32,7 @@ class CollectiveMethods(PointToPoint):
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
         """Copy the root's buffer to all ranks."""
-        run(prepare.bcast, self, (buf,), (root,))
+        prepare.bcast(self, buf, root).run()
 
     def Ibcast(self, buf: Any, root: int = 0) -> Request:
         """Start a Bcast."""
@@ -51,107 +44,107 @@ class CollectiveMethods(PointToPoint):
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Collect a block from each rank at the root."""
-        run(prepare.gather, self, (sendbuf, recvbuf), (root, equal_blocks))
+        prepare.gather(self, sendbuf, recvbuf, root).run()
 
     def Igather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Gather."""
-        return started(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
+        return started(prepare.gather(self, sendbuf, recvbuf, root))
 
     def Gather_init(
         self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Gather."""
-        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, equal_blocks))
+        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root))
 
     def Gatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Like Gather, into ``[buffer, counts, displacements, datatype]``."""
-        prepare.gather(self, sendbuf, recvbuf, root, varying_blocks).run()
+        prepare.gather(self, sendbuf, recvbuf, root, varying=True).run()
 
     def Igatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Gatherv."""
-        return started(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
+        return started(prepare.gather(self, sendbuf, recvbuf, root, varying=True))
 
     def Gatherv_init(
         self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Gatherv."""
-        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, varying_blocks))
+        return persistent_request_for(prepare.gather(self, sendbuf, recvbuf, root, varying=True))
 
     def Scatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Give each rank a block of the root's buffer."""
-        run(prepare.scatter, self, (sendbuf, recvbuf), (root, equal_blocks))
+        prepare.scatter(self, sendbuf, recvbuf, root).run()
 
     def Iscatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Scatter."""
-        return started(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
+        return started(prepare.scatter(self, sendbuf, recvbuf, root))
 
     def Scatter_init(
         self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Scatter."""
-        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, equal_blocks))
+        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root))
 
     def Scatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         """Like Scatter, from ``[buffer, counts, displacements, datatype]``."""
-        prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks).run()
+        prepare.scatter(self, sendbuf, recvbuf, root, varying=True).run()
 
     def Iscatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
         """Start a Scatterv."""
-        return started(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
+        return started(prepare.scatter(self, sendbuf, recvbuf, root, varying=True))
 
     def Scatterv_init(
         self, sendbuf: Any, recvbuf: Any, root: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Make a persistent Scatterv."""
-        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, varying_blocks))
+        return persistent_request_for(prepare.scatter(self, sendbuf, recvbuf, root, varying=True))
 
     def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:
         """Collect a block from each rank at every rank."""
-        run(prepare.allgather, self, (sendbuf, recvbuf), (equal_blocks,))
+        prepare.allgather(self, sendbuf, recvbuf).run()
 
     def Iallgather(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Allgather."""
-        return started(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
+        return started(prepare.allgather(self, sendbuf, recvbuf))
 
     def Allgather_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Allgather."""
-        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, equal_blocks))
+        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf))
 
     def Allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
         """Like Allgather, into ``[buffer, counts, displacements, datatype]``."""
-        prepare.allgather(self, sendbuf, recvbuf, varying_blocks).run()
+        prepare.allgather(self, sendbuf, recvbuf, varying=True).run()
 
     def Iallgatherv(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Allgatherv."""
-        return started(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
+        return started(prepare.allgather(self, sendbuf, recvbuf, varying=True))
 
     def Allgatherv_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Allgatherv."""
-        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, varying_blocks))
+        return persistent_request_for(prepare.allgather(self, sendbuf, recvbuf, varying=True))
 
     def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
         """Send each rank a block of its own, and receive one from each."""
-        run(prepare.alltoall, self, (sendbuf, recvbuf), (equal_blocks,))
+        prepare.alltoall(self, sendbuf, recvbuf).run()
 
     def Ialltoall(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Alltoall."""
-        return started(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
+        return started(prepare.alltoall(self, sendbuf, recvbuf))
 
     def Alltoall_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Alltoall."""
-        return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, equal_blocks))
+        return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf))
 
     def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
         """Like Alltoall, with ``[buffer, counts, displacements, datatype]``."""
-        prepare.alltoall(self, sendbuf, recvbuf, varying_blocks).run()
+        prepare.alltoallv(self, sendbuf, recvbuf).run()
 
     def Ialltoallv(self, sendbuf: Any, recvbuf: Any) -> Request:
         """Start an Alltoallv."""
-        return started(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
+        return started(prepare.alltoallv(self, sendbuf, recvbuf))
 
     def Alltoallv_init(self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         """Make a persistent Alltoallv."""
-        return persistent_request_for(prepare.alltoall(self, sendbuf, recvbuf, varying_blocks))
+        return persistent_request_for(prepare.alltoallv(self, sendbuf, recvbuf))
 
     def Alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
         """Like Alltoall, with ``[buffer, counts, displacements in bytes, datatypes]``."""
@@ -167,7 +160,7 @@ class CollectiveMethods(PointToPoint):
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> None:
         """Combine the ranks' buffers, item by item, at the root."""
-        run(prepare.reduce, self, (sendbuf, recvbuf), (op, root))
+        prepare.reduce(self, sendbuf, recvbuf, op, root).run()
 
     def Ireduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM, root: int = 0) -> Request:
         """Start a Reduce."""
@@ -181,7 +174,7 @@ class CollectiveMethods(PointToPoint):
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the ranks' buffers, item by item, at every rank."""
-        run(prepare.allreduce, self, (sendbuf, recvbuf), (op,))
+        prepare.allreduce(self, sendbuf, recvbuf, op).run()
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start an Allreduce."""
@@ -195,7 +188,7 @@ class CollectiveMethods(PointToPoint):
 
     def Reduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the ranks' buffers, and give each rank an equal block of the result."""
-        run(prepare.reduce_scatter_block, self, (sendbuf, recvbuf), (op,))
+        prepare.reduce_scatter_block(self, sendbuf, recvbuf, op).run()
 
     def Ireduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start a Reduce_scatter_block."""
@@ -234,7 +227,7 @@ class CollectiveMethods(PointToPoint):
 
     def barrier(self) -> None:
         """The same as Barrier."""
-        run(prepare.barrier, self, (), ())
+        prepare.barrier(self).run()
 
     def bcast(self, obj: Any, root: int = 0) -> Any:
         """Return the root's object."""
@@ -270,7 +263,7 @@ class PrefixMethods(PointToPoint):
 
     def Scan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the buffers of the ranks up to this one."""
-        run(prepare.scan, self, (sendbuf, recvbuf), (op, True))
+        prepare.scan(self, sendbuf, recvbuf, op, True).run()
 
     def Iscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start a Scan."""
@@ -284,7 +277,7 @@ class PrefixMethods(PointToPoint):
 
     def Exscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> None:
         """Combine the buffers of the ranks before this one."""
-        run(prepare.scan, self, (sendbuf, recvbuf), (op, False))
+        prepare.scan(self, sendbuf, recvbuf, op, False).run()
 
     def Iexscan(self, sendbuf: Any, recvbuf: Any, op: Op = SUM) -> Request:
         """Start an Exscan."""

@@ -1,6 +1,8 @@
 """What a Comm handle refers to."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
 
 from rte.mpi.base.constants import ERR_ROOT, PROC_NULL, ROOT
 from rte.mpi.binding.core import comm_state, process
@@ -8,7 +10,7 @@ from rte.mpi.binding.core.comm_state import BaseCommState
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.core.process import Process
 from rte.mpi.context import connected_jobs
-from rte.mpi.context.placement import place_of
+from rte.mpi.context.placement import Place, place_of
 from rte.mpi.context.topology import Topology
 from rte.mpi.runtime.attributes import Attributed
 from rte.mpi.runtime.errhandler import Fallible
@@ -37,13 +39,12 @@ class CommState(BaseCommState, Fallible, Attributed):
         self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
     ) -> "CommState":
         """Give it its members. All must pass the same context, which nothing else of theirs has."""
-        super().__init__(context, local.index(process.me), local, remote)
+        self.place, has_other_jobs = _survey(local, remote)
+        super().__init__(context, self.place.rank, local, remote)
         self.local, self.remote = local, remote
-        hosts = tuple(member.host for member in local)
-        if None in hosts:  # all must plan alike, and no job knows the other's hosts
-            hosts = tuple(range(self.size))
-        self.place = place_of(self.rank, hosts, len(remote) if remote else None)
-        connected_jobs.note(self)
+        self.share_plans(self.place.number)
+        if has_other_jobs:
+            connected_jobs.note(self)
         return self
 
     def next_context(self) -> int:
@@ -85,6 +86,16 @@ class CommState(BaseCommState, Fallible, Attributed):
             detail = f"root is {root}, and the communicator has ranks 0 to {self.remote_size - 1}"
             raise self.fail(ERR_ROOT, detail)
         return root == ROOT
+
+
+@lru_cache(maxsize=64)
+def _survey(local: tuple[Process, ...], remote: tuple[Process, ...] | None) -> tuple[Place, bool]:
+    """Where the members lie, and whether any belongs to another job."""
+    hosts = tuple(map(attrgetter("host"), local))
+    if None in hosts:  # all must plan alike, and no job knows the other's hosts
+        hosts = tuple(range(len(local)))
+    place = place_of(local.index(process.me), hosts, len(remote) if remote else None)
+    return place, set(map(attrgetter("job"), local + (remote or ()))) != {process.me.job}
 
 
 # The binding's own function, with the type of what it returns.

@@ -8,6 +8,7 @@
 #define store_relaxed(place, value) __atomic_store_n(place, value, __ATOMIC_RELAXED)
 #define store_release(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 #define exchange(place, value) __atomic_exchange_n(place, value, __ATOMIC_ACQ_REL)
+#define add_and_fetch(place, change) __atomic_add_fetch(place, change, __ATOMIC_ACQ_REL)
 
 static inline bool swap_if_equal(uint64_t *word, uint64_t expected, uint64_t desired) {
     return __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_ACQ_REL,

@@ -1,9 +1,9 @@
 /* The engine: all that moves a message. It is plain C, and never calls Python.
  *
- * This is its whole interface but for one-sided communication (rma.h) and the setting up of each
- * transport (transport/shm.h, transport/tcp.h). Any thread may call any function; those that need
- * it take the engine's one lock. The caller owns the memory of a transfer or a schedule, and must
- * leave it alone until `done` is set.
+ * This is its whole interface but for collectives (collective.h), one-sided communication (rma.h)
+ * and the setting up of each transport. Any thread may call any function; those that need it take
+ * the engine's one lock. The caller owns the memory of a transfer, and must leave it alone until
+ * `done` is set.
  */
 #pragma once
 #include <stddef.h>
@@ -240,68 +240,14 @@ enum { RTE_MOST_ON_LOAN = 1 << 30 };
 /* Whether a sender waits for credit that we can no longer lend. */
 bool rte_is_out_of_credit(void);
 
-/* ---- Collectives (schedule.c) ---- */
-
-enum action { STEP_SEND, STEP_RECEIVE, STEP_COPY, STEP_REDUCE, STEP_WAIT };
-
-struct operand {
-    int64_t slot;
-    int64_t offset; /* in packed bytes */
-};
-
-struct step {
-    int64_t action;
-    int64_t peer;
-    int64_t size;
-    struct operand target;
-    struct operand left; /* what is sent or copied */
-    struct operand right;
-};
-
-struct logged_message { /* for tools */
-    int64_t time;
-    int64_t size;
-    struct peer *peer;
-    struct transfer *receive; /* NULL for a send */
-    uint32_t serial;
-};
-
-struct schedule {
-    struct completion completion; /* first, so that each is the address of the other */
-    uint64_t done;
-    struct step *first, *end;
-    struct step *step; /* the next to take */
-    struct span *slots;
-    struct transfer *transfers; /* of the current round */
-    int64_t used;
-    struct peer **peers;
-    int remote_size;
-    int rank;
-    int tag;
-    uint64_t context;
-    rte_kernel kernel; /* NULL: the caller reduces; see `rte_next_reduction` */
-    struct schedule *next_reduction;
-    void *owner;
-    struct logged_message *log; /* has room for every step; NULL unless a tool wants it */
-    int64_t logged;
-};
-
-void rte_schedule_start(struct schedule *schedule);
-/* Connect to the peers of all its later steps, which may be taken when the caller is away. */
-void rte_schedule_connect(struct schedule *schedule);
-struct span rte_schedule_operand(const struct schedule *schedule, const struct operand *operand);
-void rte_schedule_reduced(struct schedule *schedule);
-/* Go on with `copies` for the first `count` slots, which this fills. Slot 0 must stay as it is. */
-void rte_schedule_use_copies(struct schedule *schedule, const struct span *copies, int64_t count);
-
 /* ---- What the engine cannot do itself ---- */
 
 /* While this is set, waits return, and the caller must serve the two functions below. */
 extern uint64_t rte_needs_caller;
 /* A peer whose address its transport wants. `rte_connect` lists it again. */
 struct peer *rte_next_unknown_peer(void);
-/* A schedule whose next step is a reduction with no kernel. `rte_schedule_reduced` follows it. */
-struct schedule *rte_next_reduction(void);
+/* The owner of a schedule whose next step is a reduction with no kernel; see collective.h. */
+void *rte_next_reduction(void);
 
 /* ---- Progress and waiting (progress.c, progress_thread.c) ---- */
 

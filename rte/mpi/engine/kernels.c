@@ -18,16 +18,17 @@
 #endif
 
 #define ELEMENT(name, type) typedef type name __attribute__((aligned(1), may_alias));
-#define PAIR(name, type) \
-    typedef struct __attribute__((packed, may_alias)) { type value; int index; } name;
+#define PAIR(name, type, index_type) \
+    typedef struct __attribute__((packed, may_alias)) { type value; index_type index; } name;
 
 ELEMENT(i1, int8_t) ELEMENT(i2, int16_t) ELEMENT(i4, int32_t) ELEMENT(i8, int64_t)
 ELEMENT(u1, uint8_t) ELEMENT(u2, uint16_t) ELEMENT(u4, uint32_t) ELEMENT(u8, uint64_t)
 ELEMENT(f4, float) ELEMENT(f8, double) ELEMENT(f16, long double)
 ELEMENT(c8, float _Complex) ELEMENT(c16, double _Complex) ELEMENT(c32, long double _Complex)
 ELEMENT(b1, uint8_t)
-PAIR(i2_i4, short) PAIR(i4_i4, int) PAIR(i8_i4, long)
-PAIR(f4_i4, float) PAIR(f8_i4, double) PAIR(f16_i4, long double)
+PAIR(i2_i4, short, int) PAIR(i4_i4, int, int) PAIR(i8_i4, long, int)
+PAIR(f4_i4, float, int) PAIR(f8_i4, double, int) PAIR(f16_i4, long double, int)
+PAIR(f4_f4, float, float) PAIR(f8_f8, double, double) /* Fortran's */
 
 #define SUM(a, b) a + b
 #define PROD(a, b) a * b
@@ -75,7 +76,8 @@ static inline uint16_t narrow(float value) {
     ARITHMETIC(X, c8, PLAIN) ARITHMETIC(X, c16, PLAIN) ARITHMETIC(X, c32, PLAIN)  \
     LOGIC(X, b1)                                                                     \
     LOCATION(X, i2_i4) LOCATION(X, i4_i4) LOCATION(X, i8_i4)                         \
-    LOCATION(X, f4_i4) LOCATION(X, f8_i4) LOCATION(X, f16_i4)
+    LOCATION(X, f4_i4) LOCATION(X, f8_i4) LOCATION(X, f16_i4)                        \
+    LOCATION(X, f4_f4) LOCATION(X, f8_f8)
 
 #define KERNEL(name, T, form, result)                                                         \
     form static void name(void *target, const void *left, const void *right, size_t bytes) { \

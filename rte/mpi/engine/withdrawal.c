@@ -1,4 +1,6 @@
 /* Takes the caller's buffers away from the engine, when a call ends by an exception. */
+#include "withdrawal.h"
+
 #include <sched.h>
 
 #include "matching.h"
@@ -6,8 +8,7 @@
 #include "protocol.h"
 #include "transport/transport.h"
 
-/* A sender or a network card that is using our buffer in place cannot be stopped. */
-static void let_helper_finish(void) {
+void withdrawal_let_helper_finish(void) {
     engine_unlock();
     sched_yield();
     rte_drain();
@@ -55,13 +56,13 @@ static void give_up_message(struct transfer *receive) {
 void rte_withdraw_receive(struct transfer *receive) {
     engine_lock();
     protocol_fetch_deferred();
-    while (receive->awaits_help) let_helper_finish();
+    while (receive->awaits_help) withdrawal_let_helper_finish();
     protocol_cancel(receive);
     if (!receive->cancelled && !engine.simulator) give_up_message(receive);
     engine_unlock();
 }
 
-static void copy_send(struct transfer *send) {
+void withdrawal_copy_send(struct transfer *send) {
     if (send->done || send->block || engine.simulator) return;
     const struct direct_copy *direct = send->peer->transport->direct_copy;
     send->block = rte_allocate(send->data.size);
@@ -73,53 +74,7 @@ static void copy_send(struct transfer *send) {
 
 void rte_copy_send(struct transfer *send) {
     engine_lock();
-    while (send->awaits_help) let_helper_finish();
-    copy_send(send);
-    engine_unlock();
-}
-
-/* ---- Collectives, which go on because the other ranks need them to end ---- */
-
-static bool awaits_help(const struct schedule *schedule) {
-    for (int64_t i = 0; i < schedule->used; i++)
-        if (schedule->transfers[i].awaits_help) return true;
-    return false;
-}
-
-/* Point the receive into `target`, if it is under way, at the copy. */
-static void redirect(struct schedule *schedule, const struct operand *target, char *copy) {
-    struct span old = rte_part(&schedule->slots[target->slot], target->offset, 0);
-    for (int64_t i = 0; i < schedule->used; i++) {
-        struct transfer *transfer = &schedule->transfers[i];
-        struct span *data = &transfer->data;
-        if (!transfer->sends && data->base == old.base && data->shape == old.shape &&
-            data->skip == old.skip)
-            *data = rte_plain(copy, data->size);
-    }
-}
-
-static char *place_in(const struct span *slots, const struct operand *operand) {
-    return rte_displaced(slots[operand->slot].base, operand->offset);
-}
-
-static void switch_to(struct schedule *schedule, const struct span *copies, int64_t count) {
-    for (const struct step *step = schedule->first; step != schedule->end; step++) {
-        const struct operand *operands[] = {&step->target, &step->left, &step->right};
-        for (int i = 0; i < 3; i++)
-            if (operands[i]->slot)
-                rte_pack(&schedule->slots[operands[i]->slot], operands[i]->offset,
-                         place_in(copies, operands[i]), step->size);
-        if (step->action == STEP_RECEIVE)
-            redirect(schedule, &step->target, place_in(copies, &step->target));
-    }
-    for (int64_t i = 0; i < schedule->used; i++)
-        if (schedule->transfers[i].sends) copy_send(&schedule->transfers[i]);
-    for (int64_t i = 0; i < count; i++) schedule->slots[i] = copies[i];
-}
-
-void rte_schedule_use_copies(struct schedule *schedule, const struct span *copies, int64_t count) {
-    engine_lock();
-    while (awaits_help(schedule)) let_helper_finish();
-    if (!schedule->done) switch_to(schedule, copies, count);
+    while (send->awaits_help) withdrawal_let_helper_finish();
+    withdrawal_copy_send(send);
     engine_unlock();
 }

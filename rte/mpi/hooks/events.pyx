@@ -10,10 +10,9 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 from rte.mpi.binding cimport engine
+from rte.mpi.binding.collective cimport LoggedMessage, Schedule
 from rte.mpi.binding.core.endpoint cimport ToolHooks, plugins
-from rte.mpi.binding.engine cimport (
-    LANES, PARTITION_LANE, USER_LANE, Frame, LoggedMessage, Peer, Schedule,
-)
+from rte.mpi.binding.engine cimport LANES, PARTITION_LANE, USER_LANE, Frame, Peer
 from rte.mpi.binding.requests.collective cimport Collective
 from rte.mpi.binding.requests.p2p_request cimport BUFFERED, RECEIVE_BUFFER, PointToPointRequest
 from rte.mpi.hooks.footprint cimport bytes_in_and_out
@@ -353,12 +352,13 @@ cdef int on_collective_starts(object collective) except -1:
     if call is None:
         return 0
     if call._site.traits & ON_BUFFERS:
-        if it.plan.traffic is None:
-            it.plan.traffic = bytes_in_and_out(it.plan)
-        call.sent += <int64_t>it.plan.traffic[0]
-        call.received += <int64_t>it.plan.traffic[1]
+        taken, stored = bytes_in_and_out(it)
+        call.sent += taken
+        call.received += stored
     if wants_internals:
-        it.schedule.log = <LoggedMessage*>PyMem_Calloc(it.plan.count, sizeof(LoggedMessage))
+        it.schedule.log = <LoggedMessage*>PyMem_Calloc(
+            it.schedule.plan.step_count * it.schedule.passes, sizeof(LoggedMessage)
+        )
         if it.schedule.log == NULL:
             raise MemoryError
     return 0
@@ -366,7 +366,7 @@ cdef int on_collective_starts(object collective) except -1:
 
 cdef int on_collective_finished(object collective) except -1:
     cdef Collective it = <Collective>collective
-    cdef Schedule* schedule = &it.schedule
+    cdef Schedule* schedule = it.schedule
     cdef dict ranks = roll_of(it.comm_state).ranks
     cdef Call call = current()
     cdef Call origin = call if it.origin == NULL else <Call>it.origin

@@ -1,4 +1,6 @@
-from rte.mpi.binding.requests.collective cimport Plan
+from libc.stdint cimport int64_t
+
+from rte.mpi.binding.requests.collective cimport Collective
 
 
-cdef tuple bytes_in_and_out(Plan plan)
+cdef (int64_t, int64_t) bytes_in_and_out(Collective it) except *

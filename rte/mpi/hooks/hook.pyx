@@ -180,11 +180,11 @@ cdef object call_hook(Hook hook, PyObject** values, size_t flagged, PyObject* na
     call.frame = frame
     read_arguments(hook, call, &given)
     events.announce_begin(call)
-    cdef unsigned collectives = call._comm_state.collectives if call._comm_state is not None else 0
+    cdef unsigned collectives = collectives_on(call)
     thread.call = <PyObject*>call
     cdef PyObject* returned = attempt(hook.interceptor, values, flagged, names)
     thread.call = outer
-    if call._comm_state is not None and call._comm_state.collectives != collectives:
+    if collectives_on(call) != collectives:
         call.collective = collectives + 1
     if returned == NULL:
         return end_in_failure(call)
@@ -360,3 +360,9 @@ def close(Call call):
 def is_in_finalize():
     cdef PyObject* call = events.this_thread().call
     return call != NULL and (<Call>call)._site.name == "Finalize"
+
+
+cdef inline unsigned collectives_on(Call call) noexcept:
+    if call._comm_state is None or call._comm_state.communicator == NULL:
+        return 0
+    return call._comm_state.communicator.collectives

@@ -12,7 +12,6 @@ from rte.mpi.binding.buffers.layout import Layout
 from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.buffers.region import Region, parse
 from rte.mpi.coll import objects, prepare
-from rte.mpi.coll.arguments import varying_blocks
 from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.datatype.memory import packed
 from rte.mpi.io import disk
@@ -120,7 +119,7 @@ class Trade:
 
     def _exchange(self, sent: list[object], received: list[object]) -> None:
         comm = Intracomm._of(self._group)
-        prepare.alltoall(comm, [*sent, "B"], [*received, "B"], varying_blocks).run()
+        prepare.alltoallv(comm, [*sent, "B"], [*received, "B"]).run()
 
     def _store(self, window: Layout, places: Layout, arrived: buffer) -> None:
         content = bytearray(window.size)

@@ -1,18 +1,18 @@
 from libc.stdint cimport uint64_t
 
+from rte.mpi.binding.collective cimport Communicator
 from rte.mpi.binding.core.handle cimport Handle
 from rte.mpi.binding.engine cimport Peer
 
 
 cdef class BaseCommState:
-    cdef Peer** peers
+    cdef Communicator* communicator
+    cdef Peer** peers       # this and the numbers below are those of `communicator`
     cdef readonly tuple endpoints
     cdef readonly uint64_t context
     cdef readonly int rank, size, remote_size
     cdef readonly bint is_inter
     cdef public bint alive
-    cdef unsigned collectives
-    cdef list recent        # see collective_cache.pyx
     cdef object roll        # see events.pyx
     cdef object __weakref__
 

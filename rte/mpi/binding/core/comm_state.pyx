@@ -1,15 +1,12 @@
 """What the engine needs to know of a communicator."""
 
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
-
+from rte.mpi.binding cimport collective
 from rte.mpi.binding.core.endpoint cimport Endpoint
+from rte.mpi.binding.core.handle cimport state_in
 from rte.mpi.binding.engine cimport LANES
 
 from rte.mpi.base import errors
 from rte.mpi.base.constants import ERR_COMM, ERR_OTHER
-
-cdef enum:
-    KINDS = 32  # of collective
 
 cdef bint running = False
 cdef str why_not = "MPI is not initialized; call MPI.Init first"
@@ -29,20 +26,27 @@ cdef class BaseCommState:
         self.is_inter = remote is not None
         self.remote_size = len(remote) if self.is_inter else self.size
         self.endpoints = remote + local if self.is_inter else local
-        self.peers = <Peer**>PyMem_Calloc(len(self.endpoints), sizeof(Peer*))
-        if self.peers == NULL:
+        cdef Communicator* comm = collective.communicator_new(len(self.endpoints))
+        if comm == NULL:
             raise MemoryError
+        collective.communicator_release(self.communicator)
+        self.communicator, self.peers = comm, comm.peers
+        comm.context, comm.rank, comm.size = self.context, self.rank, self.size
+        comm.remote_size, comm.is_inter = self.remote_size, self.is_inter
         for i in range(len(self.endpoints)):
             self.peers[i] = (<Endpoint?>self.endpoints[i]).peer
         self.alive = True
 
     def __dealloc__(self):
-        PyMem_Free(self.peers)
+        collective.communicator_release(self.communicator)
+
+    def share_plans(self, uint64_t placement):
+        """Its collectives use the plans of all communicators with this number."""
+        self.communicator.placement = placement
 
     cpdef int next_tag(self, int kind) noexcept:
         """The tag of the next collective. Ranks that call different kinds never match."""
-        self.collectives += 1
-        return (self.collectives * KINDS + kind) & 0x7FFF_FFFF
+        return collective.next_tag(self.communicator, kind)
 
 
 cpdef BaseCommState state_of(Handle comm):
@@ -50,9 +54,9 @@ cpdef BaseCommState state_of(Handle comm):
     check_running()
     if comm is None:
         raise errors.error(ERR_COMM, "None is not a communicator", TypeError)
-    if comm._state is None:
+    if state_in(comm) is None:
         raise errors.null_handle("COMM")
-    cdef BaseCommState comm_state = <BaseCommState?>comm._state
+    cdef BaseCommState comm_state = <BaseCommState?>comm.referent
     if not comm_state.alive:
         raise errors.error(ERR_COMM, "the communicator has been freed")
     return comm_state

@@ -7,7 +7,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.core.endpoint cimport check_errno, plugins
 from rte.mpi.binding.engine cimport (
-    PAGE_IN_HANDLERS, PAGE_IN_REPORT, PAGE_WAITING, WAIT_DONE, WAIT_IDLE, Frame, Peer, Schedule,
+    PAGE_IN_HANDLERS, PAGE_IN_REPORT, PAGE_WAITING, WAIT_DONE, WAIT_IDLE, Frame, Peer,
     WaitOutcome, load_acquire,
 )
 
@@ -101,7 +101,7 @@ cdef void be_polite() noexcept:
 cdef int serve() except -1:
     """Do what the engine cannot: look up a peer's address, or call a user's reduction."""
     cdef Peer* peer
-    cdef Schedule* reducing
+    cdef void* reducing
     while load_acquire(&engine.needs_caller):
         if (peer := engine.next_unknown_peer()) != NULL:
             try:
@@ -111,7 +111,7 @@ cdef int serve() except -1:
                 engine.connect(peer)
                 raise
         elif (reducing := engine.next_reduction()) != NULL:
-            (<object>reducing.owner).reduce_in_python()
+            (<object>reducing).reduce_in_python()
     return 0
 
 

@@ -1,19 +1,9 @@
 cimport cython
-from libc.stdint cimport int64_t
 
+from rte.mpi.binding.collective cimport Schedule
 from rte.mpi.binding.core.comm_state cimport BaseCommState
-from rte.mpi.binding.engine cimport Kernel, Schedule, Step
+from rte.mpi.binding.engine cimport Kernel
 from rte.mpi.binding.requests.operation cimport Operation
-
-
-@cython.final
-cdef class Plan:
-    cdef Step* steps
-    cdef Py_ssize_t count
-    cdef int kind
-    cdef int64_t scratch, widest, volume
-    cdef bint writes_input
-    cdef tuple traffic      # see events.pyx
 
 
 cdef class Reducer:
@@ -22,12 +12,10 @@ cdef class Reducer:
 
 @cython.final
 cdef class Collective(Operation):
-    cdef Schedule schedule
+    cdef Schedule* schedule
     cdef readonly BaseCommState comm_state
-    cdef Plan plan
-    cdef tuple regions
+    cdef object source, target  # each a Region, a list of them, or None
     cdef Reducer reducer
     cdef object failure
 
-    cdef int bind(self, BaseCommState comm_state, tuple regions) except -1
     cpdef run(self)

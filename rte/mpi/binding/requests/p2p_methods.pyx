@@ -2,7 +2,7 @@
 
 from rte.mpi.binding.buffers.region cimport Region, parse
 from rte.mpi.binding.core.comm_state cimport BaseCommState, state_of
-from rte.mpi.binding.core.handle cimport Handle
+from rte.mpi.binding.core.handle cimport Handle, state_in
 from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, PROC_NULL, copy
 from rte.mpi.binding.pickling.payload cimport Payload, copy_of, dump
 from rte.mpi.binding.requests.message cimport Message, look, match
@@ -245,7 +245,7 @@ def note_fork():
 
 
 cdef inline BaseCommState described(Handle comm):
-    return <BaseCommState?>comm._state if forked and comm._state is not None else state_of(comm)
+    return <BaseCommState?>comm.referent if forked and state_in(comm) is not None else state_of(comm)
 
 
 cdef inline int send(Handle comm, object data, int dest, int tag, Mode mode, str call) except -1:

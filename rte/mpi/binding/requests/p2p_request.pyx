@@ -37,6 +37,8 @@ cdef class PointToPointRequest(Operation):
             engine.give_back_block(self.transfer.block, self.transfer.data.size)
 
     cpdef start(self):
+        if self.persistent and self.span.memory != NULL:  # any other waited as its buffer was read
+            self.data.wait_until_ready()
         self.reset()
         if self.no_peer:
             self.transfer.done = 1

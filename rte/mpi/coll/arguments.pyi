@@ -1,0 +1,6 @@
+from typing import Any
+
+from rte.mpi.binding.buffers.region import Region
+
+def is_absent(buffer: object) -> bool: ...
+def list_blocks(call: str, spec: Any, peers: int) -> list[tuple[Region, int]]: ...
