@@ -91,6 +91,18 @@ TABLE = (
     ),
     Param("plm_slurm_args", "", "Options for srun."),
     Param(
+        "routed_radix",
+        32,
+        "Beyond so many hosts, daemons start each other: a tree with no more branches at a fork.",
+        ("rml_base_radix",),
+    ),
+    Param(
+        "plm_rsh_no_tree_spawn",
+        False,
+        "Have mpirun start every daemon itself, however many there are.",
+        ("plm_ssh_no_tree_spawn",),
+    ),
+    Param(
         "plm_timeout",
         20.0,
         "Seconds that each step of starting a host may take; 0 is any.",
