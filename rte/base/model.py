@@ -7,7 +7,7 @@ from rte.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any, Literal
 
     CpuSet = tuple[int, ...]  # the kernel's numbers of some hardware threads
@@ -110,6 +110,7 @@ class HostFacts(Record):
     gpus: tuple[str, ...] = ()  # as `rte.launcher.gpus` names them
     rocm_gpus: tuple[str, ...] | None = None  # on AMD, those that HIP's variables pick from
     all_gpus: bool = False  # the host has some, and nothing holds the job to a part of them
+    gpu_cpus: Mapping[str, Sequence[int]] = {}  # the CPUs nearest each GPU, by any of its names
     all_threads: int = 0  # the host's hardware threads, whoever may use them
 
     @classmethod
