@@ -81,6 +81,7 @@ class JobSpec(Record):
     torch: bool = False
     max_restarts: int = 0
     restarts: int = 0  # how many attempts have failed before this one
+    fewest_ranks: int | None = None  # of -n MIN:MAX; the one app's `np` is then MAX
     preload: tuple[str, ...] = ()  # modules for the fork server to import
     timeout: float | None = None
     simulate: str | None = None  # a platform's file, or its description

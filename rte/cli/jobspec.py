@@ -75,6 +75,7 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         pmi=_choice(job, "--pmi", "auto", "pmi1", "pmix", "none"),
         torch="--torch" in job,
         max_restarts=job.count("--max-restarts", least=0) or 0,
+        fewest_ranks=_fewest_ranks(own),
         preload=job.items("--preload"),
         timeout=_timeout(job, env),
         simulate=job.text("--simulate"),
@@ -124,7 +125,7 @@ def _app(argv: tuple[str, ...], own: Given, exports: Exports, fallback: Given) -
     env, inherit_env = exports.of(own)
     return App(
         argv=argv,
-        np=own.count("-n", least=0) or None,
+        np=_rank_range(own)[1] or None,
         hosts=tuple(flag.values[0] for flag in own.uses("--host", "-hosts")),
         hostfile=own.text("--hostfile", "-f"),
         env=env,
@@ -132,6 +133,25 @@ def _app(argv: tuple[str, ...], own: Given, exports: Exports, fallback: Given) -
         wdir=own.text("--wdir") or fallback.text("--wdir"),
         path=own.items("--path", ":"),
     )
+
+
+def _rank_range(own: Given) -> tuple[int | None, int | None]:
+    """Return MIN and MAX of ``-n MIN:MAX``. A plain count is only a MAX."""
+    fewest, colon, most = (text := own.text("-n") or "").partition(":")
+    if not colon:
+        return None, own.count("-n", least=0)
+    typed = own.uses("-n")[0].typed
+    bounds = count(fewest, f"MIN of {typed} MIN:MAX"), count(most, f"MAX of {typed} MIN:MAX")
+    if bounds[0] > bounds[1]:
+        raise UsageError(f"{typed} {text}: the smaller number comes first.")
+    return bounds
+
+
+def _fewest_ranks(own: Sequence[Given]) -> int | None:
+    fewest = [_rank_range(flags)[0] for flags in own]
+    if any(fewest) and own[1:]:
+        raise UsageError("-n MIN:MAX is for a job of one program.", "Give each program one count.")
+    return fewest[0]
 
 
 def _reports_bindings(job: Given) -> bool:

@@ -33,7 +33,13 @@ def _refused(flags: str, reason: str, *harmless: str) -> Option:
 
 
 HOSTS = (
-    Option("-n -np -c", "N", "Start N ranks. By default, one for each slot.", per_app=True),
+    Option(
+        "-n -np -c",
+        "N",
+        "Start N ranks. By default, one for each slot. MIN:MAX is as many as the hosts that answer "
+        "have slots for.",
+        per_app=True,
+    ),
     Option(
         "--host -H",
         "HOSTS",
