@@ -76,7 +76,9 @@ class JobSpec(Record):
     report_bindings: bool = False
     dry_run: bool = False
 
-    mpi: Literal["auto", "rte", "system"] = "rte"
+    # Under "auto" mpi4py is our runtime, unless `mpi_choice` finds otherwise, and a binary keeps
+    # the MPI that it links. Under "rte" that gets ours too.
+    mpi: Literal["auto", "rte", "system"] = "auto"
     pmi: str = "auto"  # what programs of other MPIs are offered: auto, pmi1, pmix or none
     torch: bool = False
     max_restarts: int = 0

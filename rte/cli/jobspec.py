@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Literal
 
+    from rte.base.params import Params
     from rte.cli.grammar import Segment
 
 
@@ -71,7 +72,7 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         display_map="--display-map" in job,
         report_bindings=_reports_bindings(job),
         dry_run="--dry-run" in job,
-        mpi=_mpi(job),
+        mpi=_implied_mpi(job, params),
         pmi=_choice(job, "--pmi", "auto", "pmi1", "pmix", "none"),
         torch="--torch" in job,
         max_restarts=job.count("--max-restarts", least=0) or 0,
@@ -175,6 +176,24 @@ def _choice(job: Given, flag: str, *choices: str) -> str:
         listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
         raise UsageError(f"{flag} takes {listed}, not {quoted(text)}.")
     return text.lower()
+
+
+def _implied_mpi(job: Given, params: Params) -> Literal["auto", "rte", "system"]:
+    asked = {
+        "--simulate": job.text("--simulate"),
+        "--profile": params.flag("mpi_profile"),
+        "--trace": params.text("mpi_trace"),
+        "--tool": params.text("mpi_tools"),
+        "mpi_check": params.flag("mpi_check"),
+        "mpi_log_calls": params.flag("mpi_log_calls"),
+    }
+    name = next((name for name, value in asked.items() if value), "")
+    if (choice := _mpi(job)) == "system" and name:
+        raise UsageError(
+            f"{name} works only with rte's own MPI, not --mpi system.", "Drop either flag."
+        )
+    is_implied = name or params.integer("pml_monitoring_enable")  # which Open MPI has too
+    return "rte" if choice == "auto" and is_implied else choice
 
 
 def _mpi(job: Given) -> Literal["auto", "rte", "system"]:

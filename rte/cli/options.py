@@ -112,7 +112,7 @@ PROGRAM = (
     Option(
         "--mpi",
         "auto|rte|system",
-        "Whose MPI mpi4py gives; by default rte's, unless a library links another.",
+        "Whose MPI the job runs on; by default rte's, unless its code links another.",
     ),
     Option(
         "--pmi",

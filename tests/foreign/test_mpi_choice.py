@@ -12,10 +12,11 @@ import pytest
 from harness import BIN
 from testbed.peers import PEERS, environment
 
+from rte.base import elf
 from rte.base.errors import UsageError
 from rte.cli import grammar, jobspec
 from rte.launcher import mpi_choice
-from rte.launcher.mpi_choice import elf, shell
+from rte.launcher.mpi_choice import shell
 
 NOTICE = "mpirun: using the system's MPI, since solver links "
 REPORT = "print(MPI.COMM_WORLD.size, solver.size(), MPI.get_vendor()[0])"
@@ -37,13 +38,13 @@ def site(mpirun, solver, monkeypatch):
 
 @pytest.fixture
 def choice(mpirun, site):
-    """Write files, of which "site/" names the installed, and return the command's MPI."""
+    """Write files, of which "site/" names the installed, and return mpi4py's MPI."""
 
     def choose(command="prog.py", files=None, program=None):
         for name, text in {**(files or {}), **({"prog.py": program} if program else {})}.items():
             mpirun.write(name.replace("site/", "lib/site-packages/"), text)
         spec = jobspec.build(grammar.split(shlex.split(command)), os.environ)
-        return mpi_choice.resolve(spec).mpi
+        return "system" if mpi_choice.resolve(spec).mpi == "system" else "rte"
 
     return choose
 
@@ -397,7 +398,7 @@ def test_what_a_launch_reads(mpirun, site):
     mpirun.write("lib/site-packages/tool.py", "import json")
     command = BIN / "python", mpirun.write("watcher.py", watcher)
     program = mpirun.write("prog.py", "import os, numpy as np; from mpi4py import MPI")
-    assert mpirun.command(*command).wait().stdout.split() == ["rte", "0", str(program)]
+    assert mpirun.command(*command).wait().stdout.split() == ["auto", "0", str(program)]
     mpirun.write("prog.py", "import tool")
     assert "tool.py" in mpirun.command(*command).wait().stdout
     _, _, *scripts, cache = mpirun.command(*command).wait().stdout.split()

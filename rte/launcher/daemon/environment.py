@@ -45,7 +45,8 @@ def for_app(plan: AppsPlan, app: int, directory: str) -> dict[str, str]:
     search = [STARTUP_DIRECTORY, env.get("PYTHONPATH"), *plan["package_path"]]
     env["PYTHONPATH"] = ":".join(filter(None, search))
     env["PWD"] = directory
-    env["RTE_MPI"] = plan["mpi"]
+    env["RTE_MPI"] = "system" if plan["mpi"] == "system" else "rte"
+    env["RTE_PYTHON"] = sys.executable  # for a C program to embed
     env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
     return env
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from contextlib import closing
 
 from rte.base import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
 
     from rte.base.loop import Loop
     from rte.launcher.daemon.rank import LocalRank
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_SECONDS = 0.25
 _STOP_SECONDS = 3.0
+_DEBUG_INFO_SECONDS = 2.0  # for which all else on this host waits
 
 
 def rest(ranks: Iterable[LocalRank]) -> list[int] | None:
@@ -48,7 +51,7 @@ def watch_stops(
 
 
 def describe(ranks: Sequence[LocalRank]) -> list[RankRow]:
-    return [
+    rows: list[RankRow] = [
         {
             "id": rank.id,
             "pid": rank.holder or rank.pid,
@@ -56,6 +59,21 @@ def describe(ranks: Sequence[LocalRank]) -> list[RankRow]:
         }
         for rank in ranks
     ]
+    if callers := [page["c"] for row in rows if (page := row["waiting"]) and page.get("c")]:
+        _find_sources(callers)
+    return rows
+
+
+def _find_sources(callers: Sequence[dict[str, Any]]) -> None:
+    """The ranks leave this to us, since most of their long waits are never looked at."""
+    from rte.base.debug_info import Reader
+
+    for binary in {caller["binary"] for caller in callers}:
+        with closing(Reader(binary, _DEBUG_INFO_SECONDS)) as reader:
+            for caller in callers:
+                if caller["binary"] == binary:
+                    function, caller["file"], caller["line"] = reader.locate(caller["offset"])
+                    caller["function"] = function or caller["function"]
 
 
 def measure(

@@ -31,6 +31,16 @@ class LocalWorld:
         rank.holder, rank.finalized = pid, False
         self._head.send(messages.Joined(rank.id, mpi))
 
+    def objection_to(self, mpi: str) -> tuple[str, str] | None:
+        """Return the reason and the remedy, if this other MPI may not join."""
+        if self.plan["mpi"] != "rte":
+            return None
+        return (
+            f"is starting {mpi}, but the job is to run on rte's MPI",
+            "Build the program with `rte cc`, or link it dynamically to MPICH. Or else pass "
+            "--mpi system, and do without tools, checks and simulation.",
+        )
+
     def left(self, rank: LocalRank) -> None:
         """The process that joined has hung up."""
         if not rank.finalized:

@@ -78,7 +78,7 @@ class PmiPort:
                 "and has not both finalized and ended",
                 "Run a wrapper's programs in turn, and have each call Finalize.",
             )
-        return None
+        return self._world.objection_to(mpi)
 
     def _owner(self, caller: socket.socket) -> int | None:
         """One look at the host's sockets serves all who wait, and none who call later."""

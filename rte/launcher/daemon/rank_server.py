@@ -194,6 +194,10 @@ class RankServer:
             self._world.refuse(rank, "speaks PMI-2, which rte does not", "Link it without libpmi2.")
             return
         if cmd == "init":
+            is_ours = self._holders.get(rank) is connection  # it has claimed the rank first
+            if not is_ours and (objection := self._world.objection_to(MPICH)):
+                self._world.refuse(rank, *objection)
+                return
             rank.vacate()
             rank.finalized = False
             if not rank.holder:

@@ -47,10 +47,18 @@ def is_open(pages: Mapping[JobRank, Page]) -> bool:
 
 
 def place(page: Page) -> str:
-    """Write "Recv at solver.py:88"."""
-    if page["file"] is None:
-        return f"{page['call']} after the end of the program"
-    return f"{page['call']} at {os.path.basename(page['file'])}:{page['line']}"
+    """Write "Recv at solver.py:88", or "MPI_Recv from swap at halo.c:7 under solver.py:88"."""
+    python = page["file"] and f"{os.path.basename(page['file'])}:{page['line']}"
+    if caller := page.get("c"):
+        return f"{page['call']} from {_c_place(caller)}" + (f" under {python}" if python else "")
+    return f"{page['call']} " + (f"at {python}" if python else "after the end of the program")
+
+
+def _c_place(caller: Page) -> str:
+    binary, function = os.path.basename(caller["binary"]), caller["function"]
+    if caller["line"]:
+        return f"{function or binary} at {os.path.basename(caller['file'])}:{caller['line']}"
+    return f"{function} in {binary}" if function else f"{binary}+{caller['offset']:#x}"
 
 
 def report(pages: Mapping[JobRank, Page]) -> str:
@@ -86,7 +94,7 @@ def advice(pages: Mapping[JobRank, Page]) -> str:
         )
     if any(_near_misses(page) for page in pages.values()):
         return "A receive takes only a message with its tag, on its communicator."
-    if any(page["call"] == "Finalize" for page in pages.values()):
+    if any(page["call"] in ("Finalize", "MPI_Finalize") for page in pages.values()):
         return "A rank has finished while others still need it."
     if collectives:
         return "All ranks of a communicator must make the same collective calls, in the same order."

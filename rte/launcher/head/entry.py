@@ -26,7 +26,7 @@ def run(spec: JobSpec) -> int:
     launcher = pls.select(spec)
     try:
         # The fork server is for the likely choice. If that is wrong, the daemon starts another.
-        early = _start_early(spec.replace(mpi="rte") if spec.mpi == "auto" else spec, launcher)
+        early = _start_early(spec, launcher)
         from rte.launcher import mpi_choice
         from rte.launcher.head import pipeline
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from rte.launcher.mpi_choice import elf, search
+from rte.base import elf
+from rte.launcher.mpi_choice import search
 from rte.launcher.mpi_choice.files import names_in
 
 TYPE_CHECKING = False

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 
-from rte.launcher.mpi_choice import commands, elf, mpi4py_build
+from rte.base import elf
+from rte.launcher.mpi_choice import commands, mpi4py_build
 from rte.launcher.mpi_choice.files import names_in
 
 TYPE_CHECKING = False

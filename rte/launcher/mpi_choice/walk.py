@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from rte.launcher.mpi_choice.elf import Libraries, Loader
+    from rte.base.elf import Libraries, Loader
     from rte.launcher.mpi_choice.program import Program
 
     Finding = tuple[str, str, Libraries]  # a kind, the module, and the MPIs that it links
@@ -35,7 +35,7 @@ class Walk:
     @property
     def loader(self) -> Loader:
         if self._loader is None:
-            from rte.launcher.mpi_choice.elf import Loader
+            from rte.base.elf import Loader
 
             self._loader = Loader(self.program.env, self.program.python)
         return self._loader

@@ -1,4 +1,4 @@
-"""Which MPI libraries a shared object would bring in. `ldd` would run the loader for each."""
+"""Reads binaries: above all, which MPI libraries one would bring in. `ldd` would run the loader."""
 
 from __future__ import annotations
 
@@ -47,6 +47,12 @@ class Loader:
                         pending.append((library, rpath))
         return tuple(found.items())
 
+    def find(self, name: str) -> str:
+        """Return the path of what Python would open by this name, or ""."""
+        if "/" in name:
+            return os.path.abspath(name)
+        return self._find(name, [*self._pythons_rpath, *self._library_path])
+
     def _find(self, name: str, search: Sequence[str]) -> str:
         paths = (os.path.join(directory, name) for directory in search)
         path = next(filter(os.path.isfile, paths), "") or self._system.get(name, "")
@@ -63,6 +69,23 @@ class Loader:
 
 def needed(file: str) -> list[str]:
     return dynamic_entries(file).get(_DT_NEEDED, [])
+
+
+def search_path(file: str) -> list[str]:
+    entries = dynamic_entries(file)
+    return ":".join([*entries.get(_DT_RPATH, ()), *entries.get(_DT_RUNPATH, ())]).split(":")
+
+
+def section_names(file: str) -> set[str]:
+    """A damaged file has none."""
+    try:
+        with open(file, "rb", buffering=0) as stream:
+            fd = stream.fileno()
+            table, index = struct.unpack("<40xQ14xH", os.pread(fd, 64, 0))
+            offset, size = struct.unpack("<24xQQ24x", os.pread(fd, 64, table + 64 * index))
+            return set(os.fsdecode(os.pread(fd, min(size, 1 << 16), offset)).split("\0"))
+    except (OSError, OverflowError, struct.error):
+        return set()
 
 
 def dynamic_entries(file: str) -> dict[int, list[str]]:
