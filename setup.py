@@ -1,55 +1,110 @@
 """Builds the compiled modules. Everything else about the package is in pyproject.toml."""
 
 import os
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+sys.path.insert(0, str(Path(__file__).parent))
+from rte.mpi.abi.generator import generate
+
 ENGINE = Path("rte/mpi/engine")
 BINDING = Path("rte/mpi/binding")
+ABI = Path("rte/mpi/abi")
 GENERATED = Path("build/cython")
+GENERATED_ABI = Path("build/abi")
 SOURCES = sorted(Path("rte").rglob("*.pyx"))
 HEADERS = sorted(map(str, ENGINE.rglob("*.h")))
+ABI_HEADERS = [*HEADERS, *sorted(map(str, ABI.glob("src/*.h")))]
 FLAGS = ["-O2", "-ftree-vectorize", "-fno-plt", "-g0"]
+C_FLAGS = [*FLAGS, "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden"]
 
-# A plain shared library, which the binding's modules link to and which lies beside them.
-library = Extension(
-    "rte.mpi.binding.librte-engine",
-    sorted(map(str, ENGINE.rglob("*.c"))),
-    depends=HEADERS,
-    extra_compile_args=[*FLAGS, "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden"],
-    extra_link_args=["-pthread", "-ldl", "-Wl,-Bsymbolic-functions"],
-)
+
+def run_path(user: Path, *directories: Path) -> list[str]:
+    return [f"$ORIGIN/{os.path.relpath(each, user)}" for each in directories]
+
+
+class Library(Extension):
+    """A plain shared library, which is named by its path in the package."""
+
+    def __init__(self, path: Path, sources: list[Path], link: list[str], **options) -> None:
+        self.file_name = path.name
+        super().__init__(
+            ".".join((*path.parent.parts, path.name.partition(".")[0])),
+            sorted(map(str, sources)),
+            extra_compile_args=C_FLAGS,
+            extra_link_args=[f"-Wl,-soname,{path.name}", *link],
+            **options,
+        )
+
+
+generate(GENERATED_ABI)
+# Each may link those before it, and the modules any.
+LIBRARIES = [
+    Library(
+        BINDING / "librte-engine.so",
+        [*ENGINE.rglob("*.c")],
+        ["-pthread", "-ldl", "-Wl,-Bsymbolic-functions"],
+        depends=HEADERS,
+    ),
+    Library(
+        ABI / "lib/libmpi.so.12",
+        [*ABI.glob("src/*.c"), GENERATED_ABI / "entry_points.c"],
+        ["-pthread", "-ldl", "-lm", "-lrt", "-Wl,-z,nodelete"],
+        depends=ABI_HEADERS,
+        include_dirs=[str(ENGINE), str(ABI / "src"), str(GENERATED_ABI)],
+        libraries=["rte-engine"],
+        runtime_library_dirs=run_path(ABI / "lib", BINDING),
+    ),
+]
 
 
 def module(source: Path) -> Extension:
     uses_engine = source.parts[1] in ("mpi", "sim")
+    uses_libmpi = source.parent == ABI
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(ENGINE)],
-        depends=HEADERS * uses_engine,
-        libraries=["rte-engine"] * uses_engine,
-        runtime_library_dirs=[f"$ORIGIN/{os.path.relpath(BINDING, source.parent)}"] * uses_engine,
+        include_dirs=[str(ENGINE), *[str(ABI / "src")] * uses_libmpi],
+        depends=ABI_HEADERS if uses_libmpi else HEADERS * uses_engine,
+        libraries=["rte-engine"] * uses_engine + [":libmpi.so.12"] * uses_libmpi,
+        runtime_library_dirs=run_path(
+            source.parent, *[BINDING] * uses_engine, *[ABI / "lib"] * uses_libmpi
+        ),
         extra_compile_args=FLAGS,
     )
 
 
-class BuildLibraryFirst(build_ext):
+class BuildLibrariesFirst(build_ext):
     def get_ext_filename(self, name: str) -> str:
-        if name.endswith("librte-engine"):
-            return name.replace(".", "/") + ".so"
+        for library in LIBRARIES:
+            if f".{library.name}".endswith(f".{name}"):  # setuptools also asks by the last part
+                return os.path.join(*name.split(".")[:-1], library.file_name)
         return super().get_ext_filename(name)
 
     def build_extensions(self) -> None:
-        self.build_extension(library)
-        self.compiler.add_library_dir(os.path.dirname(self.get_ext_fullpath(library.name)))
+        for library in LIBRARIES:
+            self.build_extension(library)
+            directory = os.path.dirname(self.get_ext_fullpath(library.name))
+            self.compiler.library_dirs.insert(0, directory)  # before any other MPI's
+        self.copy_header(Path(self.build_lib))
         everything = self.extensions
-        self.extensions = [each for each in everything if each is not library]
+        self.extensions = [each for each in everything if each not in LIBRARIES]
         super().build_extensions()
         self.extensions = everything
+
+    def copy_header(self, root: Path) -> None:
+        self.mkpath(str(root / ABI / "include"))
+        self.copy_file(str(GENERATED_ABI / "mpi.h"), str(root / ABI / "include"))
+
+    def copy_extensions_to_source(self) -> None:
+        """For an editable install."""
+        self.mkpath(str(ABI / "lib"))
+        self.copy_header(Path())
+        super().copy_extensions_to_source()
 
 
 jobs = len(os.sched_getaffinity(0))
@@ -64,7 +119,7 @@ modules = cythonize(
     compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
 )
 setup(
-    ext_modules=[library, *modules],
-    cmdclass={"build_ext": BuildLibraryFirst},
+    ext_modules=[*LIBRARIES, *modules],
+    cmdclass={"build_ext": BuildLibrariesFirst},
     options={"build_ext": {"parallel": jobs}},
 )

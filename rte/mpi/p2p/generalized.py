@@ -63,6 +63,8 @@ class _OwnWork(Operation):
             if callback is not None:
                 callback(*first, *self._args, **self._kwargs)
         except Exception as failure:
+            if isinstance(failure, Error) and failure._is_from_c:
+                raise
             sys.excepthook(type(failure), failure, failure.__traceback__)  # as mpi4py does
             code = failure.Get_error_code() if isinstance(failure, Error) else ERR_OTHER
             raise error(code, f"a callback of the request raised {failure!r}") from None

@@ -1,0 +1,1 @@
+"""It has no names: importing it attaches libmpi to the runtime."""

@@ -1,0 +1,52 @@
+"""Hands objects to C and takes them back."""
+
+from __future__ import annotations
+
+from rte.mpi.abi.pointers import load, store
+from rte.mpi.base.errors import Error
+from rte.mpi.binding.core.handle import Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_ONLY_HELD = ("REQUEST", "MESSAGE", "ERRHANDLER")  # their numbers lapse with the last reference
+_held: dict[int, list[object]] = {}  # a state once for each handle that C has
+
+
+def width_of(kind: Handle | type[Handle]) -> int:
+    return 8 if kind._kind == "FILE" else 4
+
+
+def or_null(kind: type[Handle], number: int) -> Any:
+    try:
+        return kind.fromint(number)
+    except Error:
+        return kind()
+
+
+def give(address: int, handle: Handle) -> None:
+    store(address, width_of(handle), number := handle.toint())
+    if handle._kind in _ONLY_HELD and handle:
+        _held.setdefault(number, []).append(handle._state)
+
+
+def give_null(address: int, kind: type[Handle]) -> None:
+    """The call that was to make one has failed."""
+    if address:
+        give(address, kind())
+
+
+def update(address: int, handle: Handle) -> None:
+    """The call may have freed it."""
+    if handle:
+        return
+    number = load(address, width_of(handle))
+    if references := _held.pop(number, [])[1:]:
+        _held[number] = references
+    give(address, handle)
+
+
+def update_all(address: int, requests: list[Handle]) -> None:
+    for position, request in enumerate(requests):
+        update(address + 4 * position, request)

@@ -1,0 +1,58 @@
+"""Keeps the runtime working while Python shuts down, and then leaves C what it needs to go on.
+
+Libraries call MPI from their objects' destructors: an open h5py file is written as the program's
+module goes. Python empties the modules that are left in the reverse order of ``sys.modules``. So
+the runtime's and the standard library's are put first, and behind them one that tells us when
+their turn has come.
+"""
+
+import gc
+import sys
+from types import ModuleType
+
+from rte.mpi.abi import library
+from rte.mpi.binding.core import process
+from rte.mpi.coll.plan_cache import pin_plans
+from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD, Comm
+from rte.mpi.environment import init, wireup
+
+_last_module = ModuleType(f"{__name__}.last")
+
+
+class _LastMoment:
+    def __init__(self) -> None:
+        self._has_failed = hasattr(sys, "last_value")
+
+    def __del__(self) -> None:
+        try:
+            gc.collect()
+            # Only Python can close a file. HDF5 closes its own when COMM_SELF loses its attributes.
+            if init.is_running() and library.numbers_of("FILE") and not self._has_failed:
+                library.delete_attributes(COMM_SELF.toint())
+        finally:
+            library.end_python()
+
+
+def prepare() -> None:
+    """At exit, while modules can still be imported."""
+    if init.is_running():
+        _prepare_communication()
+    vars(_last_module)["moment"] = _LastMoment()
+    sys.modules[_last_module.__name__] = _last_module
+    for name in list(sys.modules):
+        if (package := name.partition(".")[0]) != "rte" and package not in sys.stdlib_module_names:
+            sys.modules[name] = sys.modules.pop(name)
+
+
+def _prepare_communication() -> None:
+    comms = COMM_WORLD, COMM_SELF, *map(Comm.fromint, library.numbers_of("COMM"))
+    states = [comm._state for comm in comms]
+    for number in library.numbers_of("WIN"):
+        window = sys.modules["rte.mpi.rma.win"].Win.fromint(number)
+        states.append(window._state.comm_state)
+        library.keep_window(window.toint(), states[-1])
+    for state in {state.place: state for state in states if state.alive}.values():
+        pin_plans(state)
+    for peer in process.world:  # asking the launcher for an address takes Python
+        if peer.host != process.me.host and not peer.address:
+            wireup._introduce(peer)
