@@ -56,7 +56,11 @@ class _WholeProcess:
     attached_buffer: object = None
 
 
-_process = BufferingMethods._of(_WholeProcess())
+class _ProcessHandle(BufferingMethods):
+    _kind = "SESSION"  # each handle has a kind
+
+
+_process = _ProcessHandle._of(_WholeProcess())
 
 
 def Attach_buffer(buf: Any) -> None:

@@ -1,7 +1,5 @@
 """The names that the Python expressions of ../functions.txt use."""
 
-# ruff: noqa: F401, F403
-
 from rte.mpi.abi.calls import (
     attributes,
     callbacks,
