@@ -8,16 +8,17 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t
 
-from rte.mpi.binding.buffers.region cimport parse
+from rte.mpi.binding.buffers.region cimport expose, parse
 from rte.mpi.binding.core.handle cimport Handle
 from rte.mpi.binding.engine cimport part, plain
 
 from rte.mpi.base import constants
 from rte.mpi.base.constants import ERR_BUFFER, ERR_COUNT
 from rte.mpi.base.errors import error
-from rte.mpi.binding.buffers.region import expose
+from rte.mpi.datatype import predefined
 
 cdef object IN_PLACE = constants.IN_PLACE
+cdef object BYTE = predefined.BYTE
 cdef double FARTHEST = 2.0 ** 62  # bytes; no sum of two such offsets overflows
 
 
@@ -134,14 +135,14 @@ cdef BlockList typed_blocks(object spec, bint writable, int peers):
     if len(datatypes) != peers:
         raise error(ERR_COUNT, f"{len(datatypes)} datatypes for {peers} ranks", ValueError)
 
-    cdef Region whole = expose(spec[0], "B", writable)
+    cdef Region whole = expose(spec[0], BYTE, writable)
     cdef BlockList listed = new_list(peers)
     read_numbers(displacements, listed.displacements, peers, "displacements")
     read_numbers(counts, listed.counts, peers, "counts")
     check_counts(listed, whole)
-    select, listed.owner = whole.select, []
+    listed.owner = []
     for peer, datatype in enumerate(datatypes):
-        each = select(datatype, listed.displacements[peer], listed.counts[peer])
+        each = whole.select(datatype, listed.displacements[peer], listed.counts[peer])
         listed.spans[peer] = each.span
         (<list>listed.owner).append(each)
     return listed

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.errno cimport ENOENT
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from rte.mpi.binding cimport collective
@@ -11,8 +12,7 @@ from rte.mpi.binding.collective cimport Blocks, Call, Communicator, Which
 from rte.mpi.binding.core.comm_state cimport BaseCommState, state_of
 from rte.mpi.binding.core.handle cimport Handle, state_in
 from rte.mpi.binding.engine cimport PROC_NULL, part
-from rte.mpi.binding.requests.collective cimport Collective, Reducer
-from rte.mpi.binding.requests.request cimport request_for
+from rte.mpi.binding.requests.collective cimport Collective, Reducer, new_collective, run
 from rte.mpi.coll.arguments cimport (
     BlockList, blocks_in_a_row, is_absent, typed_blocks, varying_blocks,
 )
@@ -20,7 +20,7 @@ from rte.mpi.coll.plan_cache cimport add_plan_for
 
 from rte.mpi.base.constants import ERR_COUNT, ERR_NO_MEM
 from rte.mpi.base.errors import error
-from rte.mpi.coll import kinds, neighbours, objects
+from rte.mpi.coll import neighbours
 from rte.mpi.context import placement
 from rte.mpi.datatype.op import check_alike, check_same_type, reducer_for
 
@@ -31,13 +31,7 @@ cdef enum:
     REDUCERS_KEPT = 31
 
 
-def started(Collective prepared not None):
-    """Start it, and return its request."""
-    prepared.start()
-    return request_for(prepared)
-
-
-def barrier(Handle comm, int kind=0):
+cpdef Collective barrier(Handle comm, int kind=0):
     """A call that is built on a barrier gives its own `kind`."""
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.BARRIER)
@@ -45,7 +39,7 @@ def barrier(Handle comm, int kind=0):
     return bind(it, &call)
 
 
-def bcast(Handle comm, buf, int root):
+cdef Collective bcast(Handle comm, buf, int root):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.BCAST)
     if is_root(it, &call, root):
@@ -55,7 +49,7 @@ def bcast(Handle comm, buf, int root):
     return bind(it, &call)
 
 
-def gather(Handle comm, sendbuf, recvbuf, int root, bint varying=False):
+cdef Collective gather(Handle comm, sendbuf, recvbuf, int root, bint varying):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.GATHERV if varying else collective.GATHER)
     if is_root(it, &call, root):
@@ -67,7 +61,7 @@ def gather(Handle comm, sendbuf, recvbuf, int root, bint varying=False):
     return bind(it, &call)
 
 
-def scatter(Handle comm, sendbuf, recvbuf, int root, bint varying=False):
+cdef Collective scatter(Handle comm, sendbuf, recvbuf, int root, bint varying):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.SCATTERV if varying else collective.SCATTER)
     if is_root(it, &call, root):
@@ -79,7 +73,7 @@ def scatter(Handle comm, sendbuf, recvbuf, int root, bint varying=False):
     return bind(it, &call)
 
 
-def allgather(Handle comm, sendbuf, recvbuf, bint varying=False):
+cdef Collective allgather(Handle comm, sendbuf, recvbuf, bint varying):
     cdef Call call
     cdef Collective it = begin(
         comm, &call, collective.ALLGATHERV if varying else collective.ALLGATHER
@@ -90,15 +84,15 @@ def allgather(Handle comm, sendbuf, recvbuf, bint varying=False):
     return bind(it, &call)
 
 
-def alltoall(Handle comm, sendbuf, recvbuf):
+cdef Collective alltoall(Handle comm, sendbuf, recvbuf):
     return exchange(comm, sendbuf, recvbuf, collective.ALLTOALL, EQUAL)
 
 
-def alltoallv(Handle comm, sendbuf, recvbuf):
+cpdef Collective alltoallv(Handle comm, sendbuf, recvbuf):
     return exchange(comm, sendbuf, recvbuf, collective.ALLTOALLV, VARYING)
 
 
-def alltoallw(Handle comm, sendbuf, recvbuf):
+cdef Collective alltoallw(Handle comm, sendbuf, recvbuf):
     return exchange(comm, sendbuf, recvbuf, collective.ALLTOALLW, TYPED)
 
 
@@ -113,7 +107,7 @@ cdef Collective exchange(Handle comm, sendbuf, recvbuf, Which which, Form form):
 
 # Reductions
 
-def reduce(Handle comm, sendbuf, recvbuf, op, int root):
+cdef Collective reduce(Handle comm, sendbuf, recvbuf, op, int root):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.REDUCE)
     if not is_root(it, &call, root):
@@ -127,21 +121,21 @@ def reduce(Handle comm, sendbuf, recvbuf, op, int root):
     return bind_reduction(it, &call, op)
 
 
-def allreduce(Handle comm, sendbuf, recvbuf, op):
+cdef Collective allreduce(Handle comm, sendbuf, recvbuf, op):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.ALLREDUCE)
     read_alike(it, &call, sendbuf, recvbuf)
     return bind_reduction(it, &call, op)
 
 
-def scan(Handle comm, sendbuf, recvbuf, op, bint inclusive):
+cdef Collective scan(Handle comm, sendbuf, recvbuf, op, bint inclusive):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.SCAN if inclusive else collective.EXSCAN)
     read_alike(it, &call, sendbuf, recvbuf)
     return bind_reduction(it, &call, op)
 
 
-def reduce_scatter_block(Handle comm, sendbuf, recvbuf, op):
+cdef Collective reduce_scatter_block(Handle comm, sendbuf, recvbuf, op):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.REDUCE_SCATTER_BLOCK)
     if is_in_place(it, sendbuf):
@@ -154,7 +148,7 @@ def reduce_scatter_block(Handle comm, sendbuf, recvbuf, op):
     return bind_reduction(it, &call, op)
 
 
-def reduce_scatter(Handle comm, sendbuf, recvbuf, counts, op):
+cdef Collective reduce_scatter(Handle comm, sendbuf, recvbuf, counts, op):
     cdef Call call
     cdef Collective it = begin(comm, &call, collective.REDUCE_SCATTER)
     cdef Region target = parse(recvbuf, True, 1)
@@ -162,7 +156,7 @@ def reduce_scatter(Handle comm, sendbuf, recvbuf, counts, op):
     if source.layout is not target.layout:
         check_same_type(source, target)
     if counts is None:
-        counts = objects.allgather_in_group(it.comm_state, target.count, kinds.REDUCE_SCATTER)
+        counts = everyones(it.comm_state, target.count)
     cdef BlockList listed = blocks_in_a_row(source, counts, it.comm_state.size)
     own = listed.counts[it.comm_state.rank]
     if source is not target and own != target.count:
@@ -173,9 +167,23 @@ def reduce_scatter(Handle comm, sendbuf, recvbuf, counts, op):
     return bind_reduction(it, &call, op)
 
 
+cdef object everyones(BaseCommState state, int64_t count):
+    """The counts of a Reduce_scatter that was given none."""
+    cdef Call call
+    cdef Collective it = new_collective()
+    it.comm_state = (<object>state).shadow("counts", local_only=True) if state.is_inter else state
+    counts = memoryview(bytearray(state.size * sizeof(int64_t))).cast("q")
+    counts[state.rank] = count
+    memset(&call, 0, sizeof(Call))
+    call.collective, call.kind = collective.ALLGATHER, collective.REDUCE_SCATTER
+    it.target = read(&call.target, counts, True, state.size, EQUAL)
+    run(bind(it, &call), "Reduce_scatter")
+    return counts
+
+
 # Among neighbours
 
-def neighbor_allgather(Handle comm, sendbuf, recvbuf, bint varying=False):
+cdef Collective neighbor_allgather(Handle comm, sendbuf, recvbuf, bint varying):
     cdef Call call
     cdef Collective it = begin(
         comm, &call, collective.NEIGHBOR_ALLGATHERV if varying else collective.NEIGHBOR_ALLGATHER
@@ -188,15 +196,15 @@ def neighbor_allgather(Handle comm, sendbuf, recvbuf, bint varying=False):
     return bind(it, &call)
 
 
-def neighbor_alltoall(Handle comm, sendbuf, recvbuf):
+cdef Collective neighbor_alltoall(Handle comm, sendbuf, recvbuf):
     return swap(comm, sendbuf, recvbuf, collective.NEIGHBOR_ALLTOALL, EQUAL)
 
 
-def neighbor_alltoallv(Handle comm, sendbuf, recvbuf):
+cdef Collective neighbor_alltoallv(Handle comm, sendbuf, recvbuf):
     return swap(comm, sendbuf, recvbuf, collective.NEIGHBOR_ALLTOALLV, VARYING)
 
 
-def neighbor_alltoallw(Handle comm, sendbuf, recvbuf):
+cdef Collective neighbor_alltoallw(Handle comm, sendbuf, recvbuf):
     return swap(comm, sendbuf, recvbuf, collective.NEIGHBOR_ALLTOALLW, TYPED)
 
 
@@ -226,7 +234,7 @@ cdef Communicator* with_topology(BaseCommState state) except NULL:
 # What they have in common
 
 cdef inline Collective begin(Handle comm, Call* call, Which which):
-    cdef Collective it = Collective.__new__(Collective)
+    cdef Collective it = new_collective()
     it.comm_state = state_of(comm)
     memset(call, 0, sizeof(Call))
     call.collective = which

@@ -6,13 +6,10 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from rte.mpi.base.constants import ERR_ARG, ERR_DIMS, PROC_NULL
-from rte.mpi.binding.core.handle import Handle
-from rte.mpi.binding.requests.request import Prequest, Request, persistent_request_for
-from rte.mpi.coll import neighbours, prepare
-from rte.mpi.coll.prepare import started
+from rte.mpi.coll import neighbours
+from rte.mpi.coll.buffer_methods import NeighbourCollectives
 from rte.mpi.context.state import state_of
 from rte.mpi.context.topology import DistributedGraph, Graph, Grid, Topology, integers
-from rte.mpi.runtime.info import INFO_NULL, Info
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +26,7 @@ def _neighbours(ranks: Sequence[int]) -> list[int]:
     return list(ranks)
 
 
-class NeighbourMethods(Handle):
+class NeighbourMethods(NeighbourCollectives):
     @property
     def _topology(self) -> Topology:
         return neighbours.topology_of(state_of(self))
@@ -63,78 +60,6 @@ class NeighbourMethods(Handle):
     def inoutedges(self) -> tuple[list[int], list[int]]:
         """The pair of `inedges` and `outedges`."""
         return self.inedges, self.outedges
-
-    def Neighbor_allgather(self, sendbuf: Any, recvbuf: Any) -> None:
-        """Send all neighbours the same block, and receive one from each."""
-        prepare.neighbor_allgather(self, sendbuf, recvbuf).run()
-
-    def Ineighbor_allgather(self, sendbuf: Any, recvbuf: Any) -> Request:
-        """Start a Neighbor_allgather."""
-        return started(prepare.neighbor_allgather(self, sendbuf, recvbuf))
-
-    def Neighbor_allgather_init(
-        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
-    ) -> Prequest:
-        """Make a persistent Neighbor_allgather."""
-        return persistent_request_for(prepare.neighbor_allgather(self, sendbuf, recvbuf))
-
-    def Neighbor_allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
-        """Like Neighbor_allgather, into ``[buffer, counts, displacements, datatype]``."""
-        prepare.neighbor_allgather(self, sendbuf, recvbuf, varying=True).run()
-
-    def Ineighbor_allgatherv(self, sendbuf: Any, recvbuf: Any) -> Request:
-        """Start a Neighbor_allgatherv."""
-        return started(prepare.neighbor_allgather(self, sendbuf, recvbuf, varying=True))
-
-    def Neighbor_allgatherv_init(
-        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
-    ) -> Prequest:
-        """Make a persistent Neighbor_allgatherv."""
-        return persistent_request_for(
-            prepare.neighbor_allgather(self, sendbuf, recvbuf, varying=True)
-        )
-
-    def Neighbor_alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
-        """Send each neighbour a block of its own, and receive one from each."""
-        prepare.neighbor_alltoall(self, sendbuf, recvbuf).run()
-
-    def Ineighbor_alltoall(self, sendbuf: Any, recvbuf: Any) -> Request:
-        """Start a Neighbor_alltoall."""
-        return started(prepare.neighbor_alltoall(self, sendbuf, recvbuf))
-
-    def Neighbor_alltoall_init(
-        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
-    ) -> Prequest:
-        """Make a persistent Neighbor_alltoall."""
-        return persistent_request_for(prepare.neighbor_alltoall(self, sendbuf, recvbuf))
-
-    def Neighbor_alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
-        """Like Neighbor_alltoall, with ``[buffer, counts, displacements, datatype]``."""
-        prepare.neighbor_alltoallv(self, sendbuf, recvbuf).run()
-
-    def Ineighbor_alltoallv(self, sendbuf: Any, recvbuf: Any) -> Request:
-        """Start a Neighbor_alltoallv."""
-        return started(prepare.neighbor_alltoallv(self, sendbuf, recvbuf))
-
-    def Neighbor_alltoallv_init(
-        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
-    ) -> Prequest:
-        """Make a persistent Neighbor_alltoallv."""
-        return persistent_request_for(prepare.neighbor_alltoallv(self, sendbuf, recvbuf))
-
-    def Neighbor_alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
-        """Like Neighbor_alltoall, with ``[buffer, counts, displacements in bytes, datatypes]``."""
-        prepare.neighbor_alltoallw(self, sendbuf, recvbuf).run()
-
-    def Ineighbor_alltoallw(self, sendbuf: Any, recvbuf: Any) -> Request:
-        """Start a Neighbor_alltoallw."""
-        return started(prepare.neighbor_alltoallw(self, sendbuf, recvbuf))
-
-    def Neighbor_alltoallw_init(
-        self, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL
-    ) -> Prequest:
-        """Make a persistent Neighbor_alltoallw."""
-        return persistent_request_for(prepare.neighbor_alltoallw(self, sendbuf, recvbuf))
 
     def neighbor_allgather(self, sendobj: Any) -> list[Any]:
         """Send all neighbours the object, and return theirs; None for one beyond an edge."""

@@ -9,7 +9,8 @@
  *     from device to device   RTS ->   <- CTS    EXPORT ->   <- FIN
  *
  * HELP offers the second half to the sender. If the sender is busy elsewhere and has not taken the
- * offer when the first half is done, the receiver takes it back, so it never waits for help.
+ * offer when the first half is done, the receiver takes it back, so it never waits for help. A
+ * receiver that is itself sending asks for none: in an exchange every core has a copy to make.
  *
  * A CTS with an address says that the receiver could map a device's memory. If it then cannot map
  * what EXPORT describes, it sends a CTS without one.
@@ -205,7 +206,7 @@ static void fetch(struct transfer *receive) {
     else if (!direct || !there || data->shape || !direct->can_access(peer) ||
              direct->has_moved_sends(peer))
         ask_for_data(receive, false);
-    else if (data->size < SHARED_COPY)
+    else if (data->size < SHARED_COPY || engine.announced_sends)
         conclude_copy(receive, direct->get(peer, data->base, there, data->size));
     else
         share_copy(receive, direct);

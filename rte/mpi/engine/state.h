@@ -17,6 +17,7 @@ struct engine {
     uint64_t sent, received; /* frames, for deadlock detection */
     uint64_t posts; /* of sends and receives, by the program */
     int64_t outstanding; /* the caller's transfers that are not done */
+    int64_t announced_sends; /* whose RTS has had no final answer */
     bool page_may_show; /* see page_refresh */
     struct peer *stalled; /* those with output left */
     struct transfer *deferred; /* receives that have matched, and have yet to fetch their data */

@@ -26,12 +26,14 @@ uint32_t token_issue(struct transfer *transfer) {
         transfer->token = ++used;
     }
     slots[transfer->token - 1].transfer = transfer;
+    engine.announced_sends += transfer->sends;
     return transfer->token;
 }
 
 void token_release(struct transfer *transfer) {
     slots[transfer->token - 1] = (struct slot){NULL, first_free};
     first_free = transfer->token;
+    engine.announced_sends -= transfer->sends;
     transfer->token = 0;
 }
 

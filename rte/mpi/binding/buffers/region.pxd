@@ -12,8 +12,10 @@ cdef class Region:
     cdef readonly Layout layout
     cdef readonly int64_t count, size
 
+    cpdef Region select(self, datatype, int64_t offset, int64_t count)
     cdef int cover(self, int64_t offset, int64_t count, int64_t blocks) except -1
     cdef int check_bounds(self, int64_t offset, int64_t count) except -1
 
 
+cpdef Region expose(object memory, object datatype, bint writable)
 cpdef Region parse(object spec, bint writable=*, int64_t blocks=*)

@@ -4,8 +4,11 @@ cimport cython
 from cpython.buffer cimport (
     PyBUF_ANY_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.object cimport Py_TYPE
 from libc.stdint cimport INT64_MAX
+from libc.string cimport strcmp
 
+from rte.mpi.binding.buffers.ndarray cimport NdArray, is_usable, item_count
 from rte.mpi.binding.core.handle cimport Handle, state_in
 from rte.mpi.binding.engine cimport Memory, copy, part
 from rte.mpi.binding.memory_kinds cimport cuda_is_loaded
@@ -16,6 +19,9 @@ from rte.mpi.binding.buffers import typecodes
 from rte.mpi.binding.buffers.memory import tensor_instead
 
 cdef list by_letter = [None] * 128  # layouts for one-letter formats
+cdef object ndarray = None          # the class, once a program has used it
+cdef list dtypes = []               # NumPy's own numeric ones that it has used
+cdef list dtype_layouts = []
 cdef object harmless_dtype = None   # the last one seen
 cdef object cuda = None             # the module, once a program has loaded the driver
 cdef str NO_BUFFER = "with no buffer, the datatype must hold addresses"
@@ -72,7 +78,7 @@ cdef class Region:
         """Raise unless these items, counted from the buffer's start, lie within it."""
         self.check_bounds(first * self.layout.extent, count)
 
-    def select(self, datatype, int64_t offset, int64_t count):
+    cpdef Region select(self, datatype, int64_t offset, int64_t count):
         """Another region of this buffer: ``count`` items, from byte ``offset`` on."""
         cdef Region other = Region.__new__(Region)
         other.view.buf, other.view.len = self.view.buf, self.view.len
@@ -171,7 +177,9 @@ cpdef Region expose(object memory, object datatype, bint writable):
     region.owner = memory
     if datatype is not None:
         region.layout = layout_of(datatype)
-    if memory is None or memory is BOTTOM or type(memory) is Address:
+    if type(memory) is ndarray and take_array(region, <NdArray*><void*>memory, writable):
+        pass
+    elif memory is None or memory is BOTTOM or type(memory) is Address:
         region.unbounded = True
         region.view.buf = <void*>(<Address>memory).pointer if type(memory) is Address else NULL
         region.layout = region.layout or layout_of("B")
@@ -185,6 +193,8 @@ cpdef Region expose(object memory, object datatype, bint writable):
             region.view.buf, region.view.len = <void*><size_t>tensor.address, tensor.nbytes
             region.layout = region.layout or typecodes.lookup(tensor.code)
             kind = <Memory*><size_t>tensor.memory
+        if type(memory) is ndarray or (ndarray is None and is_ndarray(memory)):
+            learn_dtype(memory)
         if region.layout is None:
             region.layout = layout_of_format(region.view.format)
         elif region.view.itemsize >= <Py_ssize_t>sizeof(void*):
@@ -192,6 +202,31 @@ cpdef Region expose(object memory, object datatype, bint writable):
     region.span = region.layout.span(<char*>region.view.buf, 0)
     region.span.memory = kind
     return region
+
+
+cdef inline bint take_array(Region region, NdArray* array, bint writable) noexcept:
+    cdef Py_ssize_t i
+    for i in range(len(dtypes) if is_usable(array, writable) else 0):
+        if <void*>dtypes[i] == <void*>array.dtype:
+            region.view.buf = array.data
+            region.view.len = item_count(array) * (<Layout>dtype_layouts[i]).size
+            if region.layout is None:
+                region.layout = <Layout>dtype_layouts[i]
+            return True
+    return False
+
+
+cdef inline bint is_ndarray(object memory) noexcept:
+    return strcmp(Py_TYPE(memory).tp_name, "numpy.ndarray") == 0
+
+
+cdef int learn_dtype(object array) except -1:
+    global ndarray
+    ndarray, dtype = type(array), array.dtype
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and id(dtype) not in map(id, dtypes):
+        dtype_layouts.append(typecodes.lookup(memoryview(ndarray(0, dtype)).format))
+        dtypes.append(dtype)
+    return 0
 
 
 cdef int refuse_objects(object dtype) except -1:
@@ -267,18 +302,18 @@ cdef int64_t count_that_fills(Region region, int64_t offset, int64_t blocks) exc
 
 
 cdef Layout layout_of(object datatype):
+    state = state_in(<Handle>datatype) if isinstance(datatype, Handle) else None
+    if isinstance(state, Layout):
+        if not (<Layout>state).committed and parameters.checks_arguments():
+            raise errors.error(ERR_TYPE, "the datatype is not committed; call its Commit first")
+        return <Layout>state
     if isinstance(datatype, str):
         return typecodes.lookup(datatype)
     if isinstance(datatype, Layout):
         return datatype
-    if not isinstance(datatype, Handle) or datatype._kind != "DATATYPE":
-        raise errors.error(ERR_TYPE, f"{datatype!r} is not a datatype", TypeError)
-    cdef Layout layout = state_in(<Handle>datatype)
-    if layout is None:
+    if isinstance(datatype, Handle) and datatype._kind == "DATATYPE":
         raise errors.error(ERR_TYPE, "it is DATATYPE_NULL: freed, or never made", ValueError)
-    if not layout.committed and parameters.checks_arguments():
-        raise errors.error(ERR_TYPE, "the datatype is not committed; call its Commit first")
-    return layout
+    raise errors.error(ERR_TYPE, f"{datatype!r} is not a datatype", TypeError)
 
 
 cdef Layout layout_of_format(const char* format):

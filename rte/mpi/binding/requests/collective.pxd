@@ -18,4 +18,8 @@ cdef class Collective(Operation):
     cdef Reducer reducer
     cdef object failure
 
-    cpdef run(self)
+    cdef int run_as(self, str call) except -1
+
+
+cdef Collective new_collective()
+cdef int run(Collective prepared, str call) except -1

@@ -47,17 +47,21 @@ cdef class Collective(Operation):
             PyMem_Free(self.schedule.log)
             collective.schedule_free(self.schedule)
 
-    cpdef run(self):
+    def run(self):
         """The blocking form."""
+        self.run_as("")
+
+    cdef int run_as(self, str call) except -1:
         try:
             self.start()
-            self.wait(None, "")
+            self.wait(None, call)
         except BaseException:
             if self.active and self.done != NULL:  # it goes on, without the caller's buffers
                 with nogil:
                     collective.schedule_use_copies(self.schedule)
                 self.source = self.target = None
             raise
+        return 0
 
     cpdef start(self):
         if self.persistent:  # any other has waited as its buffers were read
@@ -114,6 +118,28 @@ cdef class Collective(Operation):
                 kind = "send" if transfer.sends else "recv"
                 outstanding.append((kind, <object>transfer.peer.owner, None, transfer.data.size))
         return outstanding
+
+
+cdef Collective spare = None  # making and finalizing one costs as much as a small call's steps
+
+
+cdef Collective new_collective():
+    global spare
+    cdef Collective taken = spare
+    spare = None
+    return Collective.__new__(Collective) if taken is None else taken
+
+
+cdef int run(Collective prepared, str call) except -1:
+    """The blocking form, for one that the caller has no further use for."""
+    global spare
+    prepared.run_as(call)
+    if prepared.origin == NULL and prepared.schedule.log == NULL:
+        collective.schedule_free(prepared.schedule)
+        prepared.schedule, prepared.done = NULL, NULL
+        prepared.comm_state = prepared.reducer = None
+        spare = prepared
+    return 0
 
 
 cdef int wait_for_device(object regions) except -1:
