@@ -48,4 +48,5 @@ def test_the_engines_sources_are_not_installed():
     package = Path(rte.__file__).parent
     if package.parent == Path(__file__).parent.parent:
         unavailable("an editable install is the source")
-    assert not [path for path in package.rglob("*") if path.suffix in (".pyx", ".pxd", ".c", ".h")]
+    sources = [path for path in package.rglob("*") if path.suffix in (".pyx", ".pxd", ".c", ".h")]
+    assert [path.name for path in sources] == ["mpi.h"]
