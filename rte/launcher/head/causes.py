@@ -43,8 +43,21 @@ def raised(rank: JobRank, kind: str, traceback: str) -> Cause:
     remedy = _shipping(rank, "Install it") if kind == "ModuleNotFoundError" else ""
     if "ValueError: mpi4py.MPI." in traceback and " size changed" in traceback:  # Cython's words
         remedy = "A compiled extension wants mpi4py's C API. Run with `mpirun --mpi system`."
+    if rank.world.spec.torch and rank.world.spec.policy.gpus_per_rank and _lacks_device(traceback):
+        remedy = (
+            "With --gpus-per-rank a rank sees only its own GPUs, numbered from 0, so LOCAL_RANK "
+            "is out of range. Leave that flag out, or call set_device(0)."
+        )
     status = 128 + signal.SIGINT if kind == "KeyboardInterrupt" else 1
     return Cause(status, f"{wording.placed(rank)} raised an exception:", traceback, remedy)
+
+
+def _lacks_device(traceback: str) -> bool:
+    """In CUDA's and HIP's words, or in those of PyTorch's own checks."""
+    return any(
+        "invalid device ordinal" in line or ("device" in line and "out of range" in line)
+        for line in traceback.lower().splitlines()
+    )
 
 
 def _shipping(rank: JobRank, install: str) -> str:
