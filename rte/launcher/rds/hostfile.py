@@ -6,7 +6,7 @@ import re
 
 from rte.base.errors import HostError, closest, quoted
 from rte.base.model import MAX_RANKS
-from rte.base.text import numbered, read_text, whole
+from rte.base.text import cpu_list, numbered, read_text, whole
 from rte.launcher.rds import hostlist
 from rte.launcher.rds.entry import Entry
 
@@ -20,7 +20,9 @@ KEYWORDS = {
     **dict.fromkeys(("max_cpu", "cpu_max"), "max_slots"),
     **dict.fromkeys(("user", "username", "user_name"), "user"),
     "port": "port",
+    "gpus": "gpus",
 }
+_MOST_GPUS = 1024
 _COMMENT = re.compile(r"#[^\n]*|//[^\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
 _SPACED_COUNT = re.compile(r"(?<!:)(?: : ?|: )(?=\d)")
 _RANK_LINE = re.compile(r"rank ?([^ =]+)=([^ =]+)(?: slots?=(.+))?", re.IGNORECASE)
@@ -53,6 +55,8 @@ def _with_keywords(entry: Entry, words: list[str]) -> Entry:
             raise HostError(f"{where}: {quoted(word)} gives the host's {field} a second time.")
         if field == "user":
             entry = entry.replace(user=hostlist.checked_user(value, where))
+        elif field == "gpus":
+            entry = entry.replace(gpus=_gpus(value, word, where))
         elif field != "port":
             entry = entry.replace(**{field: hostlist.checked_count(value, word, where)})
         elif port := whole(value, 65535):
@@ -68,6 +72,18 @@ def _with_keywords(entry: Entry, words: list[str]) -> Entry:
     return entry
 
 
+def _gpus(value: str, word: str, where: str) -> tuple[str, ...]:
+    """A number is a count. With a comma or a dash, the numbers are those of the devices."""
+    if (count := whole(value, _MOST_GPUS)) is not None:
+        return tuple(map(str, range(count)))
+    if value.isdigit() or (numbers := cpu_list(value.removesuffix(","))) is None:
+        raise HostError(
+            f"{where}: {quoted(word)} names no GPUs.",
+            remedy="Write a count, as in gpus=4, or which ones, as in gpus=0,2 or gpus=2-3.",
+        )
+    return tuple(map(str, numbers))
+
+
 def _remedy(key: str, equals: str) -> str:
     if key.isdigit():
         return f"Write slots={key}."
@@ -75,7 +91,7 @@ def _remedy(key: str, equals: str) -> str:
         return f"Did you mean {KEYWORDS[meant]}=...?"
     if not equals:
         return "Put each host on a line of its own, and start comments with #."
-    return "A host may be followed by slots=, max_slots=, user= and port=."
+    return "A host may be followed by slots=, max_slots=, gpus=, user= and port=."
 
 
 def read_rankfile(path: str) -> dict[int, tuple[Entry, str | None]]:

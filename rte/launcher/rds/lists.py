@@ -149,6 +149,8 @@ class Lists:
         for node, entry in draft.mentions:
             if entry.max_slots is not None:
                 self.roster.update(node, max_slots=entry.max_slots)
+            if entry.gpus is not None and not self.grant:  # a scheduler says which are the job's
+                self.roster.update(node, gpus=entry.gpus)
         return draft
 
     def _resolve(self, entries: list[Entry], base: Draft | None) -> Iterator[Mention]:
