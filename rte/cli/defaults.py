@@ -8,6 +8,7 @@ from rte.base import param_sources
 from rte.base.errors import UsageError, quoted
 from rte.base.params import BY_NAME, Setting
 from rte.cli.given import Given, contradiction
+from rte.cli.grammar import spelled_out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ _MISSING = {
 def gather(given: Sequence[Flag], env: Mapping[str, str]) -> tuple[Params, list[Flag], list[str]]:
     """Return the parameters, the implied flags that `given` leaves standing, and notices."""
     layers = list(_from_hydra(env))
+    if words := env.get("RTE_JOB_FLAGS"):  # rte submit's --torch and --ship
+        layers.insert(0, [flag for word in words.split() for flag in spelled_out(word, (), word)])
     params = _load([given, *layers], env)
     notices: list[str] = []
     if params.settings.keys() - BY_NAME.keys():

@@ -13,7 +13,7 @@ from rte.base.text import cpu_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
 COUNTING_LEVELS = ("core", "hwthread")
@@ -90,21 +90,35 @@ def _siblings(level: str, cpu_dir: str) -> list[int] | None:
 def read_quota(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int | None:
     """Return the tightest CPU quota of this process's cgroups and their parents, rounded up."""
     quotas = []
+    for group, version in _cgroups("cpu", membership, root):
+        if version == 1:
+            words = [_read(f"{group}/cpu.cfs_quota_us"), _read(f"{group}/cpu.cfs_period_us")]
+        else:
+            words = _read(f"{group}/cpu.max").split()
+        if words and all(word.isdigit() for word in words):
+            quotas.append(-(-int(words[0]) // int(words[1])))
+    return min(quotas, default=None)
+
+
+def read_memory_limit(
+    membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup"
+) -> int | None:
+    """Return the tightest limit on memory of this process's cgroups and their parents."""
+    names = {1: "memory.limit_in_bytes", 2: "memory.max"}
+    limits = (_read(f"{group}/{names[v]}") for group, v in _cgroups("memory", membership, root))
+    return min(map(int, filter(str.isdigit, limits)), default=None)
+
+
+def _cgroups(controller: str, membership: str, root: str) -> Iterator[tuple[str, int]]:
+    """Yield the directory and the version of each cgroup that holds this process."""
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         parts = path.split("/")
         # A container may see its own cgroup as the root, whatever the path says.
         for depth in range(len(parts)):
-            group = "/".join([root, controllers, *parts[: depth + 1]])
-            if controllers:
-                words = [_read(f"{group}/cpu.cfs_quota_us"), _read(f"{group}/cpu.cfs_period_us")]
-            else:
-                words = _read(f"{group}/cpu.max").split()
-            if words and all(word.isdigit() for word in words):
-                quotas.append(-(-int(words[0]) // int(words[1])))
-    return min(quotas, default=None)
+            yield "/".join([root, controllers, *parts[: depth + 1]]), 1 if controllers else 2
 
 
 def _read(path: str) -> str:

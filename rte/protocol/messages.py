@@ -137,6 +137,12 @@ class Ping(Call[None]):
     pass
 
 
+class LimitMemory(Call[bool]):
+    """Answer if the host's ranks ever use more than so many bytes."""
+
+    limit: int
+
+
 class Survey(Call["Sequence[int] | None"]):
     """Sum up the ranks' counts of sleeps and frames; None unless all are blocked in MPI."""
 

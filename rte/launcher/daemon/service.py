@@ -125,6 +125,8 @@ class Daemon:
                 self._watch_head(message.timeout, message.by_ssh)
             case messages.Ping():
                 message.answer(None)
+            case messages.LimitMemory():
+                self._limit_memory(message)
             case messages.Probe():
                 message.answer(hostinfo.gather())
             case messages.Survey():
@@ -241,6 +243,15 @@ class Daemon:
             return
         text = f"rank {rank.number} has been stopped by a signal: `kill -CONT {pid}` resumes it"
         self._link.send(messages.Notice(text))
+
+    def _limit_memory(self, call: messages.LimitMemory) -> None:
+        from rte.base import memory
+
+        def exceeded() -> None:
+            call.answer(True)
+            self._groups.signal(signal.SIGKILL)
+
+        memory.watch(self._loop, call.limit, exceeded)
 
     def _watch_head(self, timeout: float, by_ssh: bool) -> None:
         from rte.launcher.daemon.heartbeat import HeadWatch

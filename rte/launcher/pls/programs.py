@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from rte.base.model import App
 
-PATH_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
+PATH_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "RTE_CODE_ROOT")
 
 
 def physical(path: str) -> str:
