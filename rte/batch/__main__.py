@@ -21,15 +21,19 @@ def main(words: Sequence[str]) -> int:
             with store.Store(queue) as opened:
                 pool.check(opened, hosts)
             manager_lock.wake(queue)
+        case ["link", _, login, listener]:
+            from rte.batch.embedded import host_link
+
+            host_link.serve(login, int(listener))
         case ["visit", program]:
             from rte.batch.embedded import remote_script
 
             remote_script.main(program)
-        case ["look", what, mark]:
+        case ["look", what, *marks]:
             from rte.batch import inspection
 
-            inspection.main(what, mark)
-        case ["task", "1" | "2"]:
+            inspection.main(what, marks)
+        case ["task", "1" | "2" | "3"]:
             from rte.batch.slurm import task
 
             return task.main()

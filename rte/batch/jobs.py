@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from rte.base.errors import RteError
 from rte.batch import transitions, views
 from rte.batch.embedded import manager_lock, pool
-from rte.batch.model import ACTIVE, LOCAL, PENDING, SLURM, JobId
+from rte.batch.model import ACTIVE, LOCAL, SLURM, JobId
 from rte.batch.store import Store
+from rte.batch.task import outputs
 
 if TYPE_CHECKING:
     from rte.batch.slurm.login import Shell
@@ -117,12 +118,13 @@ class Jobs:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         return all(any(self._polls(name, deadline)) for name in names)
 
-    def cancel(self, names: Sequence[JobId]) -> None:
-        """Return once the tasks have gone."""
+    def cancel(self, names: Sequence[JobId], wait: bool = True) -> None:
+        """With `wait`, return once the tasks have gone."""
         store = self.store
         with store.reading():
             active = {name: transitions.tasks(store, name, transitions.IS_ACTIVE) for name in names}
-        for name, tasks in active.items():
+        # The latest first: an earlier job's end might start one that waits for it.
+        for name, tasks in sorted(active.items(), key=lambda item: -item[0].job):
             if tasks and tasks[0]["scheduler"] == SLURM:
                 from rte.batch.slurm import tracking
 
@@ -138,7 +140,8 @@ class Jobs:
                 transitions.interrupt(store, task)
         if any(tasks[0]["scheduler"] == LOCAL for tasks in active.values() if tasks):
             manager_lock.wake(store.path)
-        self.wait(names)
+        if wait:
+            self.wait(names)
 
     def output(self, name: JobId, follow: bool) -> Iterator[bytes]:
         """Yield what a job has written, one task after another."""
@@ -151,6 +154,8 @@ class Jobs:
             for _ in self._polls(one) if follow else [None]:
                 with self.store.reading():
                     row = transitions.tasks(self.store, one)[0]
+                path = outputs.of_task(transitions.details_of(row), row)  # it may name a host
+                task |= {"output": path}
                 while _may_have_output(row) and (piece := self._read(task, offset)):
                     if len(found) > 1 and not offset:
                         yield f"==> {one} <==\n".encode()
@@ -200,4 +205,4 @@ def status_of(tasks: Sequence[views.View]) -> int:
 
 def _may_have_output(task: Row) -> bool:
     """Until a task has started, a file of that name is an earlier job's."""
-    return bool(task["hosts"]) or (task["state"] == PENDING and task["attempts"] > 0)
+    return bool(task["hosts"]) or task["attempts"] > 0

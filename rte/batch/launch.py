@@ -23,7 +23,7 @@ _PIECE = 100_000  # Linux allows a variable 128 KiB
 # What belongs to the job or the rank that a submitter itself runs in.
 _ENCLOSING = (
     *("RTE_JOB_", "RTE_ARRAY_INDEX", "RTE_ALLOCATION", "RTE_QUEUE", "RTE_TASK", "RTE_SUPERVISOR"),
-    _SOURCE,
+    *(_SOURCE, "RTE_CODE_"),
 )
 _OF_A_RANK = (
     *("RTE_REGISTRY", "RTE_MPI", "RTE_PYTHON_TAG", "PMI_", "PMIX_RANK", "MPI_LOCAL"),
@@ -58,7 +58,7 @@ def outside_any_job(env: Mapping[str, str]) -> dict[str, str]:
 
 def outside_any_rank(env: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in env.items() if not name.startswith(_OF_A_RANK)}
-    if kept.get("PYTHONPATH", "").startswith(STARTUP_DIRECTORY):
+    while kept.get("PYTHONPATH", "").startswith(STARTUP_DIRECTORY):
         kept["PYTHONPATH"] = kept["PYTHONPATH"].partition(":")[2]
     return kept
 
@@ -96,11 +96,13 @@ def command(
 
 
 def pack(source: str | None) -> dict[str, str]:
-    if source is None:
-        return {}
-    text = base64.b64encode(zlib.compress(source.encode(errors="surrogateescape"))).decode()
+    return {} if source is None else in_variables(_SOURCE, source.encode(errors="surrogateescape"))
+
+
+def in_variables(prefix: str, data: bytes | bytearray) -> dict[str, str]:
+    text = base64.b64encode(zlib.compress(data)).decode()
     starts = range(0, len(text), _PIECE)
-    return {f"{_SOURCE}{n:02}": text[start : start + _PIECE] for n, start in enumerate(starts)}
+    return {f"{prefix}{n:02}": text[start : start + _PIECE] for n, start in enumerate(starts)}
 
 
 def unpack(env: dict[str, str]) -> str | None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
+import signal
 
-from rte.base.errors import UsageError, closest, quoted, refuse_typographic_dash
+from rte.base import processes
+from rte.base.errors import HostError, UsageError, closest, quoted, refuse_typographic_dash
 from rte.base.model import MAX_RANKS
 from rte.base.record import Record
 from rte.base.text import whole
-from rte.batch.model import LOCAL, SLURM, Array
+from rte.batch.model import LOCAL, MAX_TASKS, SLURM, Array, EarlySignal, read_spans
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-MAX_TASKS = 100_000
+MAX_PRIORITY = 1_000_000
 MAX_SECONDS = 10 * 365 * 86400
 SCHEDULERS = {LOCAL: LOCAL, SLURM: SLURM, "pbs": "pbs", "lsf": "lsf", "gridengine": "gridengine"}
 SCHEDULERS |= {"sge": "gridengine"}
@@ -66,16 +68,41 @@ def duration(text: str) -> float:
 
 def _array(text: str) -> Array:
     listed, percent, limit = text.strip().partition("%")
-    wanted = ValueError(f"up to {MAX_TASKS:,} indexes, such as 1-100, 0-20:5, 1,4,9 or 1-100%10")
-    spans = []
-    for piece in listed.split(","):
-        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", piece.strip())
-        if not match:
-            raise wanted
-        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
-    if not all(spans) or sum(map(len, spans)) > MAX_TASKS or (percent and not whole(limit)):
+    if not (spans := read_spans(listed)) or (percent and not whole(limit)):
+        raise ValueError(f"up to {MAX_TASKS:,} indexes, such as 1-100, 0-20:5, 1,4,9 or 1-100%10")
+    return Array(spans, whole(limit))
+
+
+def _priority(text: str) -> int:
+    match = re.fullmatch(r"([+-]?)(\d{1,7})", text.strip(), re.ASCII)
+    if not match or int(match[2]) > MAX_PRIORITY:
+        raise ValueError(f"a whole number from -{MAX_PRIORITY:,} to {MAX_PRIORITY:,}")
+    return int(match[0])
+
+
+def _signal(text: str) -> EarlySignal:
+    """As for Slurm, a bare number after the @ is seconds."""
+    wanted = ValueError("a signal and how long before the time limit, such as USR1@60 or TERM@5m")
+    name, at, lead = text.strip().upper().removeprefix("B:").partition("@")
+    number = whole(name, signal.SIGRTMAX) or getattr(signal, f"SIG{name.removeprefix('SIG')}", 0)
+    if "_" in name or number not in (*processes.ENDINGS, *processes.WARNINGS):
         raise wanted
-    return Array(tuple(spans), whole(limit))
+    try:
+        return EarlySignal(int(number), (whole(lead) or duration(lead)) if at else 60)
+    except ValueError:
+        raise wanted from None
+
+
+def _hosts(text: str) -> tuple[str, ...]:
+    from rte.launcher.rds.hostlist import parse_list
+
+    try:
+        entries = parse_list(text, "")
+    except HostError:
+        entries = []
+    if not entries or any(e.slots or e.all_cores or e.user or e.name[0] == "+" for e in entries):
+        raise ValueError("names of hosts, such as node1,node2 or node[1-4]")
+    return tuple(entry.name for entry in entries)
 
 
 def _text(text: str) -> str:
@@ -97,7 +124,7 @@ def _plain(text: str) -> str:
 
 
 def _jobs(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.\[\]-]*(,\w[\w.\[\]-]*)*", text.strip(), re.ASCII):
+    if not re.fullmatch(r"\w[\w.:\[\]-]*(,\w[\w.:\[\]-]*)*", text.strip(), re.ASCII):
         raise ValueError("the ids of jobs, with commas between them")
     return text.strip()
 
@@ -134,17 +161,38 @@ JOB = (
     Option("--cpus-per-rank", "N", "cpus_per_rank", _count(1), "Slots for each rank."),
     Option("--gpus-per-rank", "N", "gpus_per_rank", _count(0), "GPUs for each rank."),
     Option("--mem-per-rank", "SIZE", "mem_per_rank", _size, "Memory for each rank, such as 2G."),
+    Option("--host", "HOSTS", "hosts", _hosts, "Run only on these hosts.", repeats=True),
+    Option("--exclude", "HOSTS", "exclude", _hosts, "Keep off these hosts.", repeats=True),
     Option("--time", "TIME", "time", duration, "The time limit, such as 90s, 2h or 1:30:00."),
     Option("--name", "NAME", "name", _text, "A name for listings; the program's by default."),
     Option("--output", "PATH", "output", _pattern,
            "The file for stdout and stderr. %j is the id, %a the index and %x the name."),
-    Option("--after", "JOB", "after", _jobs, "Start only once JOB has succeeded.", repeats=True),
     Option("--array", "INDEXES", "array", _array,
            "Run once for each RTE_ARRAY_INDEX. 1-100%10 runs ten at a time."),
-    Option("--retries", "N", "retries", _count(0, 1000),
-           "Run it again, up to N times, if it fails or is lost."),
     Option("-x", "NAME[=VALUE]", "exports", _export,
            "Give the job this variable on every host, even if it is a credential.", repeats=True),
+    Option("--torch", "", "torch", bool, "Set RANK and the rest for torch.distributed."),
+    Option("--ship", "", "ship", bool,
+           "Copy the working directory to hosts that lack it, and fetch what the job writes."),
+    Option("--live-code", "", "live_code", bool,
+           "Import the project's modules as they are then, not as they are now."),
+)
+WHEN = (
+    Option("--after", "JOB", "after", _jobs, "Start only once JOB has succeeded.", repeats=True),
+    Option("--after-any", "JOB", "after_any", _jobs,
+           "Start once JOB has ended, however it did.", repeats=True),
+    Option("--after-failure", "JOB", "after_failure", _jobs,
+           "Start only if JOB ends without success.", repeats=True),
+    Option("--after-each", "JOB", "after_each", _jobs,
+           "Start each task once JOB's task of the same index has succeeded.", repeats=True),
+    Option("--hold", "", "hold", bool, "Wait for 'rte release'."),
+    Option("--priority", "N", "priority", _priority, "A higher one starts first; 0 by default."),
+    Option("--retries", "N", "retries", _count(0, 1000),
+           "Run it again, up to N times, if it fails or is lost."),
+    Option("--signal", "SIGNAL@SECONDS", "signal", _signal,
+           "Warn it so long before its time limit, as with USR1@60."),
+    Option("--requeues", "N", "requeues", _count(0, 1000),
+           "Queue it again, up to N times, when its time is up."),
 )
 SITE = (
     Option("--on", "SCHEDULER", "on", _scheduler,
@@ -164,7 +212,7 @@ COMMAND = (
     Option("--help -h", "", "help", bool, "Print this."),
 )
 # fmt: on
-SECTIONS = {"The job": JOB, "Other schedulers": SITE, "This command": COMMAND}
+SECTIONS = {"The job": JOB, "When it runs": WHEN, "Other schedulers": SITE, "This command": COMMAND}
 BY_FLAG = {
     flag: each for group in SECTIONS.values() for each in group for flag in each.flags.split()
 }
@@ -182,6 +230,8 @@ _ELSEWHERE = {
         "--name": "-J --job-name",
         "--output": "-o -e --error",
         "--after": "-d --dependency",
+        "--host": "-H -w --nodelist",
+        "--priority": "--nice",
         "--array": "-a",
         "--partition": "-p -q --queue",
         "--account": "-A",
@@ -198,7 +248,10 @@ def read(flag: str, text: str, values: dict[str, Any]) -> None:
         value = option.read(text)
     except ValueError as wanted:
         raise UsageError(f"{flag} takes {wanted}, not {quoted(text)}.") from None
-    values[option.field] = (*values.get(option.field, ()), value) if option.repeats else value
+    if option.repeats:
+        more = value if option.read is _hosts and isinstance(value, tuple) else (value,)
+        value = (*values.get(option.field, ()), *more)
+    values[option.field] = value
 
 
 def parse(words: Sequence[str], values: dict[str, Any]) -> list[str]:

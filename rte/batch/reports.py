@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class _Mpirun:
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.grace = 0.0
+        self.grace: float | None = None  # until it has said that, it may be no mpirun
         self.unread = b""
 
 
@@ -29,6 +29,7 @@ class Reports:
     def __init__(self) -> None:
         self.variables = {"RTE_SUPERVISOR": f"rte-supervisor-{os.urandom(8).hex()}"}
         self.launches = 0  # mpiruns that got as far as starting ranks
+        self._requests: list[dict[str, Any]] = []
         self._received: list[dict[str, Any]] = []
         self._open: dict[socket.socket, _Mpirun] = {}
         self._listener = socket.socket(socket.AF_UNIX)
@@ -41,7 +42,6 @@ class Reports:
             while True:
                 link = self._listener.accept()[0]
                 if pid := own_peer(link):
-                    self.launches += 1
                     self._open[link] = _Mpirun(pid)
                 else:
                     link.close()
@@ -51,26 +51,41 @@ class Reports:
                     *lines, mpirun.unread = (mpirun.unread + piece).split(b"\n")
                     for document in map(json.loads, lines):
                         if "grace" in document:
+                            self.launches += 1
                             mpirun.grace = document["grace"]
+                        elif "request" in document:
+                            self._requests.append(document)
                         else:
                             self._received.append(document)
                 link.close()
                 del self._open[link]
 
+    def take_requests(self) -> list[dict[str, Any]]:
+        """Return what the job's processes have asked for with `ask_supervisor`."""
+        self.poll()
+        requests, self._requests = self._requests, []
+        return requests
+
     def pids(self) -> list[int]:
         """Return the mpiruns that still run."""
         self.poll()
-        return [mpirun.pid for mpirun in self._open.values()]
+        return [mpirun.pid for mpirun in self._open.values() if mpirun.grace is not None]
 
     def grace(self) -> float:
         """Return the longest time that one of those gives its ranks to end."""
         self.poll()
-        return max((mpirun.grace for mpirun in self._open.values()), default=0.0)
+        return max((mpirun.grace or 0.0 for mpirun in self._open.values()), default=0.0)
 
     def cause(self, status: int) -> str:
         """Return the words of the last mpirun that ended with this status."""
         self.poll()
         return next((r["cause"] for r in reversed(self._received) if r["status"] == status), "")
+
+    def lost_hosts(self) -> tuple[str, dict[str, str]]:
+        """Return the words of the last mpirun that lost hosts, and those, each with the reason."""
+        self.poll()
+        found = ((r["cause"], r["lost"]) for r in reversed(self._received) if r.get("lost"))
+        return next(found, ("", {}))
 
     def usage(self) -> tuple[float, int]:
         """Return the CPU seconds and the largest peak of memory of all below us, on any host."""
@@ -103,6 +118,16 @@ class Relay:
 
     def close(self) -> None:
         self._link.close()
+
+
+def ask_supervisor(request: dict[str, object]) -> bool:
+    """From inside a task, have it requeued, cancelled or signalled. Return whether it was heard."""
+    with socket.socket(socket.AF_UNIX) as link:
+        address = os.environ.get("RTE_JOB_SUPERVISOR")
+        if not address or link.connect_ex("\0" + address) or not own_peer(link):
+            return False
+        send(link, request)
+    return True
 
 
 def headline(cause: str) -> str:

@@ -17,6 +17,7 @@ from rte.batch import launch
 from rte.batch.model import SLURM, Array, Request
 from rte.batch.quoting import word, words
 from rte.batch.task import exports, outputs
+from rte.batch.task.attempt import FLAGS
 from rte.batch.task.program import Program, missing_commands, own_commands
 from rte.batch.task.supervisor import SPARE_SECONDS, kill_grace
 from rte.launcher.daemon.environment import THREAD_POOLS
@@ -42,13 +43,15 @@ DIALECTS = {
 def plain_command(request: Request, program: Program) -> str:
     """Return the line that a person would write, which runs the file as it is by then."""
     if not program.once:
+        flags = [*launch.flags(request.need()), *request.mpirun_flags()]
         passed = (word for export in request.exports for word in ("-x", export))
-        return words(["mpirun", *launch.flags(request.need()), *passed, *program.argv()])
+        return words(["mpirun", *flags, *passed, *program.argv()])
     # A value that was not typed stays out of the script: the scheduler passes on the environment.
     typed = [export for export in request.exports if "=" in export]
     names = " ".join(export.partition("=")[0] for export in request.exports)
-    start = ["env", *typed, f"{exports.NAMES}={names}"] if names else []
-    return words([*start, *program.argv()])
+    typed += [f"{exports.NAMES}={names}"] * bool(names)
+    typed += [f"{FLAGS}={' '.join(request.mpirun_flags())}"] * bool(request.mpirun_flags())
+    return words([*["env"] * bool(typed), *typed, *program.argv()])
 
 
 def render(
@@ -57,12 +60,16 @@ def render(
     output: str,
     command: str,
     after: Sequence[str],
+    log: str = "",
     **more: object,
 ) -> str:
-    """`output` is from `outputs.pattern`, and `after` has the scheduler's own ids."""
+    """`output` is from `outputs.pattern`, and `after` has the scheduler's own ids.
+
+    For Slurm `log` may be "append", or "first" to append but for the job's first start.
+    """
     scheduler = request.on or SLURM
     _require_expressible(request, scheduler, after)
-    variables = _variables(request, scheduler)
+    variables = _variables(request, scheduler, log)
     if index := _only_index(request, scheduler):
         variables |= {"array": None, "array_limit": None}
         output = re.sub("%.", lambda code: index if code[0] == "%a" else code[0], output)
@@ -118,7 +125,7 @@ def _require_expressible(request: Request, scheduler: str, after: Sequence[str])
         raise UsageError("for Grid Engine, --after takes the numbers of whole jobs, such as 17.")
 
 
-def _variables(request: Request, scheduler: str) -> dict[str, object]:
+def _variables(request: Request, scheduler: str, log: str) -> dict[str, object]:
     need, name = request.need(), request.name or ""
     seconds, mib = math.ceil(need.seconds or 0), math.ceil(need.memory / 2**20)
     # With --export=NONE, the job has a login's PATH and not ours.
@@ -141,7 +148,7 @@ def _variables(request: Request, scheduler: str) -> dict[str, object]:
         "array": request.array and _indexes(request.array, scheduler),
         "array_limit": request.array and request.array.limit,
         "retries": request.retries,
-        "requeue": request.retries > 0,
+        "requeue": bool(request.retries or request.requeues or request.rerunnable),
         "partition": request.partition,
         "account": request.account,
         "directives": [re.sub(r"^#(SBATCH|PBS|BSUB|\$)\s+", "", d) for d in request.directives],
@@ -152,6 +159,7 @@ def _variables(request: Request, scheduler: str) -> dict[str, object]:
             "thread_pools": THREAD_POOLS,
             "threads": whole(os.environ.get(THREAD_POOLS[0], "")) or need.cpus,
             "umask": f"{umask():03o}",
+            "log": log,
             "only_index": _only_index(request, scheduler),
         },
     }

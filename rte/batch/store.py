@@ -83,12 +83,36 @@ MIGRATIONS = (
         )""",
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID",
     ),
+    (
+        "ALTER TABLE jobs ADD demands TEXT",  # a JSON object, with the rest of model.Need
+        "ALTER TABLE jobs ADD not_before REAL",
+        "ALTER TABLE jobs ADD requeues INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE jobs ADD reruns INTEGER NOT NULL DEFAULT 0",  # after it had ended
+        "ALTER TABLE tasks ADD nice INTEGER NOT NULL DEFAULT 0",  # the priority, negated
+        "ALTER TABLE tasks ADD time_limit REAL NOT NULL DEFAULT 0",  # jobs.seconds, until updated
+        "ALTER TABLE tasks ADD held INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE tasks ADD blocked INTEGER NOT NULL DEFAULT 0",  # by one of its job's waits
+        "ALTER TABLE tasks ADD recalled INTEGER NOT NULL DEFAULT 0",  # to stop, and wait again
+        "ALTER TABLE tasks ADD retried INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE tasks ADD requeued INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE tasks ADD avoid TEXT NOT NULL DEFAULT ''",  # the hosts it lost, with commas
+        "ALTER TABLE tasks ADD log TEXT",  # JSON: the path that Slurm gave its output
+        "ALTER TABLE tasks ADD former_slurm_id TEXT",  # if the job was rerun without this task
+        "ALTER TABLE waits ADD kind TEXT NOT NULL DEFAULT 'afterok'",  # see model.WAITS
+        "ALTER TABLE waits ADD settled INTEGER NOT NULL DEFAULT 0",  # a row now stays, for a rerun
+        """UPDATE tasks SET
+            time_limit = (SELECT coalesce(seconds, 0) FROM jobs WHERE id = tasks.job),
+            blocked = state = 'pending' AND job IN (SELECT job FROM waits),
+            retried = max(0, attempts - (state != 'pending'))""",
+        """CREATE INDEX tasks_ready ON tasks (nice, job, time_limit, avoid, number)
+            WHERE state = 'pending' AND held = 0 AND blocked = 0""",
+    ),
 )
 VERSION = len(MIGRATIONS)
 
 
-class TooNew(RteError):
-    """A later release has written the database."""
+class Unusable(RteError):
+    """A later release has written the database, or it has been emptied."""
 
 
 def root() -> str:
@@ -114,8 +138,11 @@ class Store:
             os.makedirs(self.path, 0o700, exist_ok=True)
             if (status := os.stat(self.path)).st_uid != os.geteuid() or status.st_mode & 0o022:
                 raise PermissionError("it belongs to another user, or others can write to it")
-            for name in ("captured", "runs"):
+            for name in ("captured", "kept", "runs"):
                 os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
+            # Either is made only after the first commit; the second is all that format 1 leaves.
+            marks = [f"{self.path}/{name}" for name in ("established", "manager.lock")]
+            self._established = any(map(os.path.exists, marks))
             self.db = sqlite3.connect(
                 f"{self.path}/queue.db", timeout=BUSY_SECONDS, isolation_level=None
             )
@@ -125,6 +152,9 @@ class Store:
             self.db.execute("PRAGMA synchronous = FULL")
             if self._version() < VERSION:
                 self._migrate()
+            self._established = True
+            if not os.path.exists(marks[0]):
+                os.close(os.open(marks[0], os.O_WRONLY | os.O_CREAT, 0o600))
 
     def __enter__(self) -> Store:
         return self
@@ -151,9 +181,6 @@ class Store:
         """Delete a file once this transaction has been committed."""
         self._obsolete.append(path)
 
-    def captured(self, job: int | str) -> str:
-        return f"{self.path}/captured/{job}"
-
     def run_file(self, name: str) -> str:
         return f"{self.path}/runs/{name}"
 
@@ -177,9 +204,14 @@ class Store:
     def _version(self) -> int:
         version: int = self.rows("PRAGMA user_version")[0][0]
         if version > VERSION:
-            raise TooNew(
+            raise Unusable(
                 f"the queue in {self.path} is of format {version}; this rte reads up to {VERSION}.",
                 remedy="Upgrade rte, or set RTE_STATE_DIR to start another queue.",
+            )
+        if not version and self._established:
+            raise Unusable(
+                f"the queue in {self.path} has had jobs, but its queue.db is empty or gone.",
+                remedy="Restore that file, or move the directory away to start an empty queue.",
             )
         return version
 

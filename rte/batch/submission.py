@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import json
+import math
 import os
 import sys
+from functools import partial
 
-from rte.base.errors import UsageError
-from rte.batch import script_options, transitions
+from rte.base.errors import RteError, UsageError
+from rte.batch import captures, dependencies, script_options, transitions
+from rte.batch.captures import Capture
 from rte.batch.embedded import manager_lock, pool
 from rte.batch.launch import outside_any_job
-from rte.batch.model import CAPTURE_VERSION, LOCAL, SLURM, Request
+from rte.batch.model import LOCAL, SLURM, SUCCESS, Request
+from rte.batch.options import BY_FLAG
 from rte.batch.store import Store
-from rte.batch.task import exports, outputs
+from rte.batch.task import exports, outputs, snapshot
 from rte.batch.task.program import capture, missing_commands
 from rte.launcher.head.apps import umask, working_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Any
 
     from rte.batch.task.program import Program
@@ -26,8 +29,13 @@ if TYPE_CHECKING:
 _ADDING = {"exports", "directives", "settings"}  # of two about one thing, the later holds
 
 
-def prepare(argv: Sequence[str], given: Mapping[str, Any]) -> tuple[Request, Program]:
-    """The options that were `given` outrank those in the script."""
+def prepare(
+    argv: Sequence[str], given: Mapping[str, Any], modules: Iterable[str] = ()
+) -> tuple[Request, Program]:
+    """The options that were `given` outrank those in the script.
+
+    `modules` are more Python files to capture, besides those that the program leads to.
+    """
     program = capture(argv, elsewhere="via" in given)
     in_script = script_options.read(program.path, program.source or "")
     both = {
@@ -44,7 +52,25 @@ def prepare(argv: Sequence[str], given: Mapping[str, Any]) -> tuple[Request, Pro
     on = SLURM if request.via else request.on
     usual = os.environ.get("SBATCH_JOB_NAME") if on == SLURM else None
     name = request.name or usual or os.path.basename(program.path)
-    return request.replace(name=name, on=on), program
+    request = request.replace(name=name, on=on)
+    _require_sense(request)
+    if request.ship and program.path.startswith(f"{working_directory()}/"):  # which will move
+        program = program.replace(path=f"./{os.path.relpath(program.path, working_directory())}")
+    if not request.live_code:
+        program = program.replace(code=snapshot.take(program, modules))
+    return request, program
+
+
+def _require_sense(request: Request) -> None:
+    if request.ship and request.via:
+        raise UsageError(
+            "--ship copies from the job's first host, so it cannot bring files over --via.",
+            remedy="Copy the directory to the login host first.",
+        )
+    is_about_time = request.signal or request.requeues
+    if is_about_time and not (request.time or request.sbatch) and request.on in (None, LOCAL):
+        flag = "--signal" if request.signal else "--requeues"
+        raise UsageError(f"{flag} is about the time limit, but the job has none.", "Add --time.")
 
 
 def submit(request: Request, program: Program) -> int:
@@ -64,62 +90,74 @@ def submit(request: Request, program: Program) -> int:
 def script(request: Request, program: Program) -> str:
     """Return the script for someone to hand to a scheduler."""
     from rte.batch import scripts
-    from rte.batch.slurm import environment, tracking
+    from rte.batch.slurm import directives, environment, tracking
 
     if request.on == LOCAL:
         raise UsageError("the embedded queue has no script to --print.", "Try --on slurm or pbs.")
-    after = [text for texts in request.after for text in texts.split(",")]
-    if after and request.on in (None, SLURM):
+    waits = request.waits()
+    if waits and request.on in (None, SLURM):
         with Store() as store, store.reading():
-            names = transitions.prerequisites(store, request, SLURM)
-            after = [tracking.slurm_id(store, name) for name in names]
-            if cluster := tracking.cluster_of(store, names):
+            ours = dependencies.of_request(store, request, SLURM)
+            waits = [(kind, tracking.slurm_id(store, name)) for kind, name in ours]
+            if cluster := tracking.cluster_of(store, [name for _, name in ours]):
                 request = request.replace(directives=(f"--clusters={cluster}", *request.directives))
     if request.on in (None, SLURM) and (found := environment.overriding(request, os.environ)):
         remedy = "Unset such variables for sbatch, or submit with --on slurm and no --print."
         print(f"rte: sbatch lets {', '.join(found)} outrank this script. {remedy}", file=sys.stderr)
+    _require_printable(request)
+    if request.on in (None, SLURM):
+        more = directives.of(request, waits)
+        if early := request.signal:
+            more.append(f"--signal={early.number}@{math.ceil(early.seconds)}")
+        request = request.replace(directives=(*more, *request.directives))
+    after = [name for kind, name in waits if kind == SUCCESS]
     directory, command = working_directory(), scripts.plain_command(request, program)
     output = outputs.pattern(request, request.name or "", directory)
     return scripts.render(request, directory, output, command, after)
 
 
+def _require_printable(request: Request) -> None:
+    fields = ["requeues"]
+    if request.on not in (None, SLURM):
+        fields += ["after_any", "after_failure", "after_each", "hold", "priority", "signal"]
+        fields += ["hosts", "exclude"]
+    for option in BY_FLAG.values():
+        if option.field in fields and getattr(request, option.field):
+            raise UsageError(
+                f"a printed script for {request.on or SLURM} cannot say {option.flags}.",
+                remedy="Leave it out, or give the scheduler's own words with --directive.",
+            )
+
+
 def _enqueue(store: Store, request: Request, program: Program) -> int:
     described = transitions.describe(request, program, working_directory())
     outputs.require_directory(described["output"])
-    captured = json.dumps(_capture(request, program))
-    with store.writing():
-        pool.prepare(store)
-        pool.require_fit(pool.hosts(store), request.need())
-        after = transitions.prerequisites(store, request, LOCAL)
-        job = transitions.add(store, request, described)
-        _write_privately(store.captured(job), captured)
-        transitions.wait_for(store, job, after)
+    files, log = outputs.Files(), None
+    try:
+        with store.writing():
+            pool.prepare(store)
+            request = request.replace(
+                hosts=pool.named(store, request.hosts),
+                exclude=pool.named(store, request.exclude, strict=not request.sbatch),
+            )
+            pool.require_fit(pool.hosts(store), request.need())
+            waits = dependencies.of_request(store, request, LOCAL)
+            reserve = partial(transitions.reserve_id, store)
+            job, log = outputs.claim(described["output"], request, reserve, files)
+            transitions.add(store, request, described, id=job)
+            captures.write(captures.path(store, job), _capture(request, program))
+            transitions.wait_for(store, job, waits)
+    except RteError:
+        if log:
+            files.remove(log)
+        raise
     manager_lock.wake(store.path)
     return job
 
 
-def _capture(request: Request, program: Program) -> dict[str, object]:
+def _capture(request: Request, program: Program) -> Capture:
     env = outside_any_job(os.environ)
     env |= exports.variables(exports.report_unset(exports.resolve(request.exports, env)))
     if program.once and (commands := missing_commands(env.get("PATH"))):
         env["PATH"] = f"{commands}:{env.get('PATH', os.defpath)}"
-    return {
-        "version": CAPTURE_VERSION,
-        "program": program.as_dict(),
-        "python": sys.executable,
-        "env": env,
-        "umask": umask(),
-    }
-
-
-def _write_privately(path: str, text: str) -> None:
-    """A file and not a row, since a database keeps traces of what is deleted from it."""
-    try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file)
-    except OSError:
-        if os.path.exists(path):
-            os.unlink(path)
-        raise
+    return Capture(program, request.replace(exports=()), sys.executable, env, umask())

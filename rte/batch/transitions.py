@@ -1,7 +1,9 @@
 """Every change to a job's state. Each function belongs inside one of the store's transactions.
 
 pending ─► running ─► completed, failed, timeout, cancelled or lost
-   ▲──────────┘       when it never began, or failed or was lost with a retry left
+
+A running task is pending again if it never began, has a retry left or is requeued. So is one that
+has ended badly, when it is rerun.
 """
 
 from __future__ import annotations
@@ -15,22 +17,29 @@ from itertools import groupby
 
 from rte.base.errors import RteError
 from rte.base.processes import signal_process
-from rte.batch.embedded import policy
+from rte.batch import captures
 from rte.batch.model import (
     CANCELLED,
+    EACH,
     FAILED,
+    FAILURE,
     LOCAL,
     LOST,
     NO_INDEX,
     PENDING,
+    REQUEUED,
     RUNNING,
+    START,
     STATUS,
+    SUCCESS,
+    TIMEOUT,
     JobId,
     Need,
     Outcome,
     Request,
     Seat,
     label,
+    with_tuples,
 )
 from rte.batch.task import outputs, runfile
 
@@ -46,11 +55,18 @@ if TYPE_CHECKING:
 TASKS = "SELECT * FROM tasks JOIN jobs ON id = job"
 BY_STATE = "tasks INDEXED BY tasks_by_state"  # or SQLite would read through a whole array
 IS_ACTIVE = "state IN ('pending', 'running')"
+IS_BAD = "state IN ('failed', 'timeout', 'cancelled', 'lost')"
 BY_REQUEST = "it was cancelled"
 
+_NEED_COLUMNS = "ranks", "nodes", "cpus", "gpus", "memory", "seconds"
+_MOST_LOSSES = 5  # of a task that is rerunnable, as with Slurm's MaxBatchRequeue
 
-def need_of(row: Row) -> Need:
-    return Need(*(row[name] for name in ("ranks", "nodes", "cpus", "gpus", "memory", "seconds")))
+
+def need_of(task: Row | Mapping[str, Any]) -> Need:
+    demands = with_tuples(json.loads(task["demands"])) if task["demands"] else {}
+    usual: dict[str, Any] = {name: task[name] for name in _NEED_COLUMNS}
+    usual["seconds"] = task["time_limit"] or None
+    return Need(**usual, **demands)
 
 
 def seats_of(task: Row) -> list[Seat]:
@@ -73,12 +89,6 @@ def holders(store: Store) -> list[Row]:
     return store.rows(f"{TASKS} WHERE state = ? AND scheduler = ?", RUNNING, LOCAL)
 
 
-def holding(task: Row) -> policy.Running:
-    placement = {seat.host: seat.ranks for seat in seats_of(task)}
-    deadline = task["started"] + (task["seconds"] or float("inf"))
-    return policy.Running(need_of(task), placement, deadline)
-
-
 def mark_of(task: Row) -> str:
     """Return the RTE_TASK of the task's processes."""
     return f"{task['token']}{task['number']:+}"
@@ -97,11 +107,6 @@ def job_of(store: Store, name: JobId) -> Row:
     return found[0]
 
 
-def next_pending(store: Store, job: int) -> Row:
-    query = f"SELECT * FROM {BY_STATE} JOIN jobs ON id = job WHERE state = ? AND job = ?"
-    return store.rows(f"{query} ORDER BY number LIMIT 1", PENDING, job)[0]
-
-
 def has_ended(store: Store, name: JobId) -> bool:
     return not store.rows(f"SELECT 1 FROM {BY_STATE} WHERE {IS_ACTIVE} AND {_of(name)} LIMIT 1")
 
@@ -111,15 +116,13 @@ def has_work(store: Store) -> bool:
     return bool(store.rows(f"{TASKS} WHERE {IS_ACTIVE} AND scheduler = ? LIMIT 1", LOCAL))
 
 
-def reserve_id(store: Store) -> int:
+def reserve_id(store: Store, least: int = 1) -> int:
     """Take an id for a job that may or may not be added."""
-    store.rows("INSERT INTO jobs VALUES (NULL, '', '', 0, 0, 0, 0, 0, 0, 0, 0, 0, '')")
-    store.rows("DELETE FROM jobs WHERE id = last_insert_rowid()")
-    return _last_id(store)
-
-
-def _last_id(store: Store) -> int:
-    return int(store.rows("SELECT last_insert_rowid()")[0][0])
+    found = store.rows("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
+    job = max(least, found[0][0] + 1 if found else 1)
+    store.rows("DELETE FROM sqlite_sequence WHERE name = 'jobs'")
+    store.rows("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", job)
+    return job
 
 
 def describe(request: Request, program: Program, directory: str) -> dict[str, Any]:
@@ -130,20 +133,26 @@ def describe(request: Request, program: Program, directory: str) -> dict[str, An
         "once": program.once,
         "directory": directory,
         "output": outputs.pattern(request, request.name or "", directory),
-    }
+    } | {name: value for name in ("rerunnable", "sbatch") if (value := getattr(request, name))}
 
 
 def add(store: Store, request: Request, details: Mapping[str, object], **columns: object) -> int:
     """Add a job, and return its id.
 
     `details` has name, command, once, directory and output; for ``mpirun --queue`` foreground;
-    and for Slurm slurm_id, cluster, via and records.
+    and for Slurm slurm_id, cluster, via and records. It may have rerunnable and sbatch.
     """
+    need = request.need().as_dict()
+    usual = {name: need.pop(name) for name in _NEED_COLUMNS}
+    demands = {name: value for name, value in need.items() if value}
     row = {
         "scheduler": LOCAL,
         "token": os.urandom(8).hex(),
         "submitted": time.time(),
-        **request.need().as_dict(),
+        **usual,
+        "demands": json.dumps(demands) if demands else None,
+        "not_before": request.begin,
+        "requeues": request.requeues,
         "array_limit": request.array and request.array.limit,
         "retries": request.retries,
         "details": json.dumps(details),
@@ -151,37 +160,41 @@ def add(store: Store, request: Request, details: Mapping[str, object], **columns
     }
     marks = ", ".join("?" * len(row))
     store.rows(f"INSERT INTO jobs ({', '.join(row)}) VALUES ({marks})", *row.values())
-    job = _last_id(store)
+    job = int(store.rows("SELECT last_insert_rowid()")[0][0])
+    alike = PENDING, -request.priority, request.time or 0, request.hold
     store.db.executemany(
-        "INSERT INTO tasks (job, number, state) VALUES (?, ?, ?)",
-        ((job, i, PENDING) for i in (request.array.indexes() if request.array else [NO_INDEX])),
+        "INSERT INTO tasks (job, number, state, nice, time_limit, held) VALUES (?, ?, ?, ?, ?, ?)",
+        ((job, i, *alike) for i in (request.array.indexes() if request.array else [NO_INDEX])),
     )
     return job
 
 
-def prerequisites(store: Store, request: Request, scheduler: str) -> list[JobId]:
-    """Return the jobs of ``--after``, having checked that they are this scheduler's."""
-    names = [JobId.parse(text) for texts in request.after for text in texts.split(",")]
-    for name in names:
-        if (theirs := job_of(store, name)["scheduler"]) != scheduler:
-            raise RteError(
-                f"job {name} is --on {theirs}, so a job --on {scheduler} cannot wait for it.",
-                remedy=f"Run: rte wait {name} && rte submit ...",
-            )
-    return names
-
-
 def failure_of(store: Store, name: JobId) -> Row | None:
     """Return the first of a job's tasks that has ended badly."""
-    bad = "state IN ('failed', 'timeout', 'cancelled', 'lost')"
-    query = f"SELECT * FROM {BY_STATE} WHERE {bad} AND {_of(name)} ORDER BY number LIMIT 1"
+    query = f"SELECT * FROM {BY_STATE} WHERE {IS_BAD} AND {_of(name)} ORDER BY number LIMIT 1"
     return next(iter(store.rows(query)), None)
 
 
-def wait_for(store: Store, job: int, names: Sequence[JobId]) -> None:
-    for name in names:
-        store.rows("INSERT INTO waits VALUES (?, ?, ?)", job, name.job, name.index)
-    _follow_up(store, [name.job for name in names])
+def verdict(store: Store, kind: str, name: JobId) -> str | None:
+    """Judge a dependency: None while it is open, "" if it is met, or why it never will be."""
+    if kind == START:
+        pending = f"SELECT 1 FROM {BY_STATE} WHERE state = 'pending' AND {_of(name)} LIMIT 1"
+        return None if store.rows(pending) else ""
+    bad = failure_of(store, name)
+    if bad and kind == SUCCESS:
+        return _unmet(name.job, bad["number"])
+    if not has_ended(store, name):
+        return None
+    if kind == FAILURE and not bad:
+        return f"job {name}, whose failure it waited for, succeeded"
+    return ""
+
+
+def wait_for(store: Store, job: int, waits: Sequence[tuple[str, JobId]]) -> None:
+    if waits:
+        rows = ((job, name.job, name.index, kind) for kind, name in waits)
+        store.db.executemany("INSERT INTO waits VALUES (?, ?, ?, ?, 0)", rows)
+        _begin_to_wait(store, job)
 
 
 def start(store: Store, task: Row, run: str, seats: Sequence[Seat]) -> None:
@@ -195,11 +208,13 @@ def start(store: Store, task: Row, run: str, seats: Sequence[Seat]) -> None:
         hosts=",".join(seat.host for seat in seats),
         started=time.time(),
     )
+    if store.rows("SELECT 1 FROM waits WHERE needs = ? AND kind = ?", task["job"], START):
+        _follow_up(store, task["job"], task["number"])
 
 
 def finish(store: Store, task: Row, outcome: Outcome) -> None:
     _end(store, task, outcome)
-    _follow_up(store, [task["job"]])
+    _follow_up(store, task["job"], task["number"])
 
 
 def cancel(store: Store, name: JobId) -> None:
@@ -209,14 +224,24 @@ def cancel(store: Store, name: JobId) -> None:
             _end(store, task, Outcome.imposed(CANCELLED, BY_REQUEST))
         else:
             update(store, task, cancelled=1)
-    _follow_up(store, [name.job])
+    _follow_up(store, name.job)
 
 
-def interrupt(store: Store, task: Row) -> None:
-    """Tell a task's runner to stop it. While the file is locked, the pid is still its own."""
+def rerun(store: Store, failed: Sequence[Row]) -> None:
+    """Make tasks of one job pending again, with all their retries and dependencies."""
+    counts = dict.fromkeys(("cancelled", "recalled", "held", "retried", "requeued"), 0)
+    result = ("hosts", "started", "ended", "status", "cause", "cpu_seconds", "peak_memory")
+    for task in failed:
+        update(store, task, state=PENDING, former_slurm_id=None, **counts, **dict.fromkeys(result))
+    store.rows("UPDATE waits SET settled = 0 WHERE job = ?", failed[0]["job"])
+    _begin_to_wait(store, failed[0]["job"])
+
+
+def interrupt(store: Store, task: Row, number: int = signal.SIGTERM) -> None:
+    """Have a task's runner stop it, or warn it. While the file is locked, the pid is its own."""
     story = runfile.read(store.run_file(task["run"]))
     if story and story.alive and story.start and not story.outcome:
-        signal_process(story.start["pid"], signal.SIGTERM)
+        signal_process(story.start["pid"], number)
 
 
 def collect(store: Store) -> None:
@@ -240,20 +265,37 @@ def collect(store: Store) -> None:
             query = "UPDATE hosts SET trouble = ?, checked = ? WHERE name = ?"
             store.rows(query, why, time.time(), host)
 
-        again = outcome.state in (FAILED, LOST) and task["attempts"] <= task["retries"]
-        if task["cancelled"] or not (again or outcome.state == PENDING):
+        changes = None if task["cancelled"] or foreground else _again(task, outcome)
+        if changes is None:
             finish(store, task, outcome)
         else:
             store.delete_afterwards(store.run_file(task["run"]))
             nothing = dict.fromkeys(("run", "seats", "hosts", "started"))
-            update(store, task, state=PENDING, attempts=task["attempts"] - (not again), **nothing)
+            update(store, task, state=PENDING, recalled=0, **changes, **nothing)
+
+
+def _again(task: Row, outcome: Outcome) -> dict[str, object] | None:
+    """Return what changes as a task goes back into the queue, or None if it has ended."""
+    if outcome.state == PENDING:
+        return {"attempts": task["attempts"] - 1}
+    if outcome.state == REQUEUED or task["recalled"]:
+        return {}
+    if outcome.state == TIMEOUT and task["requeued"] < task["requeues"]:
+        return {"requeued": task["requeued"] + 1}
+    retries = task["retries"]
+    if outcome.state == LOST and details_of(task).get("rerunnable"):
+        retries = max(retries, _MOST_LOSSES)
+    if outcome.state in (FAILED, LOST) and task["retried"] < retries:
+        avoid = ",".join(sorted({*task["avoid"].split(","), *outcome.down} - {""}))
+        return {"retried": task["retried"] + 1, "avoid": avoid}
+    return None
 
 
 def sweep(store: Store) -> None:
     """Delete the files of processes that died before their transaction ended, or just after."""
-    for name in os.listdir(store.captured("")):
-        if name.isdigit() and has_ended(store, JobId(int(name))):
-            os.unlink(store.captured(name))
+    for job, path in captures.listed(store):
+        if has_ended(store, JobId(job)) or path != captures.path(store, job):
+            os.unlink(path)
     for name in os.listdir(store.run_file("")):
         if not store.rows("SELECT 1 FROM tasks WHERE run = ?", name):
             store.delete_afterwards(store.run_file(name))
@@ -267,6 +309,8 @@ def update(store: Store, task: Row, **columns: object) -> None:
 
 def _of(name: JobId) -> str:
     """Return the SQL condition for an id's tasks."""
+    if name.among:
+        return f"job = {name.job:d} AND number IN ({', '.join(f'{i:d}' for i in name.among)})"
     return f"job = {name.job:d}" + ("" if name.index is None else f" AND number = {name.index:d}")
 
 
@@ -289,25 +333,60 @@ def _end(store: Store, task: Row, outcome: Outcome) -> None:
     )
 
 
-def _follow_up(store: Store, changed: list[int]) -> None:
-    """Release or cancel the jobs that wait for these, and forget what ended jobs captured."""
+def _begin_to_wait(store: Store, job: int) -> None:
+    _mark_blocked(store, job)
+    for (needs,) in store.rows("SELECT DISTINCT needs FROM waits WHERE job = ?", job):
+        _follow_up(store, needs)
+
+
+def _follow_up(store: Store, job: int, number: int | None = None) -> None:
+    """Release or cancel what waits for a job, of which one task has changed, or any."""
+    changed = [(job, number)]
     while changed:
-        job = changed.pop()
+        job, number = changed.pop()
         if has_ended(store, JobId(job)):
-            store.delete_afterwards(store.captured(job))
-            store.rows("DELETE FROM waits WHERE job = ?", job)
-        for (number,) in store.rows("SELECT DISTINCT number FROM waits WHERE needs = ?", job):
-            bad = failure_of(store, JobId(job, number))
-            if bad is None and not has_ended(store, JobId(job, number)):
+            captures.retire(store, job, keep=failure_of(store, JobId(job)) is not None)
+            store.rows("UPDATE waits SET settled = 1 WHERE job = ?", job)
+        query = "SELECT DISTINCT kind, number FROM waits WHERE needs = ? AND NOT settled"
+        for kind, index in store.rows(query, job):
+            if (cause := verdict(store, kind, JobId(job, index))) is None and kind != EACH:
                 continue
-            these = "FROM waits WHERE needs = ? AND number IS ?"
-            if bad:
-                cause = f"job {label(job, bad['number'])}, which it waited for, did not succeed"
-                for (waiter,) in store.rows(f"SELECT job {these}", job, number):
-                    for task in tasks(store, JobId(waiter), IS_ACTIVE):
-                        _end(store, task, Outcome.imposed(CANCELLED, cause))
-                    changed.append(waiter)
-            store.rows(f"DELETE {these}", job, number)
+            these = "needs = ? AND kind = ? AND number IS ? AND NOT settled"
+            waiters = store.rows(f"SELECT DISTINCT job FROM waits WHERE {these}", job, kind, index)
+            if cause is not None:
+                store.rows(f"UPDATE waits SET settled = 1 WHERE {these}", job, kind, index)
+            for (waiter,) in waiters:
+                name = JobId(waiter, number if kind == EACH else None)
+                if _cancel_doomed(store, name, job, kind, cause):
+                    changed.append((waiter, name.index))
+                _mark_blocked(store, waiter, name.index)
+
+
+def _cancel_doomed(store: Store, waiter: JobId, needs: int, kind: str, cause: str | None) -> bool:
+    """Return whether any of the waiter's tasks can now never start."""
+    condition = f"state = 'pending' AND {_of(waiter)}"
+    if kind == EACH:
+        partner = f"FROM tasks AS other WHERE other.job = {needs:d} AND other.number = tasks.number"
+        condition += f" AND EXISTS (SELECT 1 {partner} AND other.{IS_BAD})"
+    doomed = store.rows(f"{TASKS} WHERE {condition}") if cause or kind == EACH else []
+    for task in doomed:
+        _end(store, task, Outcome.imposed(CANCELLED, cause or _unmet(needs, task["number"])))
+    return bool(doomed)
+
+
+def _mark_blocked(store: Store, job: int, number: int | None = None) -> None:
+    store.rows(
+        f"""UPDATE tasks SET blocked = EXISTS (
+            SELECT 1 FROM waits WHERE waits.job = tasks.job AND NOT settled AND NOT (
+                kind = '{EACH}' AND EXISTS (
+                    SELECT 1 FROM tasks AS other WHERE other.job = needs
+                    AND other.number = tasks.number AND other.state = 'completed')))
+        WHERE state = 'pending' AND {_of(JobId(job, number))}"""
+    )
+
+
+def _unmet(job: int, number: int) -> str:
+    return f"job {label(job, number)}, which it waited for, did not succeed"
 
 
 def _kill_orphans(task: Row) -> None:

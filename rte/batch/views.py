@@ -6,17 +6,37 @@ import json
 import time
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from sqlite3 import Row
 from typing import Any
 
 from rte.batch import transitions
 from rte.batch.embedded import manager_lock, policy, pool
-from rte.batch.model import LOCAL, NO_INDEX, PENDING, JobId, Need, label
+from rte.batch.model import (
+    ANY,
+    EACH,
+    FAILURE,
+    LOCAL,
+    NO_INDEX,
+    PENDING,
+    START,
+    SUCCESS,
+    JobId,
+    Need,
+    label,
+)
 from rte.batch.store import Store
 from rte.batch.task import outputs
 
 View = dict[str, Any]
+
+_MOST_NAMED = 8
+_AWAITED = {
+    SUCCESS: "job {}",
+    ANY: "the end of job {}",
+    FAILURE: "a failure of job {}",
+    EACH: "its task of job {}",
+    START: "the start of job {}",
+}
 
 
 def tasks(store: Store, rows: Sequence[Row]) -> list[View]:
@@ -39,6 +59,10 @@ def tasks(store: Store, rows: Sequence[Row]) -> list[View]:
                 "status": row["status"],
                 "cause": None if state == PENDING else row["cause"] or None,
                 "rank_count": row["ranks"],
+                "held": bool(row["held"]) and state == PENDING,
+                "priority": -row["nice"],
+                "time_limit_seconds": row["time_limit"] or None,
+                "throttle": row["array_limit"],
                 "hosts": row["hosts"].split(",") if row["hosts"] else [],
                 "attempts": row["attempts"],
                 "submitted": row["submitted"],
@@ -49,9 +73,9 @@ def tasks(store: Store, rows: Sequence[Row]) -> list[View]:
                 "peak_memory_bytes": row["peak_memory"],
                 "command": transitions.programs_of(details),
                 "directory": details["directory"],
-                "output": details["output"] and outputs.path(details["output"], job, number),
+                "output": outputs.of_task(details, row),
                 "scheduler": row["scheduler"],
-                "slurm_id": details.get("slurm_id"),
+                "slurm_id": row["former_slurm_id"] or details.get("slurm_id"),
                 "slurm_cluster": details.get("cluster"),
                 "via": details.get("via"),
             }
@@ -86,31 +110,43 @@ class Reasons:
     def __init__(self, store: Store) -> None:
         self._trouble = manager_lock.trouble(store.path)
         self._waits: dict[int, list[str]] = {}
-        for job, needs, number in store.rows("SELECT * FROM waits"):
-            self._waits.setdefault(job, []).append(str(JobId(needs, number)))
+        query = "SELECT job, kind, needs, number FROM waits WHERE NOT settled"
+        for job, kind, needs, number in store.rows(query):
+            self._waits.setdefault(job, []).append(_AWAITED[kind].format(JobId(needs, number)))
         running = transitions.holders(store)
         self._counts = Counter(task["job"] for task in running)
         self._hosts, self._skip_busy = pool.hosts(store), pool.skips_busy(store)
         self._usable = pool.usable(self._hosts, self._skip_busy, time.time())
-        self._free = policy.remaining(self._usable, map(transitions.holding, running))
-        self._by_need = cache(self._for_need)
+        self._free = policy.remaining(self._usable, map(pool.holding, running))
+        self._by_need: dict[tuple[object, ...], str] = {}
 
     def of(self, task: Row | dict[str, Any]) -> str:
         job = task["job"]
-        if job in self._waits:
-            return f"after job {', '.join(self._waits[job])}"
+        if task["held"] and task["scheduler"] == LOCAL:
+            return "held"
+        if task["blocked"] and (waits := self._waits.get(job)):
+            return f"after {', '.join(waits[:_MOST_NAMED])}" + ", ..." * (len(waits) > _MOST_NAMED)
         if task["scheduler"] != LOCAL:
             return f"Slurm: {task['cause'] or 'None'}"
         if self._trouble:
             return self._trouble
+        if (task["not_before"] or 0) > time.time():
+            return time.strftime("until %Y-%m-%d %H:%M:%S", time.localtime(task["not_before"]))
         if task["array_limit"] and self._counts[job] >= task["array_limit"]:
             return f"the array runs {task['array_limit']} at a time"
-        return self._by_need(
-            task["ranks"], task["nodes"], task["cpus"], task["gpus"], task["memory"]
+        key = (
+            task["ranks"],
+            task["nodes"],
+            task["cpus"],
+            task["gpus"],
+            task["memory"],
+            task["demands"],
         )
+        if key not in self._by_need:
+            self._by_need[key] = self._for_need(transitions.need_of(task))
+        return self._by_need[key]
 
-    def _for_need(self, *fields: Any) -> str:
-        need = Need(*fields)
+    def _for_need(self, need: Need) -> str:
         if policy.shortage(need, pool.at_best(self._hosts)):
             return "it no longer fits the pool"
         if policy.shortage(need, self._usable):

@@ -10,7 +10,9 @@ from rte.cli import listings
 from rte.cli.arguments import AsJson
 from rte.cli.printing import print_json
 
-_JOB = typer.Argument(metavar="JOB", help="A job's id, or its mpirun's pid.", show_default=False)
+_JOB = typer.Argument(
+    metavar="JOB", help="A job's id, Slurm's id for it, or its mpirun's pid.", show_default=False
+)
 JobName = Annotated[str | None, _JOB]
 
 

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from rte.base.text import aligned, counted, folded
+from rte.base.text import aligned, counted, folded, host_list
 from rte.batch.jobs import Jobs
-from rte.batch.model import PENDING, JobId
+from rte.batch.model import COMPLETED, PENDING, JobId
 from rte.batch.quoting import words
 from rte.batch.views import View
 from rte.cli.printing import print_json
 
 _MOST_COMPLAINTS = 5
+_MOST_GROUPS = 12
+_MOST_ROWS = 32  # of a job's ranks
+_LONGEST_LIST = 24
+_WIDEST = 40
 
 
 def print_queue(names: Sequence[JobId], as_json: bool) -> int:
@@ -38,16 +44,30 @@ def print_nodes(hosts: Sequence[View], as_json: bool) -> None:
 
 
 def _queue(tasks: Sequence[View]) -> str:
-    """The waiting tasks of an array share a row."""
+    """The tasks of an array that wait for one reason share a row."""
     rows = [("JOB", "NAME", "STATE", "RANKS", "TIME", "HOSTS, OR WHY IT WAITS")]
-    for _, group in groupby(tasks, lambda t: t["job"] if t["state"] == PENDING else t["id"]):
-        task, *others = group
-        name = task["id"]
-        if others:
-            name = f"{task['job']}_[{_short(folded(each['index'] for each in (task, *others)))}]"
-        where = task["reason"] or _short(",".join(task["hosts"]))
-        rows.append((name, *_common(task), where))
+    for _, of_job in groupby(tasks, lambda task: task["job"]):
+        alike: dict[str, list[View]] = {}
+        for task in of_job:
+            alike.setdefault(task["reason"] if task["state"] == PENDING else task["id"], []).append(
+                task
+            )
+        for group in alike.values():
+            where = group[0]["reason"] or _short(",".join(group[0]["hosts"]))
+            rows += [(name, *_common(group[0]), where) for name in _ids(group)]
     return _table(rows) if tasks else "The queue is empty."
+
+
+def _ids(tasks: Sequence[View]) -> list[str]:
+    """Return ids that stand for just these tasks of a job: one, unless it would be too wide."""
+    if not tasks[1:]:
+        return [tasks[0]["id"]]
+    indexes = [task["index"] for task in tasks]
+    steps = {later - earlier for earlier, later in pairwise(indexes)}
+    if len(steps) == 1 and (step := steps.pop()) > 1 and len(indexes) > 3:
+        return [f"{tasks[0]['job']}_[{indexes[0]}-{indexes[-1]}:{step}]"]
+    pieces = re.findall(rf"(.{{1,{_WIDEST}}})(?:,|$)", folded(indexes))
+    return [f"{tasks[0]['job']}_[{piece}]" for piece in pieces]
 
 
 def history(tasks: Sequence[View]) -> str:
@@ -55,11 +75,35 @@ def history(tasks: Sequence[View]) -> str:
     for task in tasks:
         used = _duration(task["cpu_seconds"]), _size(task["peak_memory_bytes"])
         rows.append((task["id"], *_common(task), *used, str(task["status"]), task["cause"] or ""))
-    return _table(rows) if tasks else "No job has ended."
+    return _table(rows) if tasks else "No such job has ended."
 
 
 def status(tasks: Sequence[View]) -> str:
-    return "\n\n".join(map(_status, tasks))
+    return "\n\n".join([*[_summary(tasks)] * (len(tasks) > 1), *map(_status, tasks)])
+
+
+def _summary(tasks: Sequence[View]) -> str:
+    """Sum an array up: a row for each state and cause."""
+    groups: dict[tuple[str, str], list[View]] = {}
+    for task in tasks:
+        groups.setdefault((task["state"], task["reason"] or task["cause"] or ""), []).append(task)
+    rows = [
+        (f"{len(group):,}", state, ids[0] + " ..." * bool(ids[1:]), why)
+        for (state, why), group in sorted(groups.items(), key=lambda item: -len(item[1]))
+        for ids in [_ids(group)]
+    ]
+    counts = Counter(task["state"] for task in tasks).most_common()
+    states = ", ".join(f"{count:,} {state}" for state, count in counts)
+    lines = [f"job {tasks[0]['job']} ({tasks[0]['name']}), {counted(len(tasks), 'task')}: {states}"]
+    lines += [f"  {line}" for line in aligned(rows[:_MOST_GROUPS])] + ["  ..."] * bool(
+        rows[_MOST_GROUPS:]
+    )
+    if walls := sorted(task["wall_seconds"] or 0 for task in tasks if task["state"] == COMPLETED):
+        least, middle, most = map(_duration, (walls[0], walls[len(walls) // 2], walls[-1]))
+        lines.append(
+            f"  Those that completed took from {least} to {most}, and {middle} at the median."
+        )
+    return "\n".join(map(_safe, lines))
 
 
 def _status(task: View) -> str:
@@ -75,6 +119,8 @@ def _status(task: View) -> str:
         "output": task["output"],
         "slurm id": task["slurm_id"] and task["slurm_id"] + via,
         "ranks": task["rank_count"],
+        "priority": task["priority"] or None,
+        "time limit": task["time_limit_seconds"] and _duration(task["time_limit_seconds"]),
         "hosts": ", ".join(task["hosts"]) or None,
         "attempts": task["attempts"] or None,
         **{name: task[name] and _moment(task[name]) for name in ("submitted", "started", "ended")},
@@ -86,17 +132,56 @@ def _status(task: View) -> str:
 
 
 def ranks(job: View) -> str:
-    """Describe a running mpirun."""
+    """Describe a running mpirun, or the processes of a batch job that has none."""
     title = f"job {job['id']}  pid {job['pid']}  {job['state']}"
     if job["wall_seconds"] is None:
         return title
-    rows = [("RANK", "HOST", "PID", "CPU", "MEMORY", "WAITS IN")]
-    for rank in job["ranks"]:
-        name = f"{rank['world']}:{rank['rank']}" if rank["world"] else str(rank["rank"])
-        used = f"{rank['cpu_percent']}%", _size(rank["memory_bytes"])
-        rows.append((name, rank["host"], str(rank["pid"]), *used, rank["waits_in"] or "-"))
+    is_plain = any(rank.get("program") for rank in job["ranks"])
+    fold = job["ranks"][_MOST_ROWS:] and not is_plain
+    rows = _folded_ranks(job["ranks"]) if fold else _each_rank(job["ranks"], is_plain)
     heading = f"{title}  {_duration(job['wall_seconds'])}  {_command(job)}"
     return "\n  ".join(map(_safe, [heading, *aligned(rows)]))
+
+
+def _each_rank(ranks: Sequence[View], is_plain: bool) -> list[Sequence[str]]:
+    last = "PROGRAM" if is_plain else "WAITS IN"
+    rows: list[Sequence[str]] = [("RANK", "HOST", "PID", "CPU", "MEMORY", last)]
+    for rank in ranks:
+        name = f"{rank['world']}:{rank['rank']}" if rank["world"] else str(rank["rank"])
+        who = "-" if rank["rank"] is None else name, rank["host"], str(rank["pid"])
+        used = f"{rank['cpu_percent']}%", _size(rank["memory_bytes"])
+        rows.append((*who, *used, rank["program" if is_plain else "waits_in"] or "-"))
+    return rows
+
+
+def _folded_ranks(ranks: Sequence[View]) -> list[Sequence[str]]:
+    """One row for the ranks that wait in one place. The few that differ come first."""
+    places: dict[tuple[int, str], list[View]] = {}
+    for rank in ranks:
+        places.setdefault((rank["world"], rank["waits_in"] or "-"), []).append(rank)
+    groups = sorted(places.items(), key=lambda item: len(item[1]))
+    rows: list[Sequence[str]] = [("COUNT", "RANKS", "HOSTS", "CPU", "MEMORY", "WAITS IN")]
+    for (world, place), group in groups[:_MOST_ROWS]:
+        numbers = f"{world}:" * bool(world) + folded(rank["rank"] for rank in group)
+        hosts = host_list((rank["host"] for rank in group), 2)
+        cpu = _span([rank["cpu_percent"] for rank in group], "{}%".format)
+        memory = _span([rank["memory_bytes"] for rank in group], _size)
+        rows.append((f"{len(group):,}", _cut(numbers), _cut(hosts), cpu, memory, place))
+    if rest := groups[_MOST_ROWS:]:
+        others = sum(len(group) for _, group in rest)
+        rows.append((f"{others:,}", "", "", "", "", counted(len(rest), "other place")))
+    return rows
+
+
+def _span(values: Sequence[int], render: Callable[[int], str]) -> str:
+    return " to ".join(dict.fromkeys(map(render, (min(values), max(values)))))
+
+
+def _cut(listing: str) -> str:
+    if len(listing) <= _LONGEST_LIST:
+        return listing
+    start = listing[:_LONGEST_LIST]
+    return (start.rpartition(",")[0] or start) + ",..."
 
 
 def _nodes(hosts: Sequence[View]) -> str:
@@ -143,7 +228,7 @@ def _safe(text: str) -> str:
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= 40 else text[:37] + "..."
+    return text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
 
 
 def _duration(seconds: float | None) -> str:

@@ -15,7 +15,11 @@ export RTE_ARRAY_INDEX={% block index %}{% endblock %}
 
 {% endif %}
 {% if redirect %}
-exec >{{ redirect }} 2>&1
+exec {{ ">>" if rte.log else ">" }}{{ redirect }} 2>&1
+{% endif %}
+{% if rte.log == "first" %}
+{# The log is appended to, so that it outlasts a requeue. #}
+if [[ ! ${SLURM_RESTART_COUNT-} ]]; then : >/dev/stdout 2>/dev/stderr; fi
 {% endif %}
 export RTE_JOB_NAME={{ name }}
 {% if bin %}

@@ -23,6 +23,9 @@
 #SBATCH --kill-on-invalid-dep=yes
 {% endif %}
 #SBATCH --output={{ output }}
+{% if rte.log %}
+#SBATCH --open-mode=append
+{% endif %}
 #SBATCH --{{ "requeue" if requeue else "no-requeue" }}
 {% if partition %}
 #SBATCH --partition={{ partition }}

@@ -97,13 +97,17 @@ class Queue:
             lambda p: p.name().startswith("rte-job") and os.readlink(f"/proc/{p.pid}/fd/2") == log
         )
 
+    def links(self):
+        return self._processes(lambda p: p.cmdline()[-4:-2] == ["link", str(self.path)])
+
     def job_processes(self):
         return self._processes(lambda p: p.environ().get("RTE_QUEUE") == str(self.path))
 
     def crash(self):
         """End every process of the queue at one moment, as a power cut would."""
         frozen = set()
-        while fresh := {*self.managers(), *self.task_runners(), *self.job_processes()} - frozen:
+        kinds = self.managers, self.task_runners, self.links, self.job_processes
+        while fresh := {process for kind in kinds for process in kind()} - frozen:
             frozen |= fresh
             self.signal(fresh, signal.SIGSTOP)
         self.signal(frozen, signal.SIGKILL)

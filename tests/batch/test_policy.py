@@ -10,8 +10,8 @@ from rte.batch.model import Need
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 pools = st.lists(
-    st.builds(Room, st.integers(1, 6), st.integers(0, 2), st.integers(2, 8)), min_size=1, max_size=3
-).map(lambda rooms: {f"n{number}": room for number, room in enumerate(rooms)})
+    st.tuples(st.integers(1, 6), st.integers(0, 2), st.integers(2, 8)), min_size=1, max_size=3
+).map(lambda rooms: {f"n{number}": Room(*room) for number, room in enumerate(rooms)})
 
 
 @st.composite
@@ -19,7 +19,9 @@ def needs(draw, limits):
     ranks = draw(st.integers(1, 5))
     nodes = draw(st.sampled_from([None, None, 1, min(ranks, 2)]))
     each = (draw(st.sampled_from(choices)) for choices in ([1, 1, 2], [0, 0, 1], [0, 0, 2]))
-    return Need(ranks, nodes, *each, draw(limits))
+    rare = [{"exclusive": True}, {"host_gpus": 1}, {"host_memory": 3}, {"ranks_per_host": 2}]
+    rare += [{"hosts": ("n0", "n2")}, {"exclude": ("n0",)}]
+    return Need(ranks, nodes, *each, draw(limits), **draw(st.sampled_from([{}] * 6 + rare)))
 
 
 def queues(limits):
@@ -57,11 +59,16 @@ def test_nothing_is_shared_and_all_that_fits_runs(pool, jobs):
         started += new
         for host, room in pool.items():
             held = [(r.placement.get(host, 0), r.need) for r in (*running, *new.values())]
-            for have, what in zip(room, ("cpus", "gpus", "memory"), strict=True):
-                assert sum(ranks * getattr(need, what) for ranks, need in held) <= have
+            held = [(ranks, need) for ranks, need in held if ranks]
+            assert sum(ranks * need.cpus for ranks, need in held) <= room.slots
+            assert sum(ranks * need.gpus + need.host_gpus for ranks, need in held) <= room.gpus
+            assert sum(need.memory_for(ranks) for ranks, need in held) <= room.memory
+            assert len(held) < 2 or not any(need.exclusive for _, need in held)
         for need, placement, _ in new.values():
             assert sum(placement.values()) == need.ranks and min(placement.values()) > 0
             assert need.nodes in (None, len(placement))
+            assert max(placement.values()) <= (need.ranks_per_host or need.ranks)
+            assert set(placement) <= set(need.hosts or pool) - set(need.exclude)
     assert sorted(started) == [job for job, need in enumerate(jobs) if place(need, pool)]
 
 

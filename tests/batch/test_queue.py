@@ -88,7 +88,8 @@ def test_how_jobs_end(queue):
 def test_slots_gpus_and_memory_are_never_shared(queue):
     queue.pool("localhost slots=4", env={"CUDA_VISIBLE_DEVICES": "4,5,6"})
     queue.write("gpus.sh", "mpirun sh -c 'echo $CUDA_VISIBLE_DEVICES' >gpus.$RTE_JOB_ID; ./hold.sh")
-    most = f"{psutil.virtual_memory().total * 2 // 3 >> 20}M"
+    memory = json.loads(queue.check("nodes", "--json"))["nodes"][0]["memory_bytes"]
+    most = f"{memory * 2 // 3 >> 20}M"
     two = queue.submit("--gpus-per-rank", 2, "--mem-per-rank", most, "gpus.sh")
     one = queue.submit("--gpus-per-rank", 1, "gpus.sh")
     none = queue.submit("gpus.sh")

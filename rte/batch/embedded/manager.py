@@ -20,20 +20,21 @@ from rte.base.errors import RteError
 from rte.base.processes import reap
 from rte.batch import transitions
 from rte.batch.embedded import manager_lock, policy, pool, task_runner
-from rte.batch.model import LOCAL, PENDING, Host, Need, Seat
-from rte.batch.store import Store, TooNew
+from rte.batch.model import LOCAL, Host, Need, Seat
+from rte.batch.store import Store, Unusable
 from rte.batch.task.runfile import RunFile
 
 TICK_SECONDS = 1.0  # also how long it stays once there is nothing to do
 STARTS_PER_TURN = 64  # each holds a descriptor until the commit
 
-# The first job after a given one that has a task which waits only for room.
-_ELIGIBLE = f"""
-    SELECT * FROM jobs
-    WHERE id >= (SELECT min(job) FROM tasks WHERE state = 'pending' AND job > ?) AND scheduler = ?
-    AND NOT EXISTS (SELECT 1 FROM waits WHERE job = id)
-    AND EXISTS (SELECT 1 FROM {transitions.BY_STATE} WHERE state = 'pending' AND job = id)
-    ORDER BY id LIMIT 1"""
+# Tasks that wait only for room come in groups, whose members differ only in their index.
+_GROUP = "nice", "job", "time_limit", "avoid"
+_KEY = ", ".join(_GROUP)
+_READY = """FROM tasks INDEXED BY tasks_ready JOIN jobs ON id = job
+    WHERE state = 'pending' AND held = 0 AND blocked = 0"""
+_IN_GROUP = f"{_READY} AND ({_KEY}) = (?, ?, ?, ?) ORDER BY number LIMIT ?"
+_NEXT_GROUP = f"""SELECT * {_READY} AND ({_KEY}, number) > (?, ?, ?, ?, {1 << 62})
+    ORDER BY {_KEY}, number LIMIT 1"""
 
 
 def main(queue: str, lock: int | None) -> None:
@@ -83,8 +84,8 @@ class Manager:
                 busy = transitions.has_work(self._store)
                 if not busy:
                     transitions.sweep(self._store)
-        except TooNew:
-            raise  # that release's manager has to take over
+        except Unusable:
+            raise  # waiting would not help
         except (RteError, OSError) as error:
             trouble = error.message if isinstance(error, RteError) else f"{error}."
         if trouble != self._trouble:
@@ -99,7 +100,7 @@ class Manager:
                 transitions.collect(store)
                 running = transitions.holders(store)
                 for task in running:
-                    if task["cancelled"]:
+                    if task["cancelled"] or task["recalled"]:
                         transitions.interrupt(store, task)
                 starts = list(islice(self._starts(running, held), STARTS_PER_TURN))
             for task, run in starts:
@@ -111,14 +112,27 @@ class Manager:
         store, now = self._store, time.time()
         hosts = {host.name: host for host in pool.hosts(store)}
         skip_busy = pool.skips_busy(store)
-        if store.rows(_ELIGIBLE, 0, LOCAL):
+        if next(self._groups(), None):
             self._check([host.name for host in hosts.values() if pool.is_due(host, skip_busy, now)])
         taken = [seat for task in running for seat in transitions.seats_of(task)]
         rooms = pool.usable(hosts.values(), skip_busy, now)
-        waiting = self._waiting(running, sum(room.slots for room in rooms.values()))
-        holdings = list(map(transitions.holding, running))
-        for job, placement in policy.schedule(rooms, holdings, waiting, now):
-            task = transitions.next_pending(store, job)
+        counts = Counter(task["job"] for task in running)
+        groups: list[list[object]] = []
+
+        def waiting() -> Iterator[policy.Waiting]:
+            """Read no further into the queue than the policy looks."""
+            most = sum(room.slots for room in rooms.values())
+            for first in self._groups():
+                groups.append([first[name] for name in _GROUP])
+                limit = first["array_limit"]
+                allowed = max(0, min(most, limit - counts[first["job"]])) if limit else most
+                tasks = len(store.rows(f"SELECT 1 {_IN_GROUP}", *groups[-1], allowed))
+                yield policy.Waiting(len(groups) - 1, _need(first, rooms), tasks)
+
+        holdings = list(map(pool.holding, running))
+        for group, placement in policy.schedule(rooms, holdings, waiting(), now):
+            task = store.rows(f"SELECT * {_IN_GROUP}", *groups[group], 1)[0]
+            counts[task["job"]] += 1
             seats = _seats(transitions.need_of(task), placement, hosts, taken)
             taken += seats
             name, run = task["run"], None  # an ``mpirun --queue`` is its own task runner
@@ -128,16 +142,13 @@ class Manager:
             transitions.start(store, task, name, seats)
             yield store.rows(f"{transitions.TASKS} WHERE run = ?", name)[0], run
 
-    def _waiting(self, running: Sequence[Row], most: int) -> Iterator[policy.Waiting]:
-        """Read no further into the queue than the policy looks."""
-        counts = Counter(task["job"] for task in running)
-        last = 0
-        while found := self._store.rows(_ELIGIBLE, last, LOCAL):
-            job, last = found[0], found[0]["id"]
-            allowed = min(most, job["array_limit"] - counts[last]) if job["array_limit"] else most
-            query = f"SELECT 1 FROM {transitions.BY_STATE} WHERE state = ? AND job = ? LIMIT ?"
-            tasks = len(self._store.rows(query, PENDING, last, max(0, allowed)))
-            yield policy.Waiting(last, transitions.need_of(job), tasks)
+    def _groups(self) -> Iterator[Row]:
+        """Yield the first task of each group, in the order in which they are to start."""
+        last: list[object] = [-(1 << 62), 0, 0, ""]
+        while found := self._store.rows(_NEXT_GROUP, *last):
+            first, last = found[0], [found[0][name] for name in _GROUP]
+            if first["scheduler"] == LOCAL and (first["not_before"] or 0) <= time.time():
+                yield first
 
     def _check(self, names: list[str]) -> None:
         """Hosts are asked by another process: SSH can be slow, and needs threads."""
@@ -151,6 +162,15 @@ class Manager:
             self._checker = 0
 
 
+def _need(task: Row, rooms: policy.Rooms) -> Need:
+    """A task keeps off the hosts that it lost, unless it cannot do without them."""
+    need = transitions.need_of(task)
+    if not task["avoid"]:
+        return need
+    wary = need.replace(exclude=(*need.exclude, *task["avoid"].split(",")))
+    return wary if policy.place(wary, rooms) else need
+
+
 def _seats(
     need: Need, placement: policy.Placement, hosts: Mapping[str, Host], taken: Sequence[Seat]
 ) -> list[Seat]:
@@ -159,8 +179,10 @@ def _seats(
     for name, ranks in placement.items():
         host, others = hosts[name], [seat for seat in taken if seat.host == name]
         used = {each for seat in others for each in (*seat.cores, *(seat.gpus or ()))}
-        cores = [core for core in range(host.slots or 0) if core not in used][: ranks * need.cpus]
-        gpus = [gpu for gpu in host.gpus or () if gpu not in used][: ranks * need.gpus]
+        cores = [core for core in range(host.slots or 0) if core not in used]
+        cores = cores if need.exclusive else cores[: ranks * need.cpus]
+        gpus = [gpu for gpu in host.gpus or () if gpu not in used]
+        gpus = gpus[: ranks * need.gpus + need.host_gpus]
         login = name, host.local, host.user, host.port
         seats.append(Seat(*login, ranks, tuple(cores), tuple(gpus) if host.gpus else None))
     return sorted(seats, key=lambda seat: not seat.local)

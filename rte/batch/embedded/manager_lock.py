@@ -13,10 +13,14 @@ import re
 import sys
 from contextlib import suppress
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 # The manager outlives the job whose submitter started it, so it gets none of that job's secrets.
 _KEPT = r"""
     PATH | HOME | USER | LOGNAME | LANG | LC_\w+ | TMPDIR | XDG_\w+ | LD_LIBRARY_PATH | PYTHON[A-Z]+
-  | SSH_AUTH_SOCK | KRB5CCNAME | (OMPI|PRTE)_MCA_(plm|orte_rsh)\w*
+  | SSH_AUTH_SOCK | KRB5CCNAME | (OMPI|PRTE)_MCA_(plm|orte_rsh|heartbeat)\w*
 """
 _NOTE_BYTES = 1024
 
@@ -55,7 +59,7 @@ def revive(queue: str) -> bool:
     with suppress(OSError):  # a job that has been accepted must not be reported as refused
         if os.environ.get("RTE_QUEUE") != queue and (lock := claim(queue)) is not None:
             try:
-                _start(queue, lock)
+                detach(queue, lock, lasting(os.environ), "manage", queue)
             finally:
                 os.close(lock)
             return True
@@ -74,18 +78,24 @@ def trouble(queue: str) -> str:
     return ""
 
 
-def _start(queue: str, lock: int) -> None:
+def lasting(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that a process may keep which serves many jobs."""
+    kept = re.compile(_KEPT, re.VERBOSE).fullmatch
+    return {name: value for name, value in env.items() if kept(name)}
+
+
+def detach(queue: str, fd: int, env: Mapping[str, str], *step: str) -> None:
+    """Start a step that outlives this process. It gets `fd`, whose number is its last word."""
     import subprocess
 
-    kept = re.compile(_KEPT, re.VERBOSE).fullmatch
     with open(f"{queue}/manager.log", "ab") as log:
         subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *helper("manage", queue, str(lock))],
+            ["/bin/sh", "-c", '"$@" &', "sh", *helper(*step, str(fd))],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            pass_fds=[lock],
+            pass_fds=[fd],
             cwd="/",
-            env={name: value for name, value in os.environ.items() if kept(name)},
+            env=env,
             start_new_session=True,
         )

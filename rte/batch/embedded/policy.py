@@ -1,7 +1,7 @@
 """Which tasks start now, and where. Pure.
 
-First come, first served. The first task that has to wait is the *head*. A later one may pass it
-only if that cannot delay it:
+By priority, and then first come, first served. The first task that has to wait is the *head*. A
+later one may pass it only if that cannot delay it:
 
 - the head's start can be worked out from time limits, and by then the later task will have ended,
   or will leave it room; or
@@ -20,12 +20,14 @@ from typing import NamedTuple
 from rte.batch.model import Need
 
 BACKFILL_DEPTH = 200  # jobs behind the head that are considered
+_ALL_SHARES = 1 << 40
 
 
 class Room(NamedTuple):
     slots: int
     gpus: int
     memory: int
+    shares: int = _ALL_SHARES  # a task takes one of each of its hosts, or all if it is exclusive
 
 
 Rooms = Mapping[str, Room]  # by host, in the pool's order
@@ -39,7 +41,7 @@ class Running(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    job: int
+    key: int  # the caller's name for them
     need: Need
     tasks: int  # how many of them may start
 
@@ -47,12 +49,12 @@ class Waiting(NamedTuple):
 def schedule(
     pool: Rooms, running: Sequence[Running], waiting: Iterable[Waiting], now: float
 ) -> Iterator[tuple[int, Placement]]:
-    """Yield a job and a placement for each task that is to start."""
+    """Yield a key and a placement for each task that is to start."""
     running = list(running)
     free = remaining(pool, running)
     head: _Head | None = None
     passed = 0
-    for job, need, tasks in waiting:
+    for key, need, tasks in waiting:
         passed += head is not None
         if passed > BACKFILL_DEPTH or not any(room.slots > 0 for room in free.values()):
             return
@@ -65,12 +67,12 @@ def schedule(
                 break
             running.append(Running(need, placement, deadline))
             free = remaining(free, running[-1:])
-            yield job, placement
+            yield key, placement
 
 
 def place(need: Need, rooms: Rooms) -> Placement | None:
     """Use as few hosts as will do, or spread evenly over as many as were asked for."""
-    fits = {host: count for host, room in rooms.items() if (count := capacity(need, room))}
+    fits = _capacities(need, rooms)
     if (need.nodes or 1) == 1 and (whole := [host for host in fits if fits[host] == need.ranks]):
         return {min(whole, key=rooms.__getitem__): need.ranks}  # large rooms stay for large jobs
     roomiest = sorted(fits, key=lambda host: -fits[host])[: need.nodes]
@@ -83,10 +85,22 @@ def place(need: Need, rooms: Rooms) -> Placement | None:
     return {host: counts[host] for host in rooms if counts.get(host)}
 
 
-def capacity(need: Need, room: Room) -> int:
-    """Return how many of a task's ranks fit."""
-    counts = (have // each for have, each in zip(room, _each(need), strict=True) if each)
-    return max(0, min(need.ranks, *counts))
+def _capacities(need: Need, rooms: Rooms) -> dict[str, int]:
+    """Return how many of a task's ranks fit on each host that can take any."""
+    fixed, each = _taken(need, 0), (need.cpus, need.gpus, need.memory, 0)
+    fits = {}
+    for host, room in rooms.items():
+        if host in need.exclude or (need.hosts and host not in need.hosts):
+            continue
+        count = min(need.ranks, need.ranks_per_host or need.ranks)
+        for have, once, per_rank in zip(room, fixed, each, strict=True):
+            if per_rank:
+                count = min(count, (have - once) // per_rank)
+            elif once and have < once:
+                count = 0
+        if count > 0:
+            fits[host] = count
+    return fits
 
 
 def remaining(rooms: Rooms, running: Iterable[Running], sign: int = 1) -> dict[str, Room]:
@@ -94,24 +108,29 @@ def remaining(rooms: Rooms, running: Iterable[Running], sign: int = 1) -> dict[s
     left = dict(rooms)
     for need, placement, _ in running:
         for host in placement.keys() & left.keys():
-            pairs = zip(left[host], _each(need), strict=True)
-            left[host] = Room(*(have - sign * placement[host] * each for have, each in pairs))
+            pairs = zip(left[host], _taken(need, placement[host]), strict=True)
+            left[host] = Room(*(have - sign * taken for have, taken in pairs))
     return left
 
 
 def shortage(need: Need, rooms: Rooms) -> str | None:
     """Name what keeps a task from fitting."""
+    anyhow = need.replace(nodes=None, ranks_per_host=None, exclusive=False)
     trials = {
-        "slots": need.replace(nodes=None, gpus=0, memory=0),
-        "GPUs": need.replace(nodes=None, memory=0),
-        "memory": need.replace(nodes=None),
+        "slots": anyhow.replace(gpus=0, host_gpus=0, memory=0, host_memory=0),
+        "GPUs": anyhow.replace(memory=0, host_memory=0),
+        "memory": anyhow,
         "hosts": need,
     }
     return next((name for name, trial in trials.items() if not place(trial, rooms)), None)
 
 
-def _each(need: Need) -> Room:
-    return Room(need.cpus, need.gpus, need.memory)
+def _taken(need: Need, ranks: int) -> Room:
+    """Return what a task takes of a host that has so many of its ranks."""
+    shares = _ALL_SHARES if need.exclusive else 1
+    return Room(
+        ranks * need.cpus, ranks * need.gpus + need.host_gpus, need.memory_for(ranks), shares
+    )
 
 
 class _Head:
@@ -140,5 +159,5 @@ class _Head:
 
     def _spare(self, free: Rooms) -> Rooms:
         """Return what is free beyond the most that the head could ever take of each host."""
-        most = {host: capacity(self._need, room) for host, room in self._pool.items()}
+        most = _capacities(self._need, self._pool)
         return remaining(free, [Running(self._need, most, inf)])

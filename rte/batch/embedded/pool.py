@@ -14,6 +14,7 @@ from rte.batch.model import Host
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
+    from sqlite3 import Row
     from typing import Any
 
     from rte.batch.model import Need
@@ -86,17 +87,28 @@ def check(store: Store, names: Sequence[str] | None = None) -> None:
 def drain(store: Store, names: Sequence[str], drained: bool) -> None:
     with store.writing():
         prepare(store)
-        known = {host.name.lower(): host.name for host in hosts(store)}
-        if here := known.get(os.uname().nodename.lower()):
-            known["localhost"] = here
-        for name in names:
-            if name.lower() not in known:
-                meant = closest(name.lower(), known)
-                remedy = (
-                    f"Did you mean {known[meant]}?" if meant else "'rte nodes' lists its hosts."
-                )
-                raise HostError(f"the pool has no host {quoted(name)}.", remedy)
-            store.rows("UPDATE hosts SET drained = ? WHERE name = ?", drained, known[name.lower()])
+        for name in named(store, names):
+            store.rows("UPDATE hosts SET drained = ? WHERE name = ?", drained, name)
+
+
+def named(store: Store, names: Sequence[str], strict: bool = True) -> tuple[str, ...]:
+    """Return the pool's own spelling of hosts. Unless `strict`, pass over those that it lacks."""
+    own = [host.name for host in hosts(store)] if names else []
+    known = {name.lower().partition(".")[0]: name for name in own} | {n.lower(): n for n in own}
+    if here := known.get(os.uname().nodename.lower()):
+        known["localhost"] = here
+    for name in names:
+        if strict and name.lower() not in known:
+            meant = closest(name.lower(), known)
+            remedy = f"Did you mean {known[meant]}?" if meant else "'rte nodes' lists its hosts."
+            raise HostError(f"the pool has no host {quoted(name)}.", remedy)
+    return tuple(known[name.lower()] for name in names if name.lower() in known)
+
+
+def holding(task: Row) -> policy.Running:
+    placement = {seat.host: seat.ranks for seat in transitions.seats_of(task)}
+    deadline = task["started"] + (task["time_limit"] or float("inf"))
+    return policy.Running(transitions.need_of(task), placement, deadline)
 
 
 def is_due(host: Host, skip_busy: bool, now: float) -> bool:
@@ -127,22 +139,34 @@ def at_best(members: Iterable[Host]) -> policy.Rooms:
 
 def require_fit(members: Sequence[Host], need: Need) -> None:
     """Refuse a task that would not fit even with every host up and idle."""
+    whose = "its" if need.hosts or need.exclude else "the pool's"
+    members = [h for h in members if h.name in (need.hosts or [h.name])]
+    if not (members := [host for host in members if host.name not in need.exclude]):
+        raise RteError("--exclude leaves the job no host.", "'rte nodes' lists the pool's.")
     rooms = at_best(members)
     if (short := policy.shortage(need, rooms)) is None:
         return
-    slots, gpus, memory = (max(column) for column in zip(*rooms.values(), strict=True))
+    slots, gpus, memory, _ = (max(column) for column in zip(*rooms.values(), strict=True))
+    wanted_gpus = f"{counted(need.gpus or need.host_gpus, 'GPU')} {_per(need.gpus)}"
+    wanted_memory = f"{(need.memory or need.host_memory) >> 20:,} MiB {_per(need.memory)}"
     each = {
         "slots": f"{counted(need.cpus, 'slot')} each; the largest host has {slots:,}",
-        "GPUs": f"{counted(need.gpus, 'GPU')} each; the most on a host is {gpus:,}",
-        "memory": f"{need.memory >> 20:,} MiB each; the largest host has {memory >> 20:,}",
-        "hosts": f"exactly {counted(need.nodes or 1, 'host')} between them",
+        "GPUs": f"{wanted_gpus}; the most on a host is {gpus:,}",
+        "memory": f"{wanted_memory}; the largest host has {memory >> 20:,}",
+        "hosts": f"exactly {counted(need.nodes, 'host')} between them"
+        if need.nodes
+        else f"at most {need.ranks_per_host} on a host",
     }[short]
     total = counted(sum(host.slots or 0 for host in members), "slot")
     raise RteError(
-        f"the job can never fit the pool's {counted(len(members), 'host')} and {total}: "
+        f"the job can never fit {whose} {counted(len(members), 'host')} and {total}: "
         f"it asks for {counted(need.ranks, 'rank')} with {each}.",
         remedy="Ask for less, or name more hosts or slots with 'rte pool set HOSTFILE'.",
     )
+
+
+def _per(for_each_rank: int) -> str:
+    return "each" if for_each_rank else "on each host"
 
 
 def _read_hostfile(path: str) -> list[Host]:
@@ -160,6 +184,7 @@ def _read_hostfile(path: str) -> list[Host]:
             node.user,
             node.port,
             slots=None if node.facts else node.slots,
+            gpus=node.gpus,
         )
         for node in ras.allocate(inventory, spec).nodes
     ]

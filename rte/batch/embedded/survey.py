@@ -28,11 +28,12 @@ def gather(sample: bool = False) -> dict[str, Any]:
     facts = HostFacts.from_json(hostinfo.gather(hostinfo.COUNTING_LEVELS))
     with open("/proc/meminfo") as lines:  # psutil's import would double the time of a submission
         memory = {words[0]: int(words[1]) << 10 for words in map(str.split, lines)}
+    total = min(memory["MemTotal:"], hostinfo.read_memory_limit() or memory["MemTotal:"])
     return {
         "slots": facts.usable(),
         "gpus": facts.gpus,
-        "memory": memory["MemTotal:"],
-        "free_memory": memory["MemAvailable:"],
+        "memory": total,
+        "free_memory": min(total, memory["MemAvailable:"]),
         "load": round(os.getloadavg()[0], 2),
         "busy": _busy_cores() if sample else 0,
     }

@@ -7,41 +7,44 @@ cannot be written.
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from sqlite3 import Row
-from subprocess import DEVNULL
-from typing import Any
 
 from rte.base import linux, processes
-from rte.batch import launch, transitions
+from rte.base.errors import RteError
+from rte.batch import captures, launch, transitions
 from rte.batch.embedded import manager_lock, remote_script
 from rte.batch.model import (
-    CAPTURE_VERSION,
     FAILED,
     LOST,
     NO_INDEX,
     PENDING,
+    REQUEUED,
     TIMEOUT,
     Outcome,
+    Request,
     Seat,
     label,
 )
 from rte.batch.store import Store
-from rte.batch.task import outputs
-from rte.batch.task.program import Program
+from rte.batch.task import attempt, exports, outputs
+from rte.batch.task.program import Program, sends_files
 from rte.batch.task.runfile import RunFile
 from rte.batch.task.supervisor import Supervisor
+from rte.batch.task.time_limit import TimeLimit
 from rte.launcher import gpus
 from rte.launcher.pls.local import retitle
 
 _REVIVE_SECONDS = 2.0
+_KILLED = 137  # as for its memory, which leaves a job no time to say anything
 
 
 def fork(store: Store, task: Row, run: RunFile) -> None:
+    _load_once(is_remote=not transitions.seats_of(task)[0].local)
     if os.fork():
         return
     try:
@@ -56,6 +59,17 @@ def fork(store: Store, task: Row, run: RunFile) -> None:
         time.sleep(1)  # if it never began, it will be started again
     finally:
         os._exit(0)
+
+
+@cache
+def _load_once(is_remote: bool) -> None:
+    """Import and compile in the manager what would otherwise take most of a short task's time."""
+    __import__("ctypes")
+    if is_remote:
+        __import__("rte.batch.embedded.remote_task")
+        script = Program((), "sh", (), once=True)
+        exports.for_another_host(script, manager_lock.lasting(os.environ))
+        remote_script.ships(script, {})
 
 
 def variables(queue: str, task: Row) -> dict[str, str]:
@@ -81,7 +95,9 @@ def _live(store: Store, task: Row, run: RunFile) -> None:
     supervisor.loop.every(_REVIVE_SECONDS, lambda: _rouse(store.path, quietly=True))
     run.begin()
     try:
-        outcome = _attempt(store, task, supervisor)
+        outcome = _Attempt(store, task, run, supervisor).run()
+    except RteError as error:
+        outcome = Outcome(FAILED, 1, error.message.removesuffix("."))
     except OSError as error:
         outcome = Outcome(FAILED, 1, f"it could not start: {error.filename}: {error.strerror}")
     while True:
@@ -99,45 +115,83 @@ def _rouse(queue: str, quietly: bool) -> None:
     linux.adopt_orphans()
 
 
-def _attempt(store: Store, task: Row, supervisor: Supervisor) -> Outcome:
-    with open(store.captured(task["job"])) as file:
-        captured: dict[str, Any] = json.load(file)
-    if captured["version"] > CAPTURE_VERSION:
-        return Outcome(FAILED, 1, "it was submitted by a later release of rte than its manager's")
-    details, need, seats = (
-        transitions.details_of(task),
-        transitions.need_of(task),
-        transitions.seats_of(task),
-    )
-    program = Program(**captured["program"])
-    # Once a script has begun it cannot be taken back, so its other hosts are tried first.
-    if program.once and len(seats) > 1 and (down := unreachable(seats)):
-        return Outcome(PENDING, 0, down=down)
+class _Attempt:
+    def __init__(self, store: Store, task: Row, run: RunFile, supervisor: Supervisor) -> None:
+        self._queue, self._task, self._run, self._supervisor = store.path, task, run, supervisor
+        self._capture = captures.read(captures.path(store, task["job"], task["reruns"]))
+        self._request = self._capture.request or Request()
+        self._need, self._seats = transitions.need_of(task), transitions.seats_of(task)
+        self._limit: TimeLimit | None = None
+        self._may_not_have_begun = False
 
-    env = captured["env"] | launch.thread_pools(captured["env"], need) | variables(store.path, task)
-    env["PWD"] = details["directory"]
-    os.umask(captured["umask"])
-    os.chdir(details["directory"])
-    path = outputs.path(details["output"], task["job"], task["number"])
-    fresh = os.O_TRUNC * (task["attempts"] == 1)
-    output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh, 0o666)
-    supervisor.limit(need.seconds)
-    is_remote = program.once and not seats[0].local
-    if is_remote:
-        outcome = remote_script.run(supervisor, program, seats[0], env, captured["python"], output)
-    else:
-        argv, more, fds = launch.command(program, need, captured["python"])
-        streams = {"stdin": DEVNULL, "stdout": output, "stderr": output, "pass_fds": fds}
-        outcome = supervisor.run(argv, env | more, **streams)
+    def run(self) -> Outcome:
+        task, capture, seats = self._task, self._capture, self._seats
+        # Once a script has begun it cannot be taken back, so its other hosts are tried first.
+        if capture.program.once and (down := unreachable(seats[1:])):
+            return Outcome(PENDING, 0, down=down)
 
-    no_rank_began = (is_remote or not program.once) and not supervisor.reports.launches
-    if outcome.status == 1 and no_rank_began and (down := unreachable(seats)):
-        return Outcome(PENDING, 0, down=down)
-    if outcome.state in (TIMEOUT, LOST):
-        with suppress(OSError):
-            why = outcome.cause if outcome.state == TIMEOUT else "it was told to stop"
-            os.write(output, f"rte: job {label(task['job'], task['number'])}: {why}.\n".encode())
-    return outcome
+        details = transitions.details_of(task)
+        env = capture.env | launch.thread_pools(capture.env, self._need)
+        env |= variables(self._queue, task) | {"PWD": details["directory"]}
+        if capture.request:  # a job of the first format was told that its memory has no limit
+            env |= attempt.variables(capture.request, self._need)
+        os.umask(capture.umask)
+        os.chdir(details["directory"])
+        fresh = os.O_TRUNC * (task["attempts"] == 1 and not self._request.append)
+        path = outputs.of_task(details, task) or os.devnull
+        output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh, 0o666)
+
+        outcome = self._blame_hosts(self._launch(env, output))
+        if self._limit and task["requeues"]:
+            outcome = self._limit.for_requeueing(outcome)
+        is_told = outcome.state == LOST and not outcome.down
+        if outcome.state in (TIMEOUT, LOST, REQUEUED) or outcome.status == _KILLED:
+            why = "it was told to stop" if is_told else outcome.cause
+            attempt.say(output, f"job {label(task['job'], task['number'])}: {why}")
+        return outcome
+
+    def _launch(self, env: dict[str, str], output: int) -> Outcome:
+        """A script runs on its first host. So does an mpirun that has no other host."""
+        supervisor, capture, (first, *others) = self._supervisor, self._capture, self._seats
+        program = capture.program
+        is_script = program.once and not sends_files(program.argv())
+        travels = not first.local and (is_script or not (program.once or others))
+        if travels and not remote_script.ships(program, env):
+            from rte.batch.embedded.remote_task import RemoteTask
+
+            remote = RemoteTask(supervisor, first, output)
+            if isinstance(taken := remote.offer(self._queue, capture, env), Outcome):
+                return taken
+            if taken:
+                self._start_clock()
+                return remote.run(capture, self._need, env)
+
+        self._start_clock()
+        self._may_not_have_begun = not (is_script and first.local)
+        if travels and is_script:
+            return remote_script.run(supervisor, program, first, env, capture.python, output)
+        ranks_here = first.ranks if first.local else 0
+        return attempt.run(supervisor, program, self._need, capture.python, env, ranks_here, output)
+
+    def _start_clock(self) -> None:
+        def seconds() -> float | None:
+            return self._run.time_limit() or self._need.seconds
+
+        self._limit = TimeLimit(self._supervisor, seconds, self._request.signal)
+
+    def _blame_hosts(self, outcome: Outcome) -> Outcome:
+        """An mpirun that cannot reach a host exits with 1, as a program that fails may."""
+        if outcome.state == LOST and outcome.down:  # mpirun leaves out a name's domain
+            names = {seat.host.partition(".")[0]: seat.host for seat in self._seats}
+            return outcome.replace(down={names.get(h, h): why for h, why in outcome.down.items()})
+        never_began = self._may_not_have_begun and not self._supervisor.reports.launches
+        of_a_script = self._seats[1:] if self._capture.program.once else []
+        suspects = self._seats if never_began else of_a_script
+        if outcome.status != 1 or not (down := unreachable(suspects)):
+            return outcome
+        if never_began:
+            return Outcome(PENDING, 0, down=down)
+        return Outcome.imposed(LOST, f"lost {', '.join(down)}").replace(down=down)
 
 
 def unreachable(seats: list[Seat]) -> dict[str, str]:

@@ -24,6 +24,7 @@ _BY_FIELD = {
     "output": ("OUTPUT",),
     "array": ("ARRAY_INX",),
     "retries": ("REQUEUE", "NO_REQUEUE"),
+    "requeues": ("REQUEUE", "NO_REQUEUE"),
     "cpus_per_rank": ("CPUS_PER_GPU", "TRES_PER_TASK", "OVERCOMMIT"),
     "time": ("TIMELIMIT",),
     "partition": ("PARTITION",),

@@ -8,73 +8,184 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from sqlite3 import Row
+from typing import TYPE_CHECKING, Any
 
 from rte.base.errors import RteError
-from rte.batch import scripts, transitions
-from rte.batch.model import SLURM, JobId, Request
+from rte.base.record import Record
+from rte.batch import captures, dependencies, scripts, transitions
+from rte.batch.captures import Capture
+from rte.batch.launch import outside_any_job
+from rte.batch.model import EACH, NO_INDEX, SLURM, SUCCESS, Array, JobId, Request, spans_of
 from rte.batch.quoting import word, words
-from rte.batch.slurm import environment
+from rte.batch.slurm import directives, environment
 from rte.batch.slurm.login import Shell
 from rte.batch.slurm.task import VALUES
-from rte.batch.slurm.tracking import cluster_of, on_cluster, refresh, slurm_id
+from rte.batch.slurm.tracking import cluster_of, nodes, on_cluster, refresh, slurm_id
 from rte.batch.store import Store, root
 from rte.batch.task import exports, outputs
 from rte.batch.task.program import Program
 from rte.launcher.head.apps import umask, working_directory
 
+if TYPE_CHECKING:
+    from rte.batch.dependencies import Waits
+
+
+class _Job(Record):
+    """What is handed over. For a rerun, the request's array has only the tasks that failed."""
+
+    id: int
+    token: str
+    details: dict[str, Any]
+    request: Request
+    program: Program
+    waits: Waits
+    attempts: Mapping[int, int] | None = None  # for a rerun: how often each task has started
+
 
 def submit(store: Store, request: Request, program: Program) -> int:
-    with store.writing():
-        after = transitions.prerequisites(store, request, SLURM)
-        job = transitions.reserve_id(store)
+    def reserve(least: int) -> int:
+        with store.writing():
+            return transitions.reserve_id(store, least)
+
+    with store.reading():
+        waits = dependencies.of_request(store, request, SLURM)
     token = os.urandom(8).hex()
     with closing(Shell(request.via)) as shell:
         directory, state = _places(shell) if request.via else (working_directory(), root())
         details = transitions.describe(request, program, directory)
         details |= {"via": request.via, "records": f"{state}/slurm-records/{token}"}
-        output = re.sub(
-            "%.", lambda code: str(job) if code[0] == "%j" else code[0], details["output"]
-        )
         if not request.via:
-            outputs.require_directory(output)
-        if after:
-            refresh(store, shell, request.via)
-        with store.reading():
-            doomed = any(transitions.failure_of(store, name) for name in after)
-            waiting = [name for name in after if not transitions.has_ended(store, name)]
-            waits, cluster = [slurm_id(store, name) for name in waiting], cluster_of(store, waiting)
-            _require_same_cluster(store, after, request.via)
-        if not doomed:
-            values = _values(request, program)
-            command = _task_command(request, program, job, token, details["records"], bool(values))
-            script = scripts.render(request, directory, output, command, waits, retries=0)
-            lines = [environment.for_sbatch(request)]
-            if values:
-                lines += [f"export {VALUES}={_packed(values)}"]
-            if waits:  # their ids mean other jobs elsewhere
-                lines += ["unset SLURM_CLUSTERS SBATCH_CLUSTERS"]
-                lines += [f"export SBATCH_CLUSTERS={word(cluster)}"] if cluster else []
-            details |= _sbatch(shell, directory, script, lines)
+            outputs.require_directory(details["output"])
+        files = _LoginFiles(shell) if request.via else outputs.Files()
+        job, log = outputs.claim(details["output"], request, reserve, files)
         try:
-            if not doomed and waits and details["cluster"] != cluster:
-                raise RteError("a job cannot wait for a job of another of Slurm's clusters.")
-            with store.writing():
+            handed = _Job(job, token, details, request, program, waits)
+            with _handed_over(store, shell, handed), store.writing():
                 transitions.add(store, request, details, id=job, scheduler=SLURM, token=token)
-                transitions.wait_for(store, job, after)
-        except BaseException:
-            if not doomed:  # nobody would know its id
-                shell.run(on_cluster(details["cluster"], words(["scancel", details["slurm_id"]])))
+                captures.keep_for_rerun(store, job, _capture(request, program))
+                transitions.wait_for(store, job, waits)
+        except RteError:
+            if log:
+                files.remove(log)
             raise
     return job
 
 
-def _sbatch(shell: Shell, directory: str, script: str, first: Sequence[str]) -> dict[str, object]:
+def rerun(store: Store, tasks: Sequence[Row], capture: Capture) -> None:
+    """Submit a job's failed tasks as a new job of Slurm's. This process has the job's variables."""
+    first, attempts = tasks[0], {task["number"]: task["attempts"] for task in tasks}
+    job, details = first["job"], transitions.details_of(first)
+    former = details.pop("slurm_id", None)
+    limits = [task["time_limit"] for task in tasks]
+    request = (capture.request or Request()).replace(
+        array=None if NO_INDEX in attempts else Array(spans_of(attempts), first["array_limit"]),
+        time=max(limits) if all(limits) else None,
+        priority=-min(task["nice"] for task in tasks),
+        hold=False,
+    )
+    with store.reading():
+        waits = dependencies.of_job(store, job)
+    handed = _Job(job, first["token"], details, request, capture.program, waits, attempts)
+    with closing(Shell(request.via)) as shell, _handed_over(store, shell, handed), store.writing():
+        if not transitions.has_ended(store, JobId(job)):
+            raise RteError(f"job {job} has just been rerun by another command.")
+        others = "UPDATE tasks SET former_slurm_id = ? WHERE job = ? AND former_slurm_id IS NULL"
+        store.rows(others, former, job)
+        store.rows("UPDATE jobs SET details = ? WHERE id = ?", json.dumps(details), job)
+        captures.keep_for_rerun(store, job, capture)
+        transitions.rerun(store, tasks)
+
+
+@contextmanager
+def _handed_over(store: Store, shell: Shell, job: _Job) -> Iterator[None]:
+    """Give Slurm the tasks that can still run, and put its id among the details. Then record it."""
+    request, details = job.request, job.details
+    if job.waits:
+        refresh(store, shell, request.via)
+    with store.reading():
+        verdicts = [transitions.verdict(store, *wait) for wait in job.waits]
+        open_ones = [wait for wait, said in zip(job.waits, verdicts, strict=True) if said is None]
+        waits = [(kind, slurm_id(store, name)) for kind, name in open_ones]
+        names = [name for _, name in open_ones]
+        cluster = cluster_of(store, names)
+        _require_same_cluster(store, names, request.via)
+        array = request.array and _without_doomed(store, request.array, job.waits)
+    if any(verdicts) or (array and not array.spans):
+        yield
+        return
+
+    more = directives.of(request, waits, lambda: [node["host"] for node in nodes(shell)])
+    request = request.replace(array=array, directives=(*more, *request.directives))
+    values = _values(request, job.program)
+    output = re.sub(
+        "%.", lambda code: str(job.id) if code[0] == "%j" else code[0], details["output"]
+    )
+    after = [name for kind, name in waits if kind == SUCCESS]
+    appends = request.append or job.attempts or "--open-mode=a" in " ".join(request.directives)
+    log, command = "append" if appends else "first", _task_command(job)
+    script = scripts.render(request, details["directory"], output, command, after, log, retries=0)
+    lines = [environment.for_sbatch(request)]
+    if values:
+        lines += [f"export {VALUES}={_packed(values)}"]
+    if waits:  # their ids mean other jobs elsewhere
+        lines += ["unset SLURM_CLUSTERS SBATCH_CLUSTERS"]
+        lines += [f"export SBATCH_CLUSTERS={word(cluster)}"] if cluster else []
+    details |= _sbatch(shell, details["directory"], script, lines)
+    try:
+        if waits and details["cluster"] != cluster:
+            raise RteError("a job cannot wait for a job of another of Slurm's clusters.")
+        yield
+    except BaseException:  # nobody would know its id
+        shell.run(on_cluster(details["cluster"], words(["scancel", details["slurm_id"]])))
+        raise
+
+
+def _without_doomed(store: Store, array: Array, waits: Waits) -> Array:
+    doomed = {
+        task["number"]
+        for kind, name in waits
+        if kind == EACH
+        for task in transitions.tasks(store, name, transitions.IS_BAD)
+    }
+    return array.replace(spans=spans_of(set(array.indexes()) - doomed)) if doomed else array
+
+
+def _capture(request: Request, program: Program) -> Capture:
+    """The values of -x join the environment, from which credentials are then taken out."""
+    given = exports.resolve(request.exports, os.environ)
+    env = outside_any_job(os.environ) | {k: v for k, v in given.items() if v is not None}
+    env["PWD"] = working_directory()
+    return Capture(program, request.replace(exports=tuple(given)), sys.executable, env, umask())
+
+
+class _LoginFiles(outputs.Files):
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
+    def create(self, path: str) -> bool:
+        script = f"{_strictest_umask()}; set -C; true >{word(path)} || [[ ! -e {word(path)} ]]"
+        return not self._shell.run(script).status
+
+    def names(self, folder: str) -> list[str]:
+        listing = self._shell.run(f"shopt -s dotglob; cd {word(folder)} && printf '%s\\0' *")
+        return list(map(os.fsdecode, listing.output.split(b"\0")))
+
+    def remove(self, path: str) -> None:
+        self._shell.run(words(["rm", "-f", "--", path]))
+
+
+def _strictest_umask() -> str:
     """Slurm gives the job sbatch's umask. A login's own may be stricter than ours, and stays."""
+    return f'umask "$(printf %o $(($(umask) | 0{umask():o})))"'
+
+
+def _sbatch(shell: Shell, directory: str, script: str, first: Sequence[str]) -> dict[str, object]:
     lines = [
         *first,
-        f'umask "$(printf %o $(($(umask) | 0{umask():o})))"',
+        _strictest_umask(),
         f"cd {word(directory)} || exit",
         f"printf %s {word(script)} | sbatch --parsable {words(environment.options_of(script))}",
     ]
@@ -112,21 +223,20 @@ def _places(shell: Shell) -> tuple[str, str]:
     return directory, records
 
 
-def _task_command(
-    request: Request, program: Program, job: int, token: str, records: str, has_values: bool
-) -> str:
+def _task_command(job: _Job) -> str:
     """All but the values of -x stands in the batch script, which Slurm copies and may archive."""
     task = {
-        "job": job,
-        "token": token,
-        "records": records,
-        "array": request.array is not None,
-        "retries": request.retries,
-        "need": request.need().as_dict(),
-        "program": program.as_dict(),
+        "job": job.id,
+        "token": job.token,
+        "records": job.details["records"],
+        "array": job.request.array is not None,
+        "retries": job.request.retries,
+        "attempts": job.attempts or {},
+        "request": job.request.replace(exports=(), settings=()).to_json(),
+        "need": job.request.need().as_dict(),
+        "program": job.program.as_dict(),
     }
-    version = 2 if has_values else 1  # the cluster may have another release of rte
-    return f"rte _batch task {version} <<<{_packed(task)}"
+    return f"rte _batch task 3 <<<{_packed(task)}"  # the cluster may have another release of rte
 
 
 def _packed(value: object) -> str:

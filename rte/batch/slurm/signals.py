@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 
 from rte.base import processes
 from rte.base.params import Params
@@ -35,7 +36,7 @@ class Signals:
     """`on_long_grace` is called once, if the job turns out to have one."""
 
     def __init__(self, supervisor: Supervisor, on_long_grace: Callable[[], object]) -> None:
-        self.ending = False  # no further attempt may begin
+        self.ending = False  # Slurm or the user ends it, so no further attempt may begin
         self._supervisor = supervisor
         self._on_long_grace = on_long_grace
         self._began = time.monotonic()
@@ -51,32 +52,30 @@ class Signals:
         self._supervisor.stop(why)
 
     def _pass_on(self, number: int) -> None:
-        """A script with no trap for it would die of it, so then it is for the mpiruns below."""
-        child = self._supervisor.child
-        trapped = child and processes.catches(child.pid, number)
         if number in processes.ENDINGS:
+            child = self._supervisor.child
+            trapped = child and processes.catches(child.pid, number)
             self.ending = True
             if not trapped or _ask("%T") == "COMPLETING":  # or else it is only a warning
                 name = processes.signal_name(number)
                 self._stop(Outcome.imposed(LOST, f"it was ended from outside, by {name}"))
                 return
-        if child and child.returncode is None:
-            for pid in (not trapped and self._supervisor.reports.pids()) or [child.pid]:
-                processes.signal_process(pid, number)
+        self._supervisor.warn(number)
 
     def _mind_limit(self) -> None:
         grace = self._supervisor.grace
-        if self.ending or grace <= Params().number("kill_grace") + SPARE_SECONDS:
+        stopping = self.ending or self._supervisor.told_to_stop
+        if stopping or grace <= Params().number("kill_grace") + SPARE_SECONDS:
             return
         if self._limit is None:
             self._on_long_grace()
         elif not self._is_near(self._limit, grace):
             return
-        self._limit = time.monotonic() + grace + _ASK_AGAIN_SECONDS
-        with suppress(ValueError):  # it has none, or squeue did not answer
-            self._limit = time.monotonic() + options.duration(_ask("%L"))  # it may have been raised
+        left = time_left()  # it may have been raised
+        self._limit = time.monotonic() + (left if left < inf else grace + _ASK_AGAIN_SECONDS)
         if self._is_near(self._limit, grace):
-            self._stop(Outcome.imposed(TIMEOUT, "only its grace was left of its time limit"))
+            cause = "only its grace was left of its time limit"
+            self._supervisor.stop(Outcome.imposed(TIMEOUT, cause))
 
     def _is_near(self, limit: float, grace: float) -> bool:
         """A grace never takes more than half of a job's time."""
@@ -84,12 +83,22 @@ class Signals:
         return limit - now <= min(grace, now - self._began)
 
 
+def own_id() -> str:
+    env = os.environ
+    if "SLURM_ARRAY_TASK_ID" in env:  # one task has the id of the whole array
+        return f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+    return env["SLURM_JOB_ID"]
+
+
+def time_left() -> float:
+    with suppress(ValueError):  # it has no limit, or squeue did not answer
+        return options.duration(_ask("%L"))
+    return inf
+
+
 def _ask(field: str) -> str:
     """Return what squeue says of this task, or nothing."""
-    env = os.environ
-    own = env["SLURM_JOB_ID"]
-    if "SLURM_ARRAY_TASK_ID" in env:  # one task has the id of the whole array
-        own = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+    own = own_id()
     squeue = ["bash", "-c", f"{FOR_QUERIES}; exec squeue --noheader --jobs={own} --format={field}"]
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(squeue, capture_output=True, text=True, timeout=_ANSWER_SECONDS)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from sqlite3 import Row
 from typing import Any, NamedTuple
 
 from rte.base.errors import RteError
 from rte.base.processes import ending
-from rte.batch import transitions
+from rte.batch import options, transitions
 from rte.batch.model import (
     CANCELLED,
     COMPLETED,
@@ -28,7 +29,7 @@ from rte.batch.model import (
     label,
 )
 from rte.batch.quoting import word, words
-from rte.batch.slurm.environment import FOR_QUERIES, FOR_SINFO
+from rte.batch.slurm.environment import FOR_QUERIES, FOR_SINFO, WITHOUT_A_JOB
 from rte.batch.slurm.login import Shell
 from rte.batch.store import Store
 from rte.batch.task import runfile
@@ -58,6 +59,14 @@ class Listed(NamedTuple):
     code: str
     hosts: str
     reason: str
+
+
+class Running(NamedTuple):
+    id: str  # each task of an array has one of its own
+    label: str
+    nodes: int
+    seconds: float
+    name: str
 
 
 def slurm_id(store: Store, name: JobId) -> str:
@@ -97,7 +106,10 @@ def refresh(store: Store, shell: Shell, via: str | None) -> None:
     stories = read_records(shell, folders.values())
     with store.writing():
         for task in _active(store, via):
-            if details := jobs.get(task["job"]):
+            details = transitions.details_of(task)
+            # It may have been rerun since, or cancelled just now by a job that it waited for.
+            name = JobId(task["job"], task["number"])
+            if jobs.get(task["job"]) == details and not transitions.has_ended(store, name):
                 theirs, listing = details.get("slurm_id"), listings[details.get("cluster")]
                 listed = listing.get((theirs, task["number"])) or listing.get((theirs, None))
                 story = stories.get((folders[task["job"]], task["number"]), Story())
@@ -148,6 +160,26 @@ def read_records(shell: Shell, folders: Iterable[str]) -> dict[tuple[str, int], 
     return {key: runfile.parse(lines) for key, lines in files.items()}
 
 
+def running(shell: Shell, name: JobId) -> list[Running]:
+    """Return the user's running tasks that one of Slurm's own ids stands for."""
+    squeue = "squeue --noheader --all --states=RUNNING --format='%A|%i|%D|%M|%j'"
+    reply = shell.run(f'{FOR_QUERIES}; {squeue} --user="$(id -u)" --jobs={word(str(name))}')
+    found = []
+    for theirs, task, count, elapsed, title in (line.split("|", 4) for line in reply.lines):
+        seconds = options.duration(elapsed) if elapsed.strip("0:") else 0
+        found.append(Running(theirs, task, int(count), seconds, title))
+    return found
+
+
+def on_nodes(
+    shell: Shell, cluster: str | None, job: str, count: int, command: Sequence[str]
+) -> list[str]:
+    """Return what a command prints that runs once on each node of a running job."""
+    srun = ["srun", f"--jobid={job}", "--overlap", f"--nodes={count}", f"--ntasks={count}"]
+    srun += ["--ntasks-per-node=1", "--chdir=/", "--mpi=none", *command]
+    return shell.check(f"{WITHOUT_A_JOB}; {on_cluster(cluster, words(srun))}", "srun").lines
+
+
 def nodes(shell: Shell) -> list[dict[str, Any]]:
     """Describe Slurm's nodes as `rte.batch.views.nodes` does the pool's."""
     found = {}
@@ -172,7 +204,7 @@ def nodes(shell: Shell) -> list[dict[str, Any]]:
 
 def _active(store: Store, via: str | None) -> list[Row]:
     found = store.rows(
-        f"{transitions.TASKS} WHERE {transitions.IS_ACTIVE} AND scheduler = ?", SLURM
+        f"{transitions.TASKS} WHERE {transitions.IS_ACTIVE} AND scheduler = ? ORDER BY job", SLURM
     )
     return [task for task in found if transitions.details_of(task)["via"] == via]
 
@@ -191,6 +223,8 @@ def _listing(lines: Iterable[str]) -> Mapping[tuple[str | None, int | None], Lis
 
 def _update(store: Store, task: Row, listed: Listed | None, story: Story) -> None:
     state = _STATES.get(listed.state, RUNNING) if listed else None
+    if listed and listed.state == "COMPLETING" and story.outcome and story.outcome.down:
+        state, listed = None, None  # Slurm waits for the lost node, for minutes
     start = story.start or {}
     hosts = (listed and listed.hosts) or start.get("hosts")
     known = {
@@ -198,6 +232,8 @@ def _update(store: Store, task: Row, listed: Listed | None, story: Story) -> Non
         "started": start.get("time", task["started"]),
         "hosts": hosts and ",".join(entry.name for entry in parse_list(hosts, "Slurm's nodes")),
         "cause": listed.reason if listed and state == PENDING else None,
+        "held": bool(listed and state == PENDING and listed.reason.startswith("JobHeld")),
+        "log": json.dumps(start["output"]) if "output" in start else task["log"],
         "state": state if state in (PENDING, RUNNING) else task["state"],
     }
     if any(task[name] != value for name, value in known.items()):
@@ -210,11 +246,14 @@ def _outcome(state: str | None, listed: Listed | None, recorded: Outcome | None)
     """The record knows why a task ended by itself; Slurm knows why Slurm ended it."""
     if not state or not listed:
         return recorded or Outcome.imposed(LOST, "Slurm has forgotten it, and it left no record")
-    if recorded and listed.state in ("COMPLETED", "FAILED") and recorded.state != LOST:
+    is_outside = recorded and recorded.state == LOST and not recorded.down
+    if recorded and listed.state in ("COMPLETED", "FAILED") and not is_outside:
         return recorded
     code = _exit_code(listed.code) if listed.state == "FAILED" else 0
     status = STATUS.get(state) or (128 - code if code < 0 else code or int(state == FAILED))
     cause = f"it {ending(code)}" if code else f"Slurm ended it as {listed.state}"
+    if listed.state == "OUT_OF_MEMORY":
+        cause = "it used more memory than Slurm had given it"
     found = recorded or Outcome(state, status)
     return found.replace(state=state, status=status, cause=cause if status else "")
 

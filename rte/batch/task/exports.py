@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 
@@ -9,7 +10,7 @@ from rte.launcher.head.apps import OF_THIS_HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
 
     from rte.batch.task.program import Program
 
@@ -52,19 +53,39 @@ def in_script(program: Program, env: Mapping[str, str]) -> dict[str, str]:
     The script must have them on its own host, or its mpiruns would have nothing to pass on. Of
     those that describe a host, they mean that host's own.
     """
-    arguments = re.findall(_NAMING, _text(program), re.VERBOSE)
+    arguments = re.findall(_NAMING, script_text(program), re.VERBOSE)
     words = re.findall(r"\b[A-Za-z_]\w*\b\*?(?!=)", " ".join(arguments), re.ASCII)
     own = re.compile(OF_THIS_HOST, re.VERBOSE).fullmatch
     named = resolve(words, env).items()
     return {name: value for name, value in named if value is not None and not own(name)}
 
 
-def expanded(program: Program) -> set[str]:
-    """Return the names that follow a $ in a script."""
-    return set(re.findall(r"\$\{?(\w+)", _text(program)))
+def for_another_host(program: Program, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that mpirun would send: no credentials, unless they were named."""
+    from rte.launcher.credentials import is_credential
+
+    own = re.compile(OF_THIS_HOST, re.VERBOSE).fullmatch
+    named = resolve(env.get(NAMES, "").split(), env).keys() | in_script(program, env)
+    others = {name: value for name, value in env.items() if name not in named and not own(name)}
+    withheld = [name for name, value in others.items() if is_credential(name, value)]
+    sent = {name: env[name] for name in (named | others.keys()).difference(withheld) if name in env}
+    if withheld:
+        sent["RTE_WITHHELD"] = " ".join([*withheld, env.get("RTE_WITHHELD", "")])
+    return sent
 
 
-def _text(program: Program) -> str:
+def missed(program: Program, env: Mapping[str, str]) -> Iterator[str]:
+    """On another host, say which of the credentials that stayed behind a script reads."""
+    if withheld := set(env.get("RTE_WITHHELD", "").split()) - env.keys():
+        for name in sorted(withheld.intersection(re.findall(r"\$\{?(\w+)", script_text(program)))):
+            yield (
+                f"the script reads {name}, which is unset on {os.uname().nodename} because it is "
+                f"a credential. `rte submit -x {name}` passes it on"
+            )
+
+
+def script_text(program: Program) -> str:
+    """Return a shell script's commands, without its comments."""
     if not program.once:
         return ""
     text = f"{' '.join(program.argv())}\n{program.source or ''}"

@@ -15,7 +15,7 @@ from rte.launcher.pls import programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
 MAX_SCRIPT_BYTES = 1 << 20  # it travels in the environment, for which Linux allows 2 MiB
 NOT_FOUND, NOT_RUNNABLE = 127, 126
@@ -34,9 +34,21 @@ class Program(Record):
     arguments: tuple[str, ...]
     once: bool = False  # not on every rank: it starts the ranks itself
     source: str | None = None
+    code: Mapping[str, str] = {}  # see `rte.batch.task.snapshot`
 
     def argv(self) -> list[str]:
         return [*self.interpreter, self.path, *self.arguments]
+
+    def reread(self) -> Program:
+        """Return it with its script as that is now."""
+        has_file = self.source is not None and os.path.isfile(self.path)
+        return self.replace(source=_source(self.path)) if has_file else self
+
+
+def sends_files(argv: Sequence[str]) -> bool:
+    """Whether it is an mpirun that copies files to the hosts. It must run where those are."""
+    is_mpirun = os.path.basename(argv[0]) in ("mpirun", "mpiexec", "rte")
+    return is_mpirun and any(re.match("--?(ship|preload-)", word) for word in argv)
 
 
 def capture(argv: Sequence[str], elsewhere: bool = False) -> Program:

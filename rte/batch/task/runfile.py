@@ -8,6 +8,7 @@ kernel drops a lock however its holder dies. So an unlocked file tells the whole
     a start, an end   that is its result
 
 The file has its full size from the first, so a result can be written to a disk that has filled up.
+A third record is not the task runner's: `rte update` writes a new time limit there.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
-_END, _SIZE = 2048, 8192  # where the second record begins and ends
+_END, _LIMIT, _SIZE = 2048, 8192, 8256  # where the second and third records begin, and the end
 _LONGEST_CAUSE = 300
 
 
@@ -61,7 +62,13 @@ class RunFile:
     def end(self, outcome: Outcome) -> None:
         down = {host: why[:100] for host, why in list(outcome.down.items())[:8]}
         brief = outcome.replace(cause=outcome.cause[:_LONGEST_CAUSE], down=down, ended=time.time())
-        self._record({"end": brief.as_dict()}, _END, _SIZE)
+        self._record({"end": brief.as_dict()}, _END, _LIMIT)
+
+    def time_limit(self) -> float | None:
+        """Return what `set_time_limit` has written, if anything."""
+        with suppress(ValueError):  # blank, or half written
+            return float(json.loads(os.pread(self.fd, _SIZE - _LIMIT, _LIMIT))["time_limit"])
+        return None
 
     def close(self) -> None:
         os.close(self.fd)
@@ -74,6 +81,16 @@ class RunFile:
         data = data.ljust(end - start - 1) + b"\n"
         while data:
             data = data[os.pwrite(self.fd, data, end - len(data)) :]
+
+
+def set_time_limit(path: str, seconds: float) -> bool:
+    """Return False if its task runner is of a release that would not look."""
+    with open(path, "r+b", buffering=0) as file:
+        if file.seek(0, os.SEEK_END) < _SIZE:
+            return False
+        record = json.dumps({"time_limit": seconds}).encode()
+        os.pwrite(file.fileno(), record.ljust(_SIZE - _LIMIT - 1), _LIMIT)
+    return True
 
 
 def read(path: str) -> Story | None:
