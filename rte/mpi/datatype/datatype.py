@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from rte.mpi.base import constants
-from rte.mpi.base.constants import ERR_TYPE, ORDER_C, UNDEFINED
+from rte.mpi.base.constants import ERR_TYPE, UNDEFINED
 from rte.mpi.base.errors import error
 from rte.mpi.binding.buffers import typecodes
-from rte.mpi.binding.core.comm_state import state_of
-from rte.mpi.binding.core.handle import Handle, constant
-from rte.mpi.datatype import derived, packing
+from rte.mpi.binding.core.handle import constant
+from rte.mpi.datatype import derived, packing, recipe
 from rte.mpi.datatype.state import TypeState
-from rte.mpi.runtime.attributes import HasAttributes, copy_attributes, delete_attributes
+from rte.mpi.runtime.attributes import HasAttributes, copy_attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Self
 
-_PREDEFINED = ("NAMED", "F90")  # how their combiners start
 _VALUES_WITH_INDEX = ("SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "LONG_DOUBLE")
 
 
-class Datatype(HasAttributes):
+class Datatype(derived.Constructors, packing.PackingMethods, HasAttributes):
     """The layout and kind of the items in a buffer."""
-
-    _kind = "DATATYPE"
 
     @property
     def _type(self) -> TypeState:
@@ -39,9 +33,6 @@ class Datatype(HasAttributes):
 
     # Constructors
 
-    def _derive(self, combiner: str, **arguments: Any) -> Self:
-        return self._of(derived.build(combiner, self._live(), arguments))
-
     @classmethod
     def _rebuild(cls, base: Datatype, combiner: str, arguments: dict[str, Any]) -> Self:
         """The inverse of `decode`."""
@@ -50,77 +41,9 @@ class Datatype(HasAttributes):
 
     def Dup(self) -> Self:
         """Return a duplicate, with the attributes that ask to be copied."""
-        duplicate = self._derive("DUP")
+        duplicate = self._of(derived.build("DUP", self._type, {}))
         copy_attributes(self, duplicate)
         return duplicate
-
-    def Create_contiguous(self, count: int) -> Self:
-        """Return the type of so many items in a row."""
-        return self._derive("CONTIGUOUS", count=count)
-
-    def Create_vector(self, count: int, blocklength: int, stride: int) -> Self:
-        """Return the type of equal blocks whose starts are `stride` items apart."""
-        return self._derive("VECTOR", count=count, blocklength=blocklength, stride=stride)
-
-    def Create_hvector(self, count: int, blocklength: int, stride: int) -> Self:
-        """Like Create_vector, with the stride in bytes."""
-        return self._derive("HVECTOR", count=count, blocklength=blocklength, stride=stride)
-
-    def Create_indexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        """Return the type of blocks that each have a length and a start, counted in items."""
-        return self._derive("INDEXED", blocklengths=blocklengths, displacements=displacements)
-
-    def Create_hindexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        """Like Create_indexed, with the displacements in bytes."""
-        return self._derive("HINDEXED", blocklengths=blocklengths, displacements=displacements)
-
-    def Create_indexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        """Like Create_indexed, with one length for all blocks."""
-        return self._derive("INDEXED_BLOCK", blocklength=blocklength, displacements=displacements)
-
-    def Create_hindexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        """Like Create_hindexed, with one length for all blocks."""
-        return self._derive("HINDEXED_BLOCK", blocklength=blocklength, displacements=displacements)
-
-    @classmethod
-    def Create_struct(
-        cls,
-        blocklengths: Sequence[int],
-        displacements: Sequence[int],
-        datatypes: Sequence[Datatype],
-    ) -> Self:
-        """Return the type of blocks that each have a length, a start in bytes and a datatype."""
-        blocks = {"blocklengths": blocklengths, "displacements": displacements}
-        members = {"datatypes": list(map(type_state_of, datatypes))}
-        return cls._of(derived.build("STRUCT", None, blocks | members))
-
-    def Create_subarray(
-        self,
-        sizes: Sequence[int],
-        subsizes: Sequence[int],
-        starts: Sequence[int],
-        order: int = ORDER_C,
-    ) -> Self:
-        """Return the type of a box within an array. Its extent is the whole array's."""
-        return self._derive("SUBARRAY", sizes=sizes, subsizes=subsizes, starts=starts, order=order)
-
-    def Create_darray(
-        self,
-        size: int,
-        rank: int,
-        gsizes: Sequence[int],
-        distribs: Sequence[int],
-        dargs: Sequence[int],
-        psizes: Sequence[int],
-        order: int = ORDER_C,
-    ) -> Self:
-        """Return the type of one rank's share of an array that is dealt over a grid of ranks."""
-        axes = {"gsizes": gsizes, "distribs": distribs, "dargs": dargs, "psizes": psizes}
-        return self._derive("DARRAY", size=size, rank=rank, **axes, order=order)
-
-    def Create_resized(self, lb: int, extent: int) -> Self:
-        """Return the type of the same data, with other bounds."""
-        return self._derive("RESIZED", lb=lb, extent=extent)
 
     def Create_dup(self) -> Self:
         """The same as Dup."""
@@ -129,18 +52,6 @@ class Datatype(HasAttributes):
     def Resized(self, lb: int, extent: int) -> Self:
         """The same as Create_resized."""
         return self.Create_resized(lb, extent)
-
-    def Commit(self) -> Self:
-        """Make it usable in communication, and return it."""
-        self._live().committed = True
-        return self
-
-    def Free(self) -> None:
-        """Give up the datatype. Those made from it, and operations under way, keep working."""
-        if self._live().recipe.combiner.startswith(_PREDEFINED):
-            raise error(ERR_TYPE, "a predefined datatype cannot be freed")
-        delete_attributes(self)
-        self._destroy()
 
     def free(self) -> None:
         """Call Free, unless the handle is null or predefined."""
@@ -263,22 +174,21 @@ class Datatype(HasAttributes):
 
     def Get_envelope(self) -> tuple[int, int, int, int, int]:
         """Return the lengths of the four lists of Get_contents, and the combiner."""
-        integers, counts, datatypes = derived.contents(self._type.recipe)
+        integers, counts, datatypes = recipe.contents(self._type.recipe)
         return len(integers), 0, len(counts), len(datatypes), self.combiner
 
     def Get_contents(self) -> tuple[list[int], list[int], list[int], list[Datatype]]:
         """Return its constructor's integers, addresses, large counts and datatypes."""
         if self.is_named:
             raise error(ERR_TYPE, f"{self.name} was not made by a constructor")
-        integers, counts, datatypes = derived.contents(self._type.recipe)
+        integers, counts, datatypes = recipe.contents(self._type.recipe)
         return integers, [], counts, list(map(handed_out, datatypes))
 
     def decode(self) -> tuple[Datatype, str, dict[str, Any]]:
         """Return the type that it was made from, the combiner's name and the other arguments."""
-        combiner, base, given = self._type.recipe
+        combiner, base, arguments = self._type.recipe
         if self.is_named:
             return self, combiner, {}
-        arguments = {key: each[:] if type(each) is list else each for key, each in given.items()}
         if "datatypes" in arguments:
             arguments["datatypes"] = list(map(handed_out, arguments["datatypes"]))
         return handed_out(base) if base else Datatype(), combiner, arguments
@@ -299,39 +209,7 @@ class Datatype(HasAttributes):
     @property
     def is_predefined(self) -> bool:
         """Whether it is named, or from a Create_f90 method."""
-        return not self or self._type.recipe.combiner.startswith(_PREDEFINED)
-
-    # Packing
-
-    def Pack(self, inbuf: Any, outbuf: Any, position: int, comm: Handle) -> int:
-        """Pack the items of `inbuf` at a position of `outbuf`, and return the next position."""
-        state_of(comm)
-        return packing.pack(self, inbuf, outbuf, position, external=False)
-
-    def Unpack(self, inbuf: Any, position: int, outbuf: Any, comm: Handle) -> int:
-        """Fill `outbuf` from a position of `inbuf`, and return the next position."""
-        state_of(comm)
-        return packing.unpack(self, inbuf, position, outbuf, external=False)
-
-    def Pack_size(self, count: int, comm: Handle) -> int:
-        """Return the bytes that Pack makes of so many items."""
-        state_of(comm)
-        return packing.size_of(count, self._type.size)
-
-    def Pack_external(self, datarep: str, inbuf: Any, outbuf: Any, position: int) -> int:
-        """Like Pack, into the portable form "external32"."""
-        packing.check_datarep(datarep)
-        return packing.pack(self, inbuf, outbuf, position, external=True)
-
-    def Unpack_external(self, datarep: str, inbuf: Any, position: int, outbuf: Any) -> int:
-        """Like Unpack, from the portable form "external32"."""
-        packing.check_datarep(datarep)
-        return packing.unpack(self, inbuf, position, outbuf, external=True)
-
-    def Pack_external_size(self, datarep: str, count: int) -> int:
-        """Return the bytes that Pack_external makes of so many items."""
-        packing.check_datarep(datarep)
-        return packing.size_of(count, self._type.external_size)
+        return not self or self._type.is_predefined
 
     # Name
 

@@ -67,7 +67,7 @@ def in_file(state: TypeState) -> TypeState:
         plain = TypeState([(0, 1, 0, state.external_size)])
         plain.alignment = 1
         return plain
-    return derived.build(combiner, base and in_file(base), dict(arguments))
+    return derived.build(combiner, base and in_file(base), arguments)
 
 
 def _state_of(items: Region) -> TypeState:

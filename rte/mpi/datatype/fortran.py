@@ -15,12 +15,8 @@ from rte.mpi.base.constants import (
 from rte.mpi.base.errors import error
 from rte.mpi.binding.core.handle import constant
 from rte.mpi.datatype import derived
-from rte.mpi.datatype.state import Recipe, TypeState
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
+from rte.mpi.datatype.recipe import Recipe
+from rte.mpi.datatype.state import TypeState
 
 _CLASSES = {
     TYPECLASS_INTEGER: ("INTEGER", (1, 2, 4, 8)),

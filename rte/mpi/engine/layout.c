@@ -23,18 +23,46 @@ struct run *rte_run_holding(const struct shape *shape, int64_t skip) {
     return &shape->runs[low];
 }
 
-static inline void move_each(char *base, int64_t stride, char *packed, int64_t length,
-                             int64_t count, bool packing) {
-    if (packing)
-        for (int64_t i = 0; i < count; i++) memcpy(packed + i * length, base + i * stride, length);
-    else
-        for (int64_t i = 0; i < count; i++) memcpy(base + i * stride, packed + i * length, length);
+/* The two moves may overlap. With a constant `width`, each is one load and one store. */
+static inline void copy_ends(char *to, const char *from, int64_t length, int width) {
+    memcpy(to, from, width);
+    memcpy(to + length - width, from + length - width, width);
 }
 
-/* With a constant length, the compiler turns each memcpy into one load and one store. */
+/* For a short block, the call of memcpy would cost more than the copy. */
+static inline void copy_block(char *to, const char *from, int64_t length) {
+    if (length > 64 || length < 4)
+        memcpy(to, from, length);
+    else if (length > 32)
+        copy_ends(to, from, length, 32);
+    else if (length > 16)
+        copy_ends(to, from, length, 16);
+    else if (length >= 8)
+        copy_ends(to, from, length, 8);
+    else
+        copy_ends(to, from, length, 4);
+}
+
+static inline void move_block(char *base, char *packed, int64_t length, bool packing) {
+    copy_block(packing ? packed : base, packing ? base : packed, length);
+}
+
+__attribute__((always_inline)) static inline void
+move_each(char *base, int64_t stride, char *packed, int64_t length, int64_t count, bool packing) {
+    if (packing)
+        for (int64_t i = 0; i < count; i++)
+            copy_block(packed + i * length, base + i * stride, length);
+    else
+        for (int64_t i = 0; i < count; i++)
+            copy_block(base + i * stride, packed + i * length, length);
+}
+
+/* With a constant length, the compiler turns each copy into one load and one store. */
 static void move_blocks(char *base, int64_t stride, char *packed, int64_t length, int64_t count,
                         bool packing) {
     switch (length) {
+    case 1: move_each(base, stride, packed, 1, count, packing); break;
+    case 2: move_each(base, stride, packed, 2, count, packing); break;
     case 4: move_each(base, stride, packed, 4, count, packing); break;
     case 8: move_each(base, stride, packed, 8, count, packing); break;
     case 16: move_each(base, stride, packed, 16, count, packing); break;
@@ -44,10 +72,13 @@ static void move_blocks(char *base, int64_t stride, char *packed, int64_t length
 
 static void walk_shape(const struct shape *shape, char *base, int64_t skip, char *packed,
                        int64_t size, bool packing) {
-    const struct run *run = rte_run_holding(shape, skip);
+    const struct run *run = skip ? rte_run_holding(shape, skip) : shape->runs;
     for (skip -= run->before; size; skip = 0, run++) {
         int64_t step = MIN(size, run->count * run->length - skip);
-        walk_run(run, base, skip, packed, step, packing);
+        if (run->count == 1 && !run->piece) /* as most of an indexed type's or a struct's are */
+            move_block(rte_displaced(base, run->offset + skip), packed, step, packing);
+        else
+            walk_run(run, base, skip, packed, step, packing);
         packed += step;
         size -= step;
     }
@@ -70,7 +101,7 @@ static void walk_run(const struct run *run, char *base, int64_t skip, char *pack
             step = pieces * length;
             move_blocks(base, run->stride, packed, length, pieces, packing);
         } else {
-            move_each(base + skip, 0, packed, step, 1, packing);
+            move_block(base + skip, packed, step, packing);
         }
         base = rte_displaced(base, pieces * run->stride);
         packed += step;

@@ -16,53 +16,67 @@ cdef class Layout:
     ``ascending`` if each byte lies after the one that is packed before it.
     """
 
+    def __cinit__(self):
+        self.shape.runs, self.ascending, self.contiguous = &self.only_run, True, True
+
     def __init__(self, runs, bounds=None):
-        cdef Run run
-        cdef Layout piece
-        cdef int64_t low, high, lb = 0, ub = 0, true_lb = 0, true_ub = 0
-        cdef bint bounded = False
-        self.pieces, self.ascending = [], True
-        for run.offset, run.count, run.stride, item in runs:
-            if run.count == 0:
-                continue
-            piece = item if isinstance(item, Layout) else block(item)
-            if self.size + reach_of(&run, piece) > FARTHEST:
+        cdef int64_t offset, count, stride
+        for offset, count, stride, piece in runs:
+            if not self.place(
+                offset, count, stride, piece if isinstance(piece, Layout) else block(piece)
+            ):
                 raise OverflowError("the layout is too large")
-            low = run.offset + min(0, (run.count - 1) * run.stride)
-            high = run.offset + max(0, (run.count - 1) * run.stride)
-            if not bounded or low + piece.lb < lb:
-                lb = low + piece.lb
-            if not bounded or high + piece.lb + piece.extent > ub:
-                ub = high + piece.lb + piece.extent
-            bounded = True
-            if piece.size == 0:
-                continue
-            self.ascending &= (
-                piece.ascending
-                and (run.count == 1 or run.stride >= piece.true_extent)
-                and (self.size == 0 or low + piece.true_lb >= true_ub)
-            )
-            if self.size == 0 or low + piece.true_lb < true_lb:
-                true_lb = low + piece.true_lb
-            if self.size == 0 or high + piece.true_lb + piece.true_extent > true_ub:
-                true_ub = high + piece.true_lb + piece.true_extent
-            run.length = piece.size
+        if bounds is not None:
+            self.bound(bounds[0], bounds[1])
+
+    def __dealloc__(self):
+        if self.shape.runs != &self.only_run:
+            PyMem_Free(self.shape.runs)
+
+    cdef bint place(self, int64_t offset, int64_t count, int64_t stride, Layout piece) except -1:
+        """Append a run, and widen the bounds. Return false if it is too large for 64 bits."""
+        cdef Run run = Run(offset, count, stride, piece.size, 0, NULL)
+        if count == 0:
+            return True
+        if self.size + reach_of(&run, piece) > FARTHEST:
+            return False
+        if piece.size:
+            self.cover(offset + piece.true_lb, (count - 1) * stride, piece.true_extent)
+            self.ascending &= piece.ascending and (count == 1 or stride >= piece.true_extent)
             if piece.is_one_block():
                 run.offset += piece.true_lb
-                run.piece = NULL
             else:
                 run.piece = &piece.shape
-                if not self.pieces or self.pieces[-1] is not piece:
+                if self.pieces is None:
+                    self.pieces = [piece]
+                elif self.pieces[-1] is not piece:
                     self.pieces.append(piece)
                 flatten(&run)
             self.add(run)
-        self.lb, self.extent = (lb, ub - lb) if bounds is None else bounds
-        self.true_lb, self.true_extent = true_lb, true_ub - true_lb
-        self.shape.size, self.shape.extent = self.size, self.extent
-        self.contiguous = self.size == 0 or (self.is_one_block() and self.extent == self.size)
+        self.enclose(offset, count, stride, piece)
+        return True
 
-    def __dealloc__(self):
-        PyMem_Free(self.shape.runs)
+    cdef void enclose(self, int64_t offset, int64_t count, int64_t stride, Layout piece) noexcept:
+        """Widen the bounds for a run."""
+        cdef int64_t lb = offset + piece.lb + min(0, (count - 1) * stride)
+        cdef int64_t ub = offset + piece.lb + max(0, (count - 1) * stride) + piece.extent
+        if self.is_bounded:
+            lb, ub = min(lb, self.lb), max(ub, self.lb + self.extent)
+        self.is_bounded = True
+        self.bound(lb, ub - lb)
+
+    cdef void cover(self, int64_t start, int64_t to_last, int64_t length) noexcept:
+        """Widen the true bounds for a run."""
+        cdef int64_t low = start + min(0, to_last), high = start + max(0, to_last) + length
+        if self.size:
+            self.ascending &= low >= self.true_lb + self.true_extent
+            low, high = min(low, self.true_lb), max(high, self.true_lb + self.true_extent)
+        self.true_lb, self.true_extent = low, high - low
+
+    cdef void bound(self, int64_t lb, int64_t extent) noexcept:
+        self.lb, self.extent = lb, extent
+        self.shape.size, self.shape.extent = self.size, extent
+        self.contiguous = self.size == 0 or (self.is_one_block() and extent == self.size)
 
     cdef int add(self, Run run) except -1:
         """Append a run, merging plain bytes that touch."""
@@ -76,13 +90,20 @@ cdef class Layout:
                     and last.offset + last.length == run.offset):
                 last.length += run.length
                 return 0
-        if self.shape.count & (self.shape.count - 1) == 0:  # room doubles at each power of two
-            grown = <Run*>PyMem_Realloc(self.shape.runs, max(2 * self.shape.count, 1) * sizeof(Run))
-            if grown == NULL:
-                raise MemoryError
-            self.shape.runs = grown
+        if self.shape.count and self.shape.count & (self.shape.count - 1) == 0:
+            self.double_room()
         self.shape.runs[self.shape.count] = run
         self.shape.count += 1
+        return 0
+
+    cdef int double_room(self) except -1:
+        cdef Run* old = NULL if self.shape.runs == &self.only_run else self.shape.runs
+        cdef Run* grown = <Run*>PyMem_Realloc(old, 2 * self.shape.count * sizeof(Run))
+        if grown == NULL:
+            raise MemoryError
+        if old == NULL:
+            grown[0] = self.only_run
+        self.shape.runs = grown
         return 0
 
     cdef bint is_one_block(self) noexcept:
@@ -122,5 +143,4 @@ cdef void flatten(Run* run) noexcept:
 cdef Layout block(int64_t size):
     cdef Layout layout = Layout.__new__(Layout)
     layout.size = layout.extent = layout.true_extent = size
-    layout.ascending = True
     return layout
