@@ -1,9 +1,11 @@
 """Grids, graphs, and the collectives among neighbours."""
 
 import math
+import os
+import random
 
 import numpy as np
-from runtime.ranks import fails_with, on_ranks
+from runtime.ranks import fails_with, on_ranks, run_across_hosts
 
 
 @on_ranks(1)
@@ -133,3 +135,63 @@ def test_a_side_with_no_neighbours_needs_no_buffer(MPI, comm):
 @on_ranks(3, options=("--mca", "mpi_check", "1", "--profile"))
 def test_tools_accept_a_side_with_no_neighbours(MPI, comm):
     pass_down_a_chain(MPI, comm)
+
+
+@on_ranks(6)
+def test_reorder_puts_neighbours_on_one_host(MPI, comm):
+    """On one host nothing moves. On two, whose ranks alternate, a ring crosses twice."""
+    ring = [[(rank - 1) % 6, (rank + 1) % 6] for rank in range(6)]
+    graph = range(2, 13, 2), [other for pair in ring for other in pair]
+    own, weights = ring[comm.rank], [comm.rank + 1] * 2
+
+    def make(reorder):
+        return [
+            comm.Create_cart([6], [True], reorder),
+            comm.Create_graph(*graph, reorder),
+            comm.Create_dist_graph([comm.rank], [2], own, reorder=reorder),
+            comm.Create_dist_graph_adjacent(own, own, weights, weights, reorder=reorder),
+        ]
+
+    assert [each.rank for each in make(True)] == [comm.rank] * 4
+    os.environ.update(OMPI_MCA_mpi_reorder="1")
+    assert [each.rank for each in make(False)] == [comm.rank] * 4
+    host, made = MPI.Get_processor_name(), make(True)
+    is_alone = len(set(comm.allgather(host))) == 1
+    for each in made:
+        assert sorted(each.neighbor_allgather(each.rank)) == sorted(ring[each.rank])
+        crossings = sum(other != host for other in each.neighbor_allgather(host))
+        assert each.rank == comm.rank if is_alone else comm.allreduce(crossings) == 2 * 2
+    assert made[0].rank == comm.Cart_map([6], [True]) and made[1].rank == comm.Graph_map(*graph)
+    assert made[3].Get_dist_neighbors()[2] == ([made[3].rank + 1] * 2,) * 2
+
+
+def test_reorder_across_hosts(cluster):
+    run_across_hosts(cluster, 6, __file__, "test_reorder_puts_neighbours_on_one_host")
+
+
+def crossings(dims, periods, hosts):
+    """The edges of a grid that leave a host: as it is, and reordered as a grid and as a graph."""
+    from rte.mpi.context import reordering, topology
+
+    everyone = list(range(len(hosts)))
+    grids = [topology.Grid(dims, periods, rank) for rank in everyone]
+    edges = [(a, b, 1) for a in everyone for b in grids[a].destinations if b >= 0]
+    orders = everyone, reordering.for_grid(dims, periods, hosts), reordering.for_graph(edges, hosts)
+    assert all(sorted(order) == everyone for order in orders)
+    return [sum(hosts[order[a]] != hosts[order[b]] for a, b, _ in edges) // 2 for order in orders]
+
+
+def test_reordering_finds_compact_parts():
+    before, as_grid, as_graph = crossings((32, 32), (0, 0), [rank // 16 for rank in range(1024)])
+    assert before == 1024 and as_grid == 448  # squares of 4 by 4, which is the least
+    assert as_graph < 600
+
+
+def test_reordering_never_adds_crossings():
+    choose = random.Random(1)
+    for _ in range(200):
+        dims = tuple(choose.randint(1, 4) for _ in range(choose.randint(1, 3)))
+        periods = tuple(choose.randrange(2) for _ in dims)
+        hosts = [choose.randrange(4) for _ in range(math.prod(dims))]
+        before, *after = crossings(dims, periods, choose.choice([hosts, sorted(hosts)]))
+        assert max(after) <= before

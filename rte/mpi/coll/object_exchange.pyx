@@ -1,10 +1,16 @@
 """The messages of one collective on objects. rte.mpi.coll.objects decides what is said."""
 
 cimport cython
+from libc.stdint cimport uint32_t
 
+from rte.mpi.binding cimport engine
 from rte.mpi.binding.core.comm_state cimport BaseCommState
-from rte.mpi.binding.pickling.payload cimport Payload, dump, is_own_copy
+from rte.mpi.binding.core.endpoint cimport plugins
+from rte.mpi.binding.engine cimport OBJECT_LANE, Frame, plain
+from rte.mpi.binding.pickling.payload cimport Payload, dump, is_own_copy, payload_at
 from rte.mpi.binding.requests.p2p_request cimport PointToPointRequest, receive_payload, send_payload
+
+FEW = 4  # up to this many ranks, each talks to each
 
 
 @cython.final
@@ -33,12 +39,31 @@ cdef class ObjectExchange:
     def within(self, sends=(), sources=()):
         return self.exchange(sends, sources, self.first_local)
 
+    def to_each(self, Payload own):
+        """Send every rank the same payload, and return each one's."""
+        cdef int step
+        sends = [((self.rank + step) % self.size, own) for step in range(self.size)]
+        return self.exchange(sends, range(self.size), self.first_local)
+
+    def concatenate(self, bytes record):
+        """Return the records of all ranks, in their order."""
+        if self.size <= FEW:
+            return b"".join(self.to_each(payload_of(record)))
+        parent, children = self.comm_state.place.tree()
+        records = b"".join([record, *self.exchange((), children, self.first_local)])
+        if parent is not None:
+            sends = ((parent, payload_of(records)),)
+            records = bytes(self.exchange(sends, (parent,), self.first_local)[0])
+        whole = payload_of(records)
+        self.exchange([(child, whole) for child in reversed(children)], (), self.first_local)
+        return records
+
     def spread(self, obj, tree, Payload packed=None):
         """Return the object of the tree's root, which may give it already `packed`."""
         parent, children = tree
         cdef bint is_at_hand = parent is None and packed is None
         if is_at_hand:
-            packed = dump(obj, False)
+            packed = dump(obj, True)  # our own copy, which others can read in one piece
         elif packed is None:
             packed = self.receive(parent)
         if children:
@@ -72,12 +97,41 @@ cdef class ObjectExchange:
         return receive_payload(self.comm_state, self.first_local + rank, self.tag).wait(None, "")
 
     cdef list exchange(self, sends, sources, int first):
-        cdef PointToPointRequest each
-        cdef int rank
-        outgoing = [
-            send_payload(self.comm_state, data, first + rank, self.tag) for rank, data in sends
+        cdef PointToPointRequest request
+        cdef int rank, own_rank = self.first_local + self.rank - first
+        cdef list outgoing = [], to_self = [], incoming = []
+        for rank, data in sends:
+            if rank == own_rank:
+                to_self.append(data)
+            elif not self.send_at_once(data, first + rank):
+                outgoing.append(send_payload(self.comm_state, data, first + rank, self.tag))
+        for rank in sources:
+            if rank == own_rank and to_self:
+                incoming.append(to_self.pop(0))
+            else:
+                incoming.append(receive_payload(self.comm_state, first + rank, self.tag))
+        for request in outgoing:
+            request.wait(None, "")
+        return [
+            each if type(each) is Payload else (<PointToPointRequest>each).wait(None, "")
+            for each in incoming
         ]
-        incoming = [receive_payload(self.comm_state, first + rank, self.tag) for rank in sources]
-        for each in outgoing:
-            each.wait(None, "")
-        return [each.wait(None, "") for each in incoming]
+
+    cdef bint send_at_once(self, Payload payload, int peer) noexcept:
+        cdef BaseCommState state = self.comm_state
+        cdef int source = state.rank + state.remote_size * (peer >= state.remote_size)
+        cdef Frame frame = engine.envelope(source, self.tag, state.context + OBJECT_LANE)
+        cdef uint32_t serial
+        return plugins.tools == NULL and not payload.arrays and engine.send_at_once(
+            state.peers[peer], &frame, &payload.span, &serial
+        )
+
+
+def load_all(list payloads):
+    return [(<Payload?>payload).load() for payload in payloads]
+
+
+cdef Payload payload_of(bytes data):
+    cdef Payload payload = payload_at(plain(<char*>data, len(data)), NULL, 0)
+    payload.source = data
+    return payload

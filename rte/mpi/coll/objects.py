@@ -12,7 +12,7 @@ from rte.mpi.base.constants import ERR_COUNT, PROC_NULL
 from rte.mpi.base.errors import error
 from rte.mpi.binding.pickling.payload import Payload, dump
 from rte.mpi.coll import kinds
-from rte.mpi.coll.object_exchange import ObjectExchange
+from rte.mpi.coll.object_exchange import FEW, ObjectExchange, load_all
 from rte.mpi.context.placement import powers_of_two_below
 from rte.mpi.context.state import CommState
 
@@ -22,13 +22,7 @@ if TYPE_CHECKING:
 
 Combine = Callable[["Any", "Any"], "Any"]
 
-_FEW = 4  # up to this many ranks, each talks to each
-
 fast_reduce = True  # as in mpi4py.rc; if false, objects are combined one by one from the left
-
-
-def _load(payloads: list[Payload]) -> list[Any]:
-    return [payload.load() for payload in payloads]
 
 
 def one_for_each(items: Iterable[Any] | None, ranks: int) -> list[Payload]:
@@ -53,7 +47,7 @@ def gather(state: CommState, obj: Any, root: int, kind: int = kinds.GATHER) -> l
     is_root, exchange = state.is_root(root), ObjectExchange(state, kind)
     if is_root:
         own = [] if state.is_inter else [(root, dump(obj))]
-        return _load(exchange.across(own, range(state.remote_size)))
+        return load_all(exchange.across(own, range(state.remote_size)))
     if root != PROC_NULL:
         exchange.across([(root, dump(obj))])
     return None
@@ -73,21 +67,23 @@ def allgather(state: CommState, obj: Any, kind: int = kinds.ALLGATHER) -> list[A
 
 
 def allgather_in_group(state: CommState, obj: Any, kind: int) -> list[Any]:
-    exchange, tree = ObjectExchange(state, kind), state.place.tree()
-    if state.size > _FEW:
-        return list(exchange.spread(exchange.fold([obj], list.__iadd__, tree), tree))
-    own = dump(obj)
-    others = [rank for rank in range(state.size) if rank != state.rank]
-    payloads = exchange.within([(rank, own) for rank in others], others)
-    payloads.insert(state.rank, own)
-    return _load(payloads)
+    exchange = ObjectExchange(state, kind)
+    if state.size <= FEW:
+        return load_all(exchange.to_each(dump(obj, True)))
+    tree = state.place.tree()
+    return list(exchange.spread(exchange.fold([obj], list.__iadd__, tree), tree))
+
+
+def concatenate(state: CommState, record: bytes, kind: int) -> bytes:
+    """An allgather in the local group that pickles nothing."""
+    return ObjectExchange(state, kind).concatenate(record)
 
 
 def alltoall(
     state: CommState, items: Iterable[Any] | None, kind: int = kinds.ALLTOALL
 ) -> list[Any]:
     sends = enumerate(one_for_each(items, state.remote_size))
-    return _load(ObjectExchange(state, kind).across(sends, range(state.remote_size)))
+    return load_all(ObjectExchange(state, kind).across(sends, range(state.remote_size)))
 
 
 def reduce(state: CommState, obj: Any, combine: Combine, root: int) -> Any:
@@ -143,7 +139,7 @@ def scan(state: CommState, obj: Any, combine: Combine, inclusive: bool) -> Any:
             continue
         sends = [(partner, total)] if rank < partner or not is_last else []
         arrived = exchange.within(sends, [partner] if partner < rank or not is_last else [])
-        for theirs in _load(arrived):
+        for theirs in load_all(arrived):
             if not is_last:
                 pair = (
                     [dump(theirs).load(), total.load()]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from math import prod
 from operator import index
 
 from rte.mpi.base import pmi_session
@@ -50,7 +49,7 @@ _Command = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes, HasErrhandler):
-    """A group of processes, and a space in which their messages join_groups no others."""
+    """A group of processes, and a space in which their messages meet no others."""
 
     def __new__(cls, comm: Comm | None = None) -> Self:
         made = super().__new__(cls, comm)
@@ -178,7 +177,8 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
 
     def _given(self, info: Info | None, errhandler: Errhandler | None = None) -> Self:
         if self:
-            self._state.hints.update(hints_in(info))
+            if info is not None and info is not INFO_NULL:
+                self._state.hints.update(hints_in(info))
             if errhandler is not None:
                 self.Set_errhandler(errhandler)
         return self
@@ -227,7 +227,7 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
 
 
 class Intracomm(Comm, PrefixMethods):
-    """A communicator within one group. Ranks keep their order, whatever ``reorder`` says."""
+    """A communicator within one group. ``reorder`` counts only with the parameter mpi_reorder."""
 
     @classmethod
     def _fits(cls, state: CommState) -> bool:
@@ -268,25 +268,26 @@ class Intracomm(Comm, PrefixMethods):
     ) -> Cartcomm:
         """Return a communicator of ranks on a grid, which is null on those left over."""
         state = state_of(self)
-        return Cartcomm._of(create.grid(state, *topology.read_grid(dims, periods, state.size)))
+        shape = topology.read_grid(dims, periods, state.size)
+        return Cartcomm._of(create.grid(state, *shape, reorder))
 
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
         """Return the rank that Create_cart would give this process, or UNDEFINED."""
-        extents, _ = topology.read_grid(dims, periods, self.size)
-        return self.rank if self.rank < prod(extents) else UNDEFINED
+        shape = topology.read_grid(dims, periods, self.size)
+        return create.rank_among(create.grid_members(state_of(self), *shape, reorder=True))
 
     def Create_graph(
         self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
     ) -> Graphcomm:
         """Return a communicator in which rank i's neighbours end at ``edges[index[i]]``."""
         state = state_of(self)
-        made = create.graph(state, *topology.read_graph(index, edges, state.size))
+        made = create.graph(state, *topology.read_graph(index, edges, state.size), reorder)
         return Graphcomm._of(made)
 
     def Graph_map(self, index: Sequence[int], edges: Sequence[int]) -> int:
         """Return the rank that Create_graph would give this process, or UNDEFINED."""
-        ends, _ = topology.read_graph(index, edges, self.size)
-        return self.rank if self.rank < len(ends) else UNDEFINED
+        shape = topology.read_graph(index, edges, self.size)
+        return create.rank_among(create.graph_members(state_of(self), *shape, reorder=True))
 
     def Create_dist_graph_adjacent(
         self,
@@ -299,7 +300,7 @@ class Intracomm(Comm, PrefixMethods):
     ) -> Distgraphcomm:
         """Return a communicator with a graph, for which each rank names its own neighbours."""
         weights = sourceweights, destweights
-        made = create.graph_of_own_edges(state_of(self), sources, destinations, weights)
+        made = create.graph_of_own_edges(state_of(self), sources, destinations, weights, reorder)
         return Distgraphcomm._of(made)._given(info)
 
     def Create_dist_graph(
@@ -313,7 +314,7 @@ class Intracomm(Comm, PrefixMethods):
     ) -> Distgraphcomm:
         """Return a communicator with a graph, of which any rank may give any edges."""
         state = state_of(self)
-        made = create.graph_of_any_edges(state, sources, degrees, destinations, weights)
+        made = create.graph_of_any_edges(state, sources, degrees, destinations, weights, reorder)
         return Distgraphcomm._of(made)._given(info)
 
     def Spawn(

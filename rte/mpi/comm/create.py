@@ -5,11 +5,12 @@ Only where a rank cannot work out the new members by itself does it cost any mes
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from itertools import compress, product
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain, compress, pairwise, repeat
 from math import prod
 
+from rte.mpi.base import parameters
 from rte.mpi.base.constants import (
     COMM_TYPE_HW_GUIDED,
     COMM_TYPE_HW_UNGUIDED,
@@ -23,6 +24,7 @@ from rte.mpi.base.errors import error
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.process import Process
 from rte.mpi.coll import kinds, objects
+from rte.mpi.context.group import members_of_color, split_wish
 from rte.mpi.context.state import CommState
 from rte.mpi.context.topology import (
     DistributedGraph,
@@ -36,17 +38,12 @@ from rte.mpi.context.topology import (
 )
 from rte.mpi.runtime.info import Info, hints_in
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
-
 HOST_RESOURCE = "rte://host"  # the one level of hardware that we split by
 _RESOURCE_KEY = "mpi_hw_resource_type"
 
 Members = tuple[Process, ...]
 
-_group_calls: Counter[int] = Counter()
+_group_calls: dict[int, int] = {}
 
 
 def context_for(parent: CommState, kind: int) -> int:
@@ -90,14 +87,19 @@ def from_groups(local: Members, remote: Members | None, tag: str) -> CommState |
 
 def _context_among(groups: list[Members], *label: int) -> int:
     """Like `CommState.next_context`, but it counts only the calls with this label and members."""
-    names = [[(int.from_bytes(each.job), each.rank) for each in group] for group in groups]
-    key = hash((label, *map(tuple, sorted(names))))
-    _group_calls[key] += 1
-    return hash((key, _group_calls[key]))
+    key = hash((label, *sorted(map(_fingerprint, groups))))
+    _group_calls[key] = calls = _group_calls.get(key, 0) + 1
+    return hash((key, calls))
+
+
+@lru_cache(maxsize=64)
+def _fingerprint(members: Members) -> int:
+    """It is the same in every process."""
+    return hash(tuple([(int.from_bytes(each.job), each.rank) for each in members]))
 
 
 def _check_subset(state: CommState, members: Members) -> None:
-    if not set(members) <= set(state.local):
+    if not set(state.local).issuperset(members):
         raise state.fail(ERR_GROUP, "the group has processes that the communicator lacks")
 
 
@@ -108,38 +110,40 @@ def _child_if_member(
     return state.child(context, local, remote) if process.me in local and remote != () else None
 
 
-def split(state: CommState, color: Hashable, key: int, kind: int = kinds.SPLIT) -> CommState | None:
-    """A color of None stays out."""
-
-    def alike(members: Members, wishes: list[tuple[Hashable, int]]) -> Members:
-        ranks = [rank for rank, wish in enumerate(wishes) if color is not None and wish[0] == color]
-        return tuple(members[rank] for rank in sorted(ranks, key=lambda rank: wishes[rank][1]))
-
-    local = alike(state.local, objects.allgather_in_group(state, (color, key), kind))
-    remote = state.remote and alike(state.remote, objects.allgather(state, (color, key), kind))
-    return _child_if_member(state, kind, local, remote)
+def split(
+    state: CommState, color: int | None, key: int, kind: int = kinds.SPLIT
+) -> CommState | None:
+    """A color of None stays out. No other is negative."""
+    wish = split_wish(-1 if color is None else color, key)
+    ours = objects.concatenate(state, wish, kind)
+    theirs = b"".join(objects.allgather(state, wish, kind)) if state.remote else b""
+    if color is None:
+        return _child_if_member(state, kind, ())
+    remote = state.remote and members_of_color(state.remote, theirs, color)
+    return _child_if_member(state, kind, members_of_color(state.local, ours, color), remote)
 
 
 def split_by_type(state: CommState, split_type: int, key: int, info: Info) -> CommState | None:
     me, hints = process.me, hints_in(info)
-    host = me.job, me.host
-    color: Hashable = None
+    job = int.from_bytes(me.job)
+    host = job, -1 if me.host is None else me.host
+    shared: tuple[int, ...] | None = None  # what this rank has in common with its new group
     if split_type == COMM_TYPE_SHARED:
-        color = host
+        shared = host
     elif split_type == COMM_TYPE_HW_UNGUIDED:
-        if any((other.job, other.host) != host for other in state.endpoints):
-            color = host
+        if any((other.job, other.host) != (me.job, me.host) for other in state.endpoints):
+            shared = host
             if info:
                 info[_RESOURCE_KEY] = HOST_RESOURCE
     elif split_type in (COMM_TYPE_HW_GUIDED, COMM_TYPE_RESOURCE_GUIDED):
         if hints.get(_RESOURCE_KEY) in ("mpi_shared_memory", HOST_RESOURCE):
-            color = host
+            shared = host
         elif split_type == COMM_TYPE_RESOURCE_GUIDED:
-            psets = {"mpi://WORLD": (me.job,), "mpi://SELF": (me.job, None, me.rank)}
-            color = psets.get(hints.get("mpi_pset_name", ""))
+            psets = {"mpi://WORLD": (job,), "mpi://SELF": (*host, me.rank)}
+            shared = psets.get(hints.get("mpi_pset_name", ""))
     elif split_type != UNDEFINED:
         raise state.fail(ERR_ARG, f"{split_type} is neither one of COMM_TYPE_* nor UNDEFINED")
-    return split(state, color, key, kinds.SPLIT_TYPE)
+    return split(state, None if shared is None else abs(hash(shared)), key, kinds.SPLIT_TYPE)
 
 
 def merge(state: CommState, high: bool) -> CommState:
@@ -154,24 +158,65 @@ def merge(state: CommState, high: bool) -> CommState:
     return state.child(context_for(state, kinds.MERGE), members)
 
 
-def grid(state: CommState, dims: Numbers, periods: Numbers) -> CommState | None:
-    if made := _child_if_member(state, kinds.CREATE_CART, state.local[: prod(dims)]):
+def _may_reorder(state: CommState) -> bool:
+    return parameters.flag("mpi_reorder", False) and state.place.is_layered
+
+
+def grid_members(state: CommState, dims: Numbers, periods: Numbers, reorder: bool) -> Members:
+    members = state.local[: prod(dims)]
+    if not (reorder and _may_reorder(state)):
+        return members
+    from rte.mpi.context import reordering
+
+    hosts = [member.host for member in members]
+    return tuple(members[rank] for rank in reordering.for_grid(dims, periods, hosts))
+
+
+def graph_members(state: CommState, ends: Numbers, edges: Numbers, reorder: bool) -> Members:
+    members = state.local[: len(ends)]
+    if not (reorder and _may_reorder(state)):
+        return members
+    lists = enumerate(pairwise((0, *ends)))
+    links = [(tail, head, 1) for tail, (start, end) in lists for head in edges[start:end]]
+    return tuple(members[rank] for rank in _order_for(links, members))
+
+
+def _order_for(edges: list[tuple[int, int, int]], members: Members) -> list[int]:
+    from rte.mpi.context import reordering
+
+    return reordering.for_graph(edges, [member.host for member in members])
+
+
+def rank_among(members: Members) -> int:
+    return members.index(process.me) if process.me in members else UNDEFINED
+
+
+def grid(
+    state: CommState, dims: Numbers, periods: Numbers, reorder: bool = False
+) -> CommState | None:
+    members = grid_members(state, dims, periods, reorder)
+    if made := _child_if_member(state, kinds.CREATE_CART, members):
         made.topology = Grid(dims, periods, made.rank)
     return made
 
 
 def subgrid(state: CommState, whole: Grid, kept: Numbers) -> CommState:
-    axes = zip(whole.dims, whole.coords, kept, strict=True)
-    points = product(*(range(extent) if keep else [own] for extent, own, keep in axes))
-    members = tuple(state.local[whole.rank_at(point)] for point in points)
-    made = state.child(context_for(state, kinds.CART_SUB), members)
-    dims, periods = (tuple(compress(each, kept)) for each in (whole.dims, whole.periods))
+    slabs, length = [state.local], state.size
+    for extent, own, keep in zip(whole.dims, whole.coords, kept, strict=True):
+        length //= extent
+        starts = range(0, extent * length, length) if keep else [own * length]
+        slabs = [slab[start : start + length] for slab in slabs for start in starts]
+    made = state.child(context_for(state, kinds.CART_SUB), tuple(chain(*slabs)))
+    dims, periods = tuple(compress(whole.dims, kept)), tuple(compress(whole.periods, kept))
     made.topology = Grid(dims, periods, made.rank)
     return made
 
 
-def graph(state: CommState, ends: Numbers, edges: Numbers) -> CommState | None:
-    if made := _child_if_member(state, kinds.CREATE_GRAPH, state.local[: len(ends)]):
+def graph(
+    state: CommState, ends: Numbers, edges: Numbers, reorder: bool = False
+) -> CommState | None:
+    members = graph_members(state, ends, edges, reorder)
+    if made := _child_if_member(state, kinds.CREATE_GRAPH, members):
         made.topology = Graph(ends, edges, made.rank)
     return made
 
@@ -181,14 +226,25 @@ def graph_of_own_edges(
     sources: Sequence[int] | None,
     destinations: Sequence[int] | None,
     weights: tuple[Weights, Weights],
+    reorder: bool = False,
 ) -> CommState:
+    """Where ranks are reordered, each gets the edges that were given for its new number."""
     inward, outward = integers(sources, "sources"), integers(destinations, "destinations")
     check_ranks(inward + outward, state.size)
     both = read_weights(weights[0], len(inward)), read_weights(weights[1], len(outward))
-    made = duplicate(state, kinds.CREATE_DIST_GRAPH_ADJACENT)
-    made.topology = DistributedGraph(
-        inward, outward, None if both == (None, None) else (both[0] or (), both[1] or ())
-    )
+    node = inward, outward, None if both == (None, None) else (both[0] or (), both[1] or ())
+    kind, members = kinds.CREATE_DIST_GRAPH_ADJACENT, state.local
+    if reorder and _may_reorder(state):
+        nodes = objects.allgather(state, node, kind)
+        edges = [
+            (tail, head, weight)
+            for tail, (_, heads, given) in enumerate(nodes)
+            for head, weight in zip(heads, (given and given[1]) or repeat(1), strict=False)
+        ]
+        members = tuple(members[rank] for rank in _order_for(edges, members))
+        node = nodes[members.index(process.me)]
+    made = state.child(context_for(state, kind), members)
+    made.topology = DistributedGraph(*node)
     return made
 
 
@@ -198,6 +254,7 @@ def graph_of_any_edges(
     degrees: Sequence[int],
     destinations: Sequence[int],
     weights: Weights,
+    reorder: bool = False,
 ) -> CommState:
     """Each rank tells both ends of the edges that it was given."""
     nodes = integers(sources, "sources")
@@ -223,4 +280,5 @@ def graph_of_any_edges(
         [rank for rank, _ in inward],
         [rank for rank, _ in outward],
         (None, None) if given is None else own_weights,
+        reorder,
     )

@@ -23,11 +23,6 @@ from rte.mpi.base.constants import (
 from rte.mpi.base.errors import error
 from rte.mpi.base.integers import whole
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
-
 Numbers = tuple[int, ...]
 Weights = Sequence[int] | int | None  # the integers are UNWEIGHTED and WEIGHTS_EMPTY
 
@@ -48,14 +43,23 @@ class Topology:
 
 class Grid(Topology):
     kind = CART
+    coords: list[int]
 
     def __init__(self, dims: Numbers, periods: Numbers, rank: int) -> None:
-        self.dims, self.periods = dims, periods
-        self.coords = self.coords_of(rank)
-        neighbours = [self.shifted(axis, step) for axis in range(len(dims)) for step in (-1, 1)]
-        super().__init__(neighbours, neighbours)
+        self.dims, self.periods, self.coords = dims, periods, []
+        stride = prod(dims)
+        neighbours: list[int] = []
+        for extent, periodic in zip(dims, periods, strict=True):
+            stride //= extent
+            own, across = rank // stride % extent, (extent - 1) * stride
+            self.coords.append(own)
+            neighbours += (
+                rank - stride if own > 0 else rank + across if periodic else PROC_NULL,
+                rank + stride if own < extent - 1 else rank - across if periodic else PROC_NULL,
+            )
+        self.sources = self.destinations = tuple(neighbours)
         # What is sent downwards arrives from above. That shows where one rank is on both sides.
-        self.arrivals = tuple(position ^ 1 for position in self.arrivals)
+        self.arrivals = tuple([position ^ 1 for position in range(len(neighbours))])
 
     def coords_of(self, rank: int) -> list[int]:
         check_ranks([rank], prod(self.dims))
@@ -113,7 +117,7 @@ def integers(given: Iterable[int] | None, what: str, count: int | None = None) -
 
 
 def flags(given: Iterable[object], what: str, count: int) -> Numbers:
-    return integers((int(bool(flag)) for flag in given), what, count)
+    return integers(map(int, map(bool, given)), what, count)
 
 
 def check_ranks(ranks: Iterable[int], size: int) -> None:
@@ -126,12 +130,12 @@ def read_grid(
     dims: Sequence[int], periods: Sequence[bool] | bool | None, size: int
 ) -> tuple[Numbers, Numbers]:
     extents = integers(dims, "dims")
-    if min(extents, default=1) < 1:
+    if extents and min(extents) < 1:
         raise error(ERR_DIMS, f"{list(extents)} must all be positive; see MPI.Compute_dims")
     if prod(extents) > size:
         detail = f"a grid of {list(extents)} needs {prod(extents)} ranks, and there are {size}"
         raise error(ERR_ARG, detail)
-    each = periods if isinstance(periods, Iterable) else [bool(periods)] * len(extents)
+    each = periods if isinstance(periods, (list, tuple, Iterable)) else [periods] * len(extents)
     return extents, flags(each, "periods", len(extents))
 
 
