@@ -256,3 +256,48 @@ def test_a_window_outlives_the_program(mpirun):
 def test_a_failing_rank_does_not_wait_for_its_window(mpirun):
     job = mpirun.run("-np", 2, program=UNFREED.format(ending="sys.exit(3)", pause=600), timeout=30)
     assert job.returncode == 3
+
+
+@on_ranks(3, over=("shared-memory", "tcp"))
+def test_windows_that_follow_each_other_have_locks_of_their_own(MPI, comm):
+    """Create uses the last one's locks again, but only if every rank still has them."""
+
+    def count_to_three(win, own):
+        value = np.zeros(1, int)
+        win.Lock(0)
+        win.Get(value, 0)
+        win.Flush(0)
+        win.Put(value + 1, 0)
+        win.Unlock(0)
+        win.Free()
+        assert own[0] == (0 if comm.rank else 3)
+
+    for turn in range(6):
+        first, second = np.zeros((2, 1), int)
+        held, other = MPI.Win.Create(first, comm=comm), MPI.Win.Create(second, comm=comm)
+        held.Lock_all()
+        count_to_three(other, second)
+        held.Unlock_all()
+        count_to_three(held, first)
+        if turn == comm.rank:
+            MPI.Win.Create(None).Free()
+
+
+@on_ranks(3, over=EVERY_TRANSPORT)
+def test_wait_returns_only_when_every_operation_has_landed(MPI, comm):
+    """Complete does not wait for its targets, so its notice must not overtake the data."""
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    own = np.zeros((LARGE, 2), int)
+    win, column = MPI.Win.Create(own, comm=comm), MPI.LONG.Create_resized(0, 16).Commit()
+    for turn, length in enumerate([1, 2000, LARGE] * 5, 1):
+        data = np.full(length, turn)
+        win.Post(comm.group.Incl([before]))
+        win.Start(comm.group.Incl([after]))
+        win.Put(data, after, (0, length, column))
+        win.Accumulate(data, after, (8, length, column), MPI.REPLACE)
+        win.Complete()
+        data[:] = 0
+        while not (win.Test() if turn % 2 else win.Wait()):
+            pass
+        assert (own[:length] == turn).all()
+    win.Free()

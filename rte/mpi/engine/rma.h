@@ -66,7 +66,8 @@ enum verb {
     ORDER_LOCK_SHARED,
     ORDER_LOCK_EXCLUSIVE,
     ORDER_UNLOCK,
-    ORDER_FLUSH,
+    ORDER_FLUSH, /* nothing but its receipt */
+    ORDER_COMPLETE, /* the target gets a TAG_COMPLETED, once all earlier orders are carried out */
 };
 
 struct order { /* then the target's shapes, then the operand if it is enclosed */
@@ -74,6 +75,7 @@ struct order { /* then the target's shapes, then the operand if it is enclosed *
     int origin;
     enum effect effect;
     bool fetches;
+    bool wants_receipt; /* an answer that is empty, or the target's rank if it has refused any */
     bool enclosed;
     int tag; /* of an operand that is not enclosed; the answer has the next */
     int64_t offset; /* of the target span's base from the window's */
@@ -106,6 +108,7 @@ void rte_rma_unlock(struct rma_server *server, struct guard *guard, int owner);
 
 #pragma GCC visibility pop
 
-void guard_unlock(struct guard *guard);
+/* Tell whether any rank is in the queue. */
+bool guard_unlock(struct guard *guard);
 /* Give the lock to the first in the queue if it can have it, and return its rank or NOBODY. */
 int guard_admit_next(struct guard *guard);

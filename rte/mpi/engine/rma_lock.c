@@ -64,10 +64,12 @@ bool rte_guard_lock_or_queue(struct guard *guard, int rank, bool exclusive) {
     return is_locked;
 }
 
-void guard_unlock(struct guard *guard) {
+bool guard_unlock(struct guard *guard) {
     struct guard_state *state = enter(guard);
     state->holders = MAX(state->holders - 1, 0);
+    bool is_wanted = state->queued;
     leave(guard);
+    return is_wanted;
 }
 
 int guard_admit_next(struct guard *guard) {
@@ -134,7 +136,7 @@ bool rte_rma_copy(struct peer *owner, const struct span *target, const struct sp
         rte_copy(writing ? own : target, writing ? target : own);
         return true;
     }
-    if (!own->shape) return copy_across(owner, target, own->base, writing);
+    if (rte_is_plain(own)) return copy_across(owner, target, own->base, writing);
     struct span staged = rte_plain(rte_allocate(target->size), target->size);
     if (writing) rte_copy(own, &staged);
     bool copied = copy_across(owner, target, staged.base, writing);
@@ -158,7 +160,7 @@ static bool apply(const struct update *update, char *values, int64_t size) {
 
 bool rte_guard_update(struct guard *guard, struct peer *owner, const struct span *target,
                       const struct update *update) {
-    bool in_place = !owner && !target->shape;
+    bool in_place = !owner && rte_is_plain(target);
     struct span values = in_place ? *target : rte_plain(rte_allocate(target->size), target->size);
     enter(guard);
     bool reached = in_place || rte_rma_copy(owner, target, &values, false);

@@ -1,7 +1,7 @@
 /* Carries out orders, in whichever thread moves the target's messages.
  *
  * So they are served while the program computes, and after it has ended. One is taken at a time,
- * which keeps each origin's in sequence: the answer to a flush vouches for all before it.
+ * which keeps each origin's in sequence: an order's answer vouches for all before it.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -96,37 +96,42 @@ static void await_order(struct rma_server *server) {
     protocol_receive(server->listening);
 }
 
-static void grant(struct rma_server *server, int rank, int owner) {
+/* Send a rank an empty message, in the name of `source`. */
+static void notify(struct rma_server *server, int rank, int source, int tag) {
     struct job *job = new_job(server, rank);
-    protocol_send(prepare(job, owner, TAG_GRANTED, rte_plain(NULL, 0), discard), false);
+    protocol_send(prepare(job, source, tag, rte_plain(NULL, 0), discard), false);
 }
 
-static void unlock(struct rma_server *server, struct guard *guard, int owner) {
-    guard_unlock(guard);
-    for (int rank; (rank = guard_admit_next(guard)) != NOBODY;) grant(server, rank, owner);
+static void admit(struct rma_server *server, struct guard *guard, int owner) {
+    for (int rank; (rank = guard_admit_next(guard)) != NOBODY;)
+        notify(server, rank, owner, TAG_GRANTED);
 }
 
-static void accumulate(struct job *job, char *operand) {
-    const struct order *order = job->order;
-    struct span before = rte_plain(NULL, job->target.size);
-    struct update update = {order->effect, rte_find_kernel(order->operation, order->element),
-                            operand, order->fetches ? &before : NULL};
-    if (order->fetches) before.base = job->before = rte_allocate(before.size);
-    rte_guard_update(&job->server->guard, NULL, &job->target, &update);
-    if (order->fetches)
-        answer(job, before);
-    else
+static void conclude(struct job *job) {
+    if (!job->order->wants_receipt) {
         discard(&job->completion);
-}
-
-/* The answer is empty, or the server's rank if it has refused an order. */
-static void flush(struct job *job) {
+        return;
+    }
     struct rma_server *server = job->server;
     int64_t *rank = &job->order->offset;
     bool has_refused = server->refused[job->origin];
     server->refused[job->origin] = false;
     *rank = server->rank;
     answer(job, rte_plain(rank, has_refused ? sizeof *rank : 0));
+}
+
+static void accumulate(struct job *job, char *operand) {
+    const struct order *order = job->order;
+    struct span before = rte_plain(NULL, job->target.size);
+    struct update update = {order->effect, NULL, operand, order->fetches ? &before : NULL};
+    if (order->effect == EFFECT_REDUCE)
+        update.kernel = rte_find_kernel(order->operation, order->element);
+    if (order->fetches) before.base = job->before = rte_allocate(before.size);
+    rte_guard_update(&job->server->guard, NULL, &job->target, &update);
+    if (order->fetches)
+        answer(job, before);
+    else
+        conclude(job);
 }
 
 static void carry_out(struct completion *completion) {
@@ -138,17 +143,20 @@ static void carry_out(struct completion *completion) {
     switch (order->verb) {
     case ORDER_GET: answer(job, job->target); return;
     case ORDER_UPDATE: accumulate(job, order->enclosed ? enclosure : job->operand); return;
-    case ORDER_FLUSH: flush(job); return;
+    case ORDER_FLUSH: break;
+    case ORDER_COMPLETE: notify(server, server->rank, job->origin, TAG_COMPLETED); break;
     case ORDER_PUT:
         if (order->enclosed) rte_unpack(&job->target, 0, enclosure, job->target.size);
         break;
-    case ORDER_UNLOCK: unlock(server, &server->guard, server->rank); break;
+    case ORDER_UNLOCK:
+        if (guard_unlock(&server->guard)) admit(server, &server->guard, server->rank);
+        break;
     case ORDER_LOCK_SHARED:
     case ORDER_LOCK_EXCLUSIVE:
         if (rte_guard_lock_or_queue(&server->guard, job->origin, order->verb != ORDER_LOCK_SHARED))
-            grant(server, job->origin, server->rank);
+            notify(server, job->origin, server->rank, TAG_GRANTED);
     }
-    discard(completion);
+    conclude(job);
 }
 
 /* An order has come. Get its operand, if that is not enclosed. */
@@ -194,7 +202,8 @@ void rte_rma_stop(struct rma_server *server) {
 }
 
 void rte_rma_unlock(struct rma_server *server, struct guard *guard, int owner) {
+    if (!guard_unlock(guard)) return;
     engine_lock();
-    unlock(server, guard, owner);
+    admit(server, guard, owner);
     engine_unlock();
 }

@@ -4,7 +4,9 @@ A ``target`` is a displacement, or ``(displacement, count, datatype)``. What it 
 origin's.
 """
 
+cimport cython
 from cpython.buffer cimport PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport strncpy
 
@@ -12,14 +14,16 @@ from rte.mpi.binding cimport engine
 from rte.mpi.binding.buffers.layout cimport Layout
 from rte.mpi.binding.buffers.region cimport Region, parse
 from rte.mpi.binding.core.comm_state cimport check_running
-from rte.mpi.binding.core.handle cimport Handle
-from rte.mpi.binding.engine cimport (
-    EFFECT_REDUCE, EFFECT_REPLACE, EFFECT_SWAP_IF_EQUAL, NO_EFFECT, ORDER_GET, ORDER_PUT,
-    ORDER_UPDATE, PROC_NULL, Extent, Order, Span, Update, new_order,
-)
+from rte.mpi.binding.core.handle cimport Handle, state_in
+from rte.mpi.binding.engine cimport PROC_NULL, Kernel, Span, is_plain, pack
 from rte.mpi.binding.pickling.payload cimport Payload, copy_of
 from rte.mpi.binding.requests.operation cimport Operation
 from rte.mpi.binding.requests.request cimport request_for
+from rte.mpi.datatype.state cimport TypeState
+from rte.mpi.rma.orders cimport (
+    EFFECT_REDUCE, EFFECT_REPLACE, EFFECT_SWAP_IF_EQUAL, NO_EFFECT, ORDER_GET, ORDER_PUT,
+    ORDER_UPDATE, Effect, Extent, Order, Update, new_order,
+)
 from rte.mpi.rma.window cimport BaseWinState, Target
 
 from rte.mpi.base import errors
@@ -30,6 +34,8 @@ from rte.mpi.base.constants import (
 from rte.mpi.base.parameters import checks_arguments
 from rte.mpi.binding.buffers.region import expose
 from rte.mpi.datatype.op import NO_OP, SUM, Op
+
+cdef dict combinations = {}  # by the state of a predefined operation
 
 
 cdef class Access(Handle):
@@ -66,7 +72,7 @@ cdef class Access(Handle):
         cdef Region sink = parse(result, True, 1), source = None
         if origin is not None or op != NO_OP:
             source = parse(origin, False, 1)
-        check_single(window, (sink,) if source is None else (sink, source))
+        check_single(window, sink, sink if source is None else source)
         accumulate(window, source, sink, target_rank, target_disp, op)
 
     def Compare_and_swap(self, origin, compare, result, int target_rank, target_disp=0):
@@ -76,11 +82,14 @@ cdef class Access(Handle):
             return
         cdef Region source = parse(origin, False, 1), expected = parse(compare, False, 1)
         cdef Region sink = parse(result, True, 1)
-        check_single(window, (sink, source, expected))
+        check_single(window, sink, source)
+        check_single(window, sink, expected)
         cdef Order order = new_order(ORDER_UPDATE)
         cdef Span there
         locate(window, target_rank, target_disp, source, &order, &there)
-        cdef bytes both = b"".join((copy_of(&source.span), copy_of(&expected.span)))
+        cdef bytes both = PyBytes_FromStringAndSize(NULL, 2 * sink.size)
+        pack(&source.span, 0, both, sink.size)
+        pack(&expected.span, 0, <char*>both + sink.size, sink.size)
         cdef Update change = Update(EFFECT_SWAP_IF_EQUAL, NULL, both, &sink.span)
         window.update(target_rank, &order, there, &change, (both, sink))
 
@@ -105,7 +114,7 @@ cdef class Access(Handle):
 cpdef BaseWinState window_of(Handle win):
     """A window's state, if it can be used."""
     check_running()
-    cdef BaseWinState window = win._state if win._state is not None else win._live()
+    cdef BaseWinState window = state_in(win) if state_in(win) is not None else win._live()
     if not window.comm_state.alive:
         raise errors.error(ERR_WIN, "the window has been freed")
     return window
@@ -139,19 +148,19 @@ cdef Operation accumulate(
 ):
     if rank == PROC_NULL:
         return None
-    cdef str name = name_of(window, op)
-    cdef Update change = Update(NO_EFFECT, NULL, NULL, NULL)
+    cdef Combination how = combination_for(window, op)
+    cdef Update change = Update(how.effect, NULL, NULL, NULL)
     cdef Order order = new_order(ORDER_UPDATE)
     cdef Span there
     cdef Region source = sink
     cdef Payload packed = None
-    if name != "NO_OP" or sink is None:
+    if how.effect != NO_EFFECT or sink is None:
         source = origin if type(origin) is Region else parse(origin, False, 1)
     layout = locate(window, rank, target, source, &order, &there)
-    if name != "NO_OP":
+    if how.effect != NO_EFFECT:
         check_fits(window, source.size, there.size, "target")
-        there.size, change.effect, change.operand = source.size, EFFECT_REPLACE, source.span.base
-        if sink is not None or source.span.shape != NULL:  # the result may be the same buffer
+        there.size, change.operand = source.size, source.span.base
+        if not is_plain(&source.span) or (sink is not None and may_overlap(source, sink)):
             packed = copy_of(&source.span)
             change.operand = packed.span.base
     if sink is not None:
@@ -159,31 +168,58 @@ cdef Operation accumulate(
         change.before = &sink.span
     if there.size == 0:
         return None
-    if name not in ("NO_OP", "REPLACE"):
-        choose_kernel(window, name, source.layout, layout, &order, &change)
+    if how.effect == EFFECT_REDUCE:
+        change.kernel = how.kernel_for(window, source.layout, layout, &order)
     return window.update(rank, &order, there, &change, (source, packed, sink))
 
 
-cdef str name_of(BaseWinState window, object op):
+cdef bint may_overlap(Region plain, Region other) noexcept:
+    cdef char* start = plain.span.base
+    return other.span.shape != NULL or (
+        start < other.span.base + other.size and other.span.base < start + plain.size
+    )
+
+
+@cython.final
+cdef class Combination:
+    """What a predefined operation does to the target. It remembers its latest kernel."""
+
+    cdef Effect effect
+    cdef bytes name
+    cdef str element
+    cdef bytes element_name
+    cdef Kernel kernel
+
+    cdef Kernel kernel_for(
+        self, BaseWinState window, TypeState ours, TypeState theirs, Order* order
+    ) except NULL:
+        """Name it in the order too."""
+        if ours.element != theirs.element and checks_arguments():
+            detail = "the origin and the target must have the same basic datatype"
+            raise window.fail(ERR_TYPE, detail)
+        if ours.element != self.element:
+            self.element_name = (ours.element or "").encode()
+            self.element, self.kernel = ours.element, engine.find_kernel(self.name, self.element_name)
+        if self.kernel == NULL:
+            what = ours.name or "this datatype"
+            raise window.fail(ERR_OP, f"{self.name.decode()} is not defined on {what}")
+        strncpy(order.operation, self.name, sizeof(order.operation) - 1)
+        strncpy(order.element, self.element_name, sizeof(order.element) - 1)
+        return self.kernel
+
+
+cdef Combination combination_for(BaseWinState window, object op):
     if not isinstance(op, Op):
         raise window.fail(ERR_OP, f"{op!r} is not an MPI.Op", TypeError)
-    name = op._live().name
-    if not name:
-        raise window.fail(ERR_OP, "one-sided calls take only predefined operations")
-    return name
-
-
-cdef int choose_kernel(
-    BaseWinState window, str name, object ours, object theirs, Order* order, Update* change
-) except -1:
-    if ours.element != theirs.element and checks_arguments():
-        raise window.fail(ERR_TYPE, "the origin and the target must have the same basic datatype")
-    strncpy(order.operation, name.encode(), sizeof(order.operation) - 1)
-    strncpy(order.element, (ours.element or "").encode(), sizeof(order.element) - 1)
-    change.effect, change.kernel = EFFECT_REDUCE, engine.find_kernel(order.operation, order.element)
-    if change.kernel == NULL:
-        raise window.fail(ERR_OP, f"{name} is not defined on {ours.name or 'this datatype'}")
-    return 0
+    cdef Combination found = combinations.get(state_in(<Handle>op))
+    if found is None:
+        if not (name := op._live().name):
+            raise window.fail(ERR_OP, "one-sided calls take only predefined operations")
+        found = Combination()
+        found.name = name.encode()
+        found.effect = {"NO_OP": NO_EFFECT, "REPLACE": EFFECT_REPLACE}.get(name, EFFECT_REDUCE)
+        combinations[state_in(<Handle>op)] = found
+    return found
 
 
 cdef Layout locate(
@@ -197,12 +233,16 @@ cdef Layout locate(
             ERR_RANK,
             f"target_rank is {rank}, and the window has ranks 0 to {window.comm_state.size - 1}"
         )
-    if isinstance(target, (list, tuple)) and len(target) <= 3:
+    if target is None:
+        pass
+    elif type(target) is int:
+        displacement = target
+    elif isinstance(target, (list, tuple)) and len(target) <= 3:
         displacement, count, datatype = tuple(target) + (0, count, layout)[len(target):]
         layout = expose(None, datatype, False).layout
     elif hasattr(target, "__index__"):
         displacement = target
-    elif target is not None:
+    else:
         raise window.fail(
             ERR_ARG, "give target as a displacement, or (displacement, count, datatype)", ValueError
         )
@@ -211,7 +251,7 @@ cdef Layout locate(
         raise window.fail(
             ERR_RMA_SYNC, f"no epoch is open for rank {rank}; call Fence, Lock or Start first"
         )
-    if count < 0 or count > INT64_MAX // max(layout.size, 1):
+    if count < 0 or (count >> 31 and count > INT64_MAX // max(layout.size, 1)):
         raise window.fail(ERR_COUNT, f"the target's count is {count}", ValueError)
     cdef double first = <double>displacement * part.unit + layout.true_lb  # cannot overflow
     cdef double reach = <double>(count - 1) * layout.extent
@@ -233,11 +273,7 @@ cdef int check_fits(BaseWinState window, int64_t size, int64_t room, str where) 
     return 0
 
 
-cdef int check_single(BaseWinState window, tuple regions) except -1:
-    cdef Region region, first = regions[0]
-    for region in regions:
-        if region.count != 1 or region.size != first.size:
-            raise window.fail(
-                ERR_COUNT, "each buffer must be one item, of the same type", ValueError
-            )
+cdef int check_single(BaseWinState window, Region first, Region second) except -1:
+    if first.count != 1 or second.count != 1 or first.size != second.size:
+        raise window.fail(ERR_COUNT, "each buffer must be one item, of the same type", ValueError)
     return 0

@@ -18,9 +18,8 @@ from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.core import progress
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.core.process import Process
-from rte.mpi.binding.requests.operation import Batch, Operation
-from rte.mpi.binding.requests.request import Request
 from rte.mpi.coll import kinds, objects, prepare
+from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.comm.create import context_for
 from rte.mpi.context.state import CommState
 from rte.mpi.rma import access
@@ -47,6 +46,19 @@ class Part(NamedTuple):
     address: int  # of the program's own memory
     host: str
     fd_socket: bytes  # where its neighbours get their shared memory, if it is the first of them
+    spare: int | None  # the name of the shared memory that it could use again
+
+
+class Segment(NamedTuple):
+    """A host's shared memory. Its name is the same on all ranks of the window, on any host."""
+
+    name: int
+    memory: buffer
+
+
+# That of the latest window from Create that was freed, by its ranks. It holds only locks, all free.
+# Some libraries make a window for each exchange, and new memory would be most of that cost.
+_spare: dict[tuple[Process, ...], Segment] = {}
 
 
 class WinState(BaseWinState, Fallible, Attributed):
@@ -55,16 +67,11 @@ class WinState(BaseWinState, Fallible, Attributed):
     def __init__(self, parent: CommState, flavor: int, memory: buffer | int, unit: int) -> None:
         comm_state = CommState().open(context_for(parent, _KIND_OF_FLAVOR[flavor]), parent.local)
         super().__init__(comm_state, flavor == WIN_FLAVOR_DYNAMIC)
-        self.flavor = flavor
-        self.rank_of = {member: rank for rank, member in enumerate(comm_state.local)}
+        self.flavor, self._comm = flavor, Intracomm._of(comm_state)
         self.hints: dict[str, str] = {}
         self.attached: dict[int, buffer] = {}  # by address
-        self.locked: dict[int, bool] = {}  # by rank; false if MODE_NOCHECK spared us the lock
-        self.asked: dict[int, Operation] = {}  # locks whose wait was interrupted
-        self.started: list[int] | None = None  # the targets, between Start and Complete
-        self.posted: Batch | None = None  # the origins' notices, between Post and Wait
         self.views: dict[int, buffer] = {}  # by rank, the parts that we can load and store
-        self._meet(parent, memory, unit)
+        self._meet(parent, memory, unit, may_reuse=flavor == WIN_FLAVOR_CREATE)
         self.serve()
         self._serve_while_computing()
 
@@ -72,24 +79,26 @@ class WinState(BaseWinState, Fallible, Attributed):
     def memory(self) -> buffer:
         return self.views[self.comm_state.rank]
 
-    def _meet(self, parent: CommState, memory: buffer | int, unit: int) -> None:
+    def _meet(self, parent: CommState, memory: buffer | int, unit: int, *, may_reuse: bool) -> None:
         rank, ranks = self.comm_state.rank, self.comm_state.size
         near = [
             other
             for other, member in enumerate(parent.local)
             if self._is_near(member) or self.flavor == WIN_FLAVOR_SHARED
         ]
-        fd_socket = segment.open_fd_socket(len(near)) if rank == near[0] and len(near) > 1 else None
+        spare = _spare.pop(parent.local, None) if may_reuse else None
+        hands_out = rank == near[0] and len(near) > 1 and not spare
+        fd_socket = segment.open_fd_socket(len(near)) if hands_out else None
         size, address = (memory, 0) if isinstance(memory, int) else (len(memory), memory.address)
-        own = (
-            size,
-            unit,
-            address,
-            lifecycle.host_name(),
-            fd_socket.getsockname() if fd_socket else b"",
-        )
+        socket_name = fd_socket.getsockname() if fd_socket else b""
+        own = size, unit, address, lifecycle.host_name(), socket_name, spare and spare.name
         parts = objects.allgather(parent, own, _KIND_OF_FLAVOR[self.flavor])  # as tools expect
-        self.parts = [Part(*each) for each in parts]
+        self.parts = list(map(Part._make, parts))
+        if len({part.spare for part in self.parts}) > 1:
+            if fd_socket:
+                fd_socket.close()
+            self._meet(parent, memory, unit, may_reuse=False)
+            return
         if self.flavor == WIN_FLAVOR_SHARED and len({part.host for part in self.parts}) > 1:
             raise parent.fail(
                 ERR_RMA_SHARED,
@@ -99,13 +108,8 @@ class WinState(BaseWinState, Fallible, Attributed):
         lock_size = size_of_rma_lock(ranks, self.flavor == WIN_FLAVOR_DYNAMIC)
         rooms = (self._room_for(self.parts[other].size) for other in near)
         *starts, total = accumulate(rooms, initial=_round_up(lock_size * len(near), _PAGE))
-        if total > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-            raise parent.fail(ERR_NO_MEM, f"this host has less than {total} bytes", MemoryError)
-        try:
-            descriptor = self._share_memory(total, near, fd_socket)
-            self._shared = shared = buffer(Mapping(descriptor, total))
-        except OSError as failure:
-            raise parent.fail(ERR_RMA_SHARED, str(failure)) from None
+        self._segment = spare or self._new_segment(parent, total, near, fd_socket)
+        shared = self._segment.memory
 
         if isinstance(memory, int):
             for other, start in zip(near, starts, strict=True):
@@ -118,6 +122,17 @@ class WinState(BaseWinState, Fallible, Attributed):
             base = self.views[other].address if mapped else part.address
             self.place(other, part.size, part.unit, base, mapped, locks.get(other, 0))
 
+    def _new_segment(
+        self, parent: CommState, size: int, near: list[int], fd_socket: _socket.socket | None
+    ) -> Segment:
+        if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise parent.fail(ERR_NO_MEM, f"this host has less than {size} bytes", MemoryError)
+        try:
+            mapping = Mapping(self._share_memory(size, near, fd_socket), size)
+        except OSError as failure:
+            raise parent.fail(ERR_RMA_SHARED, str(failure)) from None
+        return Segment(self.comm_state.context, buffer(mapping))
+
     # rte.sim.rank.windows overrides these three.
 
     def _is_near(self, member: Process) -> bool:
@@ -126,9 +141,10 @@ class WinState(BaseWinState, Fallible, Attributed):
     def _share_memory(self, size: int, near: list[int], fd_socket: _socket.socket | None) -> int:
         if self.comm_state.rank != near[0]:
             return segment.fetch(self.parts[near[0]].fd_socket)
+        if not fd_socket:
+            return -1
         descriptor = segment.create("rte-window", size)
-        if fd_socket:
-            segment.hand_out(descriptor, fd_socket, len(near) - 1)
+        segment.hand_out(descriptor, fd_socket, len(near) - 1)
         return descriptor
 
     def _serve_while_computing(self) -> None:
@@ -140,34 +156,21 @@ class WinState(BaseWinState, Fallible, Attributed):
             return size  # each part follows the one before with no gap
         return _round_up(size, _CACHE_LINE) if self.flavor == WIN_FLAVOR_ALLOCATE else 0
 
-    def complete(self, rank: int | None = None, remotely: bool = True) -> None:
-        """Wait for our operations on a rank, or on all."""
-        self.settle(rank, remotely)
-        self.check_refusals()
-
-    def settle(self, rank: int | None, remotely: bool = True) -> None:
-        """The same, but leave it to the caller to `check_refusals`."""
-        if operations := self.outstanding(rank, remotely):
-            wait_for(Batch(operations))
-            self.outstanding(rank, False)  # forgets them
-
     def barrier(self, kind: int = kinds.BARRIER) -> None:
-        prepare.barrier(Handle._of(self.comm_state), kind).run()
+        prepare.barrier(self._comm, kind).run()
 
     def free(self) -> None:
         """Collective. Arrays that the program has made of its memory stay valid."""
-        self.complete()
         self.barrier(kinds.WIN_FREE)
         self.close()
         self.comm_state.alive = False
+        self._comm._destroy()
         self.views.clear()
         self.attached.clear()
-        del self._shared
-
-
-def wait_for(operation: Operation) -> None:
-    """An interruption must not cancel it: the other side goes on regardless."""
-    Request._of(operation).Wait()
+        if self.flavor == WIN_FLAVOR_CREATE:
+            _spare.clear()
+            _spare[self.comm_state.local] = self._segment
+        del self._segment
 
 
 def _round_up(size: int, step: int) -> int:

@@ -9,7 +9,6 @@ from rte.mpi.base.constants import (
     ERR_DISP,
     ERR_RMA_ATTACH,
     ERR_RMA_FLAVOR,
-    ERR_RMA_SYNC,
     ERR_SIZE,
     PROC_NULL,
     WIN_BASE,
@@ -27,10 +26,12 @@ from rte.mpi.base.errors import error
 from rte.mpi.base.integers import whole
 from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.core.handle import predefine
+from rte.mpi.coll import kinds
 from rte.mpi.comm.communicator import COMM_SELF, Intracomm
 from rte.mpi.context.group import Group
 from rte.mpi.context.state import state_of
-from rte.mpi.rma.epochs import EpochMethods, check_no_epoch, check_rank, withdraw_lock
+from rte.mpi.rma import epochs
+from rte.mpi.rma.access import Access
 from rte.mpi.rma.state import WinState, window_of
 from rte.mpi.runtime.attributes import HasAttributes, delete_attributes, predefine_attribute
 from rte.mpi.runtime.errhandler import HasErrhandler
@@ -43,7 +44,7 @@ predefine_attribute(WIN_CREATE_FLAVOR, "WIN", attrgetter("flavor"))
 predefine_attribute(WIN_MODEL, "WIN", lambda _: WIN_UNIFIED)
 
 
-class Win(EpochMethods, HasAttributes, HasErrhandler):
+class Win(Access, epochs.EpochMethods, HasAttributes, HasErrhandler):
     """Memory on each rank of a group, which the others can access without its taking part."""
 
     @classmethod
@@ -91,14 +92,17 @@ class Win(EpochMethods, HasAttributes, HasErrhandler):
     def Free(self) -> None:
         """Wait until all ranks are here, and give up the window."""
         state = window_of(self)
-        check_no_epoch(state, "Free")
-        if state.posted is not None:
-            raise state.fail(ERR_RMA_SYNC, "Free comes after Post; call Wait first")
+        epochs.check_freeable(state)
         delete_attributes(self)
-        for rank in list(state.asked):
-            withdraw_lock(state, rank)
+        epochs.wind_up(state)
         state.free()
         self._destroy()
+
+    def Fence(self, assertion: int = 0) -> None:
+        """Wait until all ranks are here and their operations are complete; open the next epoch."""
+        state = epochs.before_fence(self)
+        state.barrier(kinds.WIN_FENCE)
+        epochs.after_fence(state, assertion)
 
     # Memory
 
@@ -114,7 +118,7 @@ class Win(EpochMethods, HasAttributes, HasErrhandler):
         state = window_of(self)
         if rank == PROC_NULL:
             rank = next((other for other, part in enumerate(state.parts) if part.size), 0)
-        check_rank(state, rank)
+        epochs.check_rank(state, rank)
         return state.views.get(rank, buffer())[:], state.parts[rank].unit
 
     def Attach(self, memory: Any) -> None:

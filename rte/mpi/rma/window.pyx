@@ -10,19 +10,29 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.errno cimport errno
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.mman cimport (
+    MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
+)
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.core cimport progress
+from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport (
-    EFFECT_SWAP_IF_EQUAL, FIRST_FREE_TAG, MOST_ATTACHED, NOBODY, ORDER_FLUSH, ORDER_LOCK_EXCLUSIVE,
-    ORDER_LOCK_SHARED, ORDER_SOURCE, ORDER_UNLOCK, PARTITION_LANE, TAG_GRANTED, TAG_ORDER, Extent,
-    allocate, full_fence, new_order, pack, plain,
+    PARTITION_LANE, Frame, Peer, allocate, full_fence, pack, plain,
 )
 from rte.mpi.binding.pickling.payload cimport payload_at
-from rte.mpi.binding.requests.p2p_request cimport RECEIVE_BUFFER, STANDARD, begin_private
+from rte.mpi.binding.requests.operation cimport Batch
+from rte.mpi.binding.requests.p2p_request cimport (
+    RECEIVE_BUFFER, STANDARD, PointToPointRequest, begin_private,
+)
+from rte.mpi.rma cimport orders
+from rte.mpi.rma.orders cimport (
+    EFFECT_SWAP_IF_EQUAL, FIRST_FREE_TAG, MOST_ATTACHED, NOBODY, ORDER_COMPLETE, ORDER_FLUSH,
+    ORDER_LOCK_EXCLUSIVE, ORDER_LOCK_SHARED, ORDER_SOURCE, ORDER_UNLOCK, TAG_COMPLETED, TAG_GRANTED,
+    TAG_ORDER, Extent, new_order,
+)
 
 from rte.mpi.base.constants import ERR_RMA_ATTACH, ERR_RMA_RANGE
 
@@ -34,19 +44,22 @@ cdef enum:
 
 cdef Span NOTHING = plain(NULL, 0)
 
-POSTED, COMPLETED = engine.TAG_POSTED, engine.TAG_COMPLETED
-
 
 cdef class Mapping:
-    """Mapping(descriptor, size). Unlike ``mmap.mmap`` it closes the descriptor, and keeps no copy."""
+    """Mapping(descriptor, size). Unlike ``mmap.mmap`` it closes the descriptor, and keeps no copy.
+
+    With a descriptor of -1, the memory is this process's alone.
+    """
 
     cdef void* address
     cdef size_t size
 
     def __init__(self, int descriptor, size_t size):
-        cdef void* address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
+        cdef int flags = MAP_SHARED if descriptor >= 0 else MAP_PRIVATE | MAP_ANONYMOUS
+        cdef void* address = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, descriptor, 0)
         cdef int failure = errno
-        os.close(descriptor)
+        if descriptor >= 0:
+            os.close(descriptor)
         if address == MAP_FAILED:
             raise OSError(failure, os.strerror(failure))
         self.address, self.size = address, size
@@ -59,17 +72,19 @@ cdef class Mapping:
 
 
 def size_of_rma_lock(int ranks, bint dynamic):
-    return engine.guard_size(ranks, dynamic)
+    return orders.guard_size(ranks, dynamic)
 
 
 cdef class BaseWinState:
     """BaseWinState(comm_state, dynamic). Describe each rank's part with `place`, then `serve`.
 
-    A subclass provides ``fail``. The communicator is the window's own.
+    A subclass provides ``fail``, and in a simulation ``before_lock`` and ``before_unlock``. The
+    communicator is the window's own.
     """
 
     def __init__(self, BaseCommState comm_state not None, bint dynamic):
         self.comm_state, self.dynamic, self.pending, self.refuser = comm_state, dynamic, {}, NOBODY
+        self.asked = {}
         self.targets = <Target*>PyMem_Calloc(comm_state.size, sizeof(Target))
         self.server.refused = <uint8_t*>PyMem_Calloc(comm_state.size, 1)
         if self.targets == NULL or self.server.refused == NULL:
@@ -84,7 +99,7 @@ cdef class BaseWinState:
         cdef Target* target = &self.targets[rank]
         target.size, target.unit, target.base, target.mapped = size, unit, <char*>base, mapped
         if guard:
-            target.guard = engine.guard_at(<char*>guard, self.comm_state.size, self.dynamic)
+            target.guard = orders.guard_at(<char*>guard, self.comm_state.size, self.dynamic)
 
     def serve(self):
         """Carry out orders until `close`, even after the interpreter has shut down."""
@@ -93,77 +108,90 @@ cdef class BaseWinState:
         server.context = self.comm_state.context + PARTITION_LANE
         server.guard, server.base = self.targets[server.rank].guard, self.targets[server.rank].base
         Py_INCREF(self)
-        engine.rma_serve(server)
+        orders.rma_serve(server)
 
     def close(self):
         """Every rank's orders must have been carried out."""
-        engine.rma_stop(&self.server)
+        orders.rma_stop(&self.server)
         Py_DECREF(self)
 
     def attach(self, int64_t start, int64_t size):
-        if not engine.guard_attach(&self.server.guard, Extent(start, start + size)):
+        if not orders.guard_attach(&self.server.guard, Extent(start, start + size)):
             raise self.fail(ERR_RMA_ATTACH, f"a rank can attach at most {MOST_ATTACHED} buffers")
 
     def detach(self, int64_t start):
-        engine.guard_detach(&self.server.guard, start)
+        orders.guard_detach(&self.server.guard, start)
 
     # Synchronisation
 
-    def set_open(self, int rank, bint open):
-        self.targets[rank].open = open
+    cdef Operation signal(self, int rank, int tag):
+        return self.transmit(rank, self.comm_state.rank, tag, NOTHING, None)
 
-    def synchronize(self):
-        progress.poll()  # a program may poll its own memory, and call nothing else
-        progress.be_polite()
-        full_fence()
-
-    def signal(self, int rank, int tag):
-        return begin_private(
-            self.comm_state, STANDARD, rank, self.comm_state.rank, tag, NOTHING, None
-        )
-
-    def expect(self, int rank, int tag):
+    cdef Operation expect(self, int rank, int tag):
         return begin_private(self.comm_state, RECEIVE_BUFFER, rank, rank, tag, NOTHING, None)
 
-    def lock(self, int rank, bint exclusive):
+    cdef Operation lock(self, int rank, bint exclusive):
         """Ask for a rank's lock. Return what to wait for, or None if we have it."""
         cdef Guard* guard = &self.targets[rank].guard
-        cdef Order order = new_order(ORDER_LOCK_EXCLUSIVE if exclusive else ORDER_LOCK_SHARED)
+        cdef Order order
         if guard.state == NULL:
+            order = new_order(ORDER_LOCK_EXCLUSIVE if exclusive else ORDER_LOCK_SHARED)
             self.send(rank, &order, NOTHING, NOTHING, None)
-        elif engine.guard_lock_or_queue(guard, self.comm_state.rank, exclusive):
+        elif orders.guard_lock_or_queue(guard, self.comm_state.rank, exclusive):
             return None
         return self.expect(rank, TAG_GRANTED)
 
-    def unlock(self, int rank):
+    cdef int unlock(self, int rank) except -1:
         cdef Guard* guard = &self.targets[rank].guard
-        cdef Order order = new_order(ORDER_UNLOCK)
+        cdef Order order
         if guard.state == NULL:
+            order = new_order(ORDER_UNLOCK)
             self.send(rank, &order, NOTHING, NOTHING, None)
-        else:
-            engine.rma_unlock(&self.server, guard, rank)
-            progress.serve()
+            self.targets[rank].unconfirmed = True
+            return 0
+        orders.rma_unlock(&self.server, guard, rank)
+        return progress.serve()
 
-    def outstanding(self, rank, bint remotely):
-        """What to wait for until our operations on a rank, or with None on all, are complete."""
-        cdef Order order = new_order(ORDER_FLUSH)
-        cdef list operations = []
-        cdef int each
+    cdef Operation announce_completion(self, int rank):
+        """The rank gets a TAG_COMPLETED once our operations have taken effect there."""
+        cdef Order order = new_order(ORDER_COMPLETE)
+        if self.targets[rank].unconfirmed:
+            return self.send(rank, &order, NOTHING, NOTHING, None)
+        return self.signal(rank, TAG_COMPLETED)
+
+    cdef int settle(self, int rank, bint remotely, str call) except -1:
+        """Wait for our operations on a rank, or on EVERY_RANK. `check_refusals` should follow."""
         full_fence()
-        for each in list(self.pending) if rank is None else (rank,) * (rank in self.pending):
+        if self.pending and (operations := self.outstanding(rank, remotely)):
+            wait_for(operations, call)
+            self.outstanding(rank, False)  # forgets them
+        return 0
+
+    cdef list outstanding(self, int rank, bint remotely):
+        cdef Order order
+        cdef list operations = []
+        cdef PointToPointRequest operation
+        cdef int each
+        for each in list(self.pending) if rank == EVERY_RANK else (rank,) * (rank in self.pending):
+            if remotely:
+                self.targets[each].has_operations = False
             if remotely and self.targets[each].unconfirmed:
-                self.await_answer(each, &order, plain(&self.refuser, sizeof(self.refuser)), self)
-                self.targets[each].unconfirmed = False  # only now, for other threads that flush
+                order = new_order(ORDER_FLUSH)
+                order.wants_receipt = True
                 self.send(each, &order, NOTHING, NOTHING, None)
-            operations += prune(self.pending.get(each, []))
+            for operation in prune(self.pending.get(each, [])):
+                if remotely or operation.data is not self:  # a receipt has no buffer of the program's
+                    operations.append(operation)
             if not self.pending.get(each) and not self.targets[each].unconfirmed:
                 self.pending.pop(each, None)
         return operations
 
-    def check_refusals(self):
+    cdef int check_refusals(self) except -1:
+        cdef int64_t rank
         rank, self.refuser = self.refuser, NOBODY
         if rank != NOBODY:
             raise self.fail(ERR_RMA_RANGE, f"an operation reached for memory {not_attached(rank)}")
+        return 0
 
     # Operations. `target` is a span at an offset from the rank's base, and `owner` keeps our side's
     # memory alive. Each returns what to wait for until that memory is free again, or None.
@@ -176,6 +204,7 @@ cdef class BaseWinState:
     cdef Operation get(self, int rank, Order* order, Span target, Span sink, object owner):
         if self.copy_directly(rank, order, target, sink, False):
             return None
+        order.fetches = True
         answer = self.await_answer(rank, order, sink, owner)
         self.send(rank, order, target, NOTHING, None)
         return answer
@@ -186,12 +215,12 @@ cdef class BaseWinState:
         cdef Span there = target
         cdef bint done = False
         # Updates keep their sequence, so none may overtake an order.
-        if rank not in self.pending and self.is_in_reach(rank, order, &there):
+        if not (self.pending and rank in self.pending) and self.is_in_reach(rank, order, &there):
             if target.size <= BRIEF:
-                done = engine.guard_update(&part.guard, peer, &there, change)
+                done = orders.guard_update(&part.guard, peer, &there, change)
             else:
                 with nogil:
-                    done = engine.guard_update(&part.guard, peer, &there, change)
+                    done = orders.guard_update(&part.guard, peer, &there, change)
         if done:
             return None
         order.effect, order.fetches = change.effect, change.before != NULL
@@ -205,7 +234,7 @@ cdef class BaseWinState:
         cdef Target* part = &self.targets[rank]
         if part.guard.state == NULL:
             return False
-        if self.dynamic and not engine.guard_is_attached(
+        if self.dynamic and not orders.guard_is_attached(
             &part.guard, order.touched, target.shape != NULL
         ):
             raise self.fail(
@@ -215,7 +244,7 @@ cdef class BaseWinState:
             )
         target.base = part.base + <int64_t>target.base
         return part.mapped or (
-            target.shape == NULL and engine.rma_can_access(self.comm_state.peers[rank])
+            target.shape == NULL and orders.rma_can_access(self.comm_state.peers[rank])
         )
 
     cdef bint copy_directly(
@@ -226,14 +255,26 @@ cdef class BaseWinState:
         cdef Peer* peer = NULL if self.targets[rank].mapped else self.comm_state.peers[rank]
         cdef bint copied
         if target.size <= BRIEF:
-            return engine.rma_copy(peer, &target, &own, writing)
+            return orders.rma_copy(peer, &target, &own, writing)
         with nogil:
-            copied = engine.rma_copy(peer, &target, &own, writing)
+            copied = orders.rma_copy(peer, &target, &own, writing)
         return copied
 
     cdef Operation send(self, int rank, Order* order, Span target, Span operand, object owner):
+        cdef Target* part = &self.targets[rank]
+        if target.size and not part.has_operations:
+            # Many operations are the only one before a flush, which then needs no order of its own.
+            part.has_operations = True
+            order.wants_receipt = not order.fetches and self.started is None
+        if order.wants_receipt:
+            self.await_answer(rank, order, plain(&self.refuser, sizeof(self.refuser)), self)
+        # An answer vouches for all before it, but only a receipt tells of refusals. Other threads
+        # may come in between, so the flag is cleared before the order leaves, and set after it.
+        cdef bint vouches = order.wants_receipt or (order.fetches and not self.dynamic)
+        if vouches:
+            part.unconfirmed = False
         order.offset, order.size, order.operand_size = <int64_t>target.base, target.size, operand.size
-        order.shapes_size = engine.rma_write_shapes(target.shape, NULL) if target.shape else 0
+        order.shapes_size = orders.rma_write_shapes(target.shape, NULL) if target.shape else 0
         order.origin, order.enclosed = self.comm_state.rank, operand.size <= ENCLOSED
         self.number(order)
         cdef int64_t head = sizeof(Order) + order.shapes_size
@@ -241,22 +282,27 @@ cdef class BaseWinState:
         message.base = <char*>allocate(message.size)
         memcpy(message.base, order, sizeof(Order))
         if target.shape != NULL:
-            engine.rma_write_shapes(target.shape, message.base + sizeof(Order))
+            orders.rma_write_shapes(target.shape, message.base + sizeof(Order))
         pack(&operand, 0, message.base + head, message.size - head)
-        packed = payload_at(message, message.base, 0)
-        begin_private(self.comm_state, STANDARD, rank, ORDER_SOURCE, TAG_ORDER, message, packed)
+        self.transmit(rank, ORDER_SOURCE, TAG_ORDER, message, payload_at(message, message.base, 0))
         sent = None
         if not order.enclosed:
-            sent = begin_private(
-                self.comm_state, STANDARD, rank, order.origin, order.tag, operand, owner
-            )
-        # An answer confirms its order, but does not say whether a dynamic window refused it.
-        if order.verb == ORDER_UNLOCK or (target.size and (self.dynamic or not order.fetches)):
-            self.targets[rank].unconfirmed = True
+            sent = self.transmit(rank, order.origin, order.tag, operand, owner)
+        if target.size and not vouches:
+            part.unconfirmed = True
         return self.track(rank, sent)
 
+    cdef Operation transmit(self, int rank, int source, int tag, Span span, object owner):
+        """None means that it has gone already."""
+        cdef Frame frame = engine.envelope(source, tag, self.server.context)
+        cdef uint32_t serial
+        if plugins.tools == NULL and span.size <= ENCLOSED and engine.send_at_once(
+            self.comm_state.peers[rank], &frame, &span, &serial
+        ):
+            return None
+        return begin_private(self.comm_state, STANDARD, rank, source, tag, span, owner)
+
     cdef Operation await_answer(self, int rank, Order* order, Span sink, object owner):
-        order.fetches, order.tag = True, 0
         cdef int tag = self.number(order) + 1
         answer = begin_private(self.comm_state, RECEIVE_BUFFER, rank, rank, tag, sink, owner)
         return self.track(rank, answer)
@@ -271,9 +317,19 @@ cdef class BaseWinState:
 
     cdef int number(self, Order* order) noexcept:
         if not order.tag:
-            self.orders += 1
-            order.tag = FIRST_FREE_TAG + 2 * (self.orders % TAGS)
+            self.orders_sent += 1
+            order.tag = FIRST_FREE_TAG + 2 * (self.orders_sent % TAGS)
         return order.tag
+
+
+cdef int wait_for(list operations, str call) except -1:
+    """An interruption must not cancel them: the other side goes on regardless."""
+    if not operations:
+        return 0
+    cdef Operation whole = operations[0] if len(operations) == 1 else Batch(operations)
+    whole.wait_until_done(call)
+    whole.finish()
+    return 0
 
 
 cdef list prune(list operations):

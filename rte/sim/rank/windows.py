@@ -9,7 +9,6 @@ import os
 
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.handle import replace_method
-from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.coll import objects
 from rte.mpi.io.pointer import SharedPointer
 from rte.mpi.rma import win
@@ -51,20 +50,10 @@ class _Window(WinState):
     def _serve_while_computing(self) -> None:
         """No thread can: orders are served when the rank waits or polls."""
 
-    def lock(self, rank: int, exclusive: bool) -> Operation | None:
-        self._check_lockable(rank)
-        hooks.take_turn()
-        return super().lock(rank, exclusive)
-
-    def unlock(self, rank: int) -> None:
-        hooks.take_turn()
-        super().unlock(rank)
-
-    def set_open(self, rank: int, open: bool) -> None:
-        if open and rank in self.locked:  # with MODE_NOCHECK, nothing has called `lock`
-            self._check_lockable(rank)
-        super().set_open(rank, open)
-
-    def _check_lockable(self, rank: int) -> None:
+    def before_lock(self, rank: int) -> None:
         if not self._is_near(self.comm_state.local[rank]):
             raise limits.refusal("locking a window's rank on another host")
+        hooks.take_turn()
+
+    def before_unlock(self) -> None:
+        hooks.take_turn()
