@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import random
 import tempfile
@@ -61,7 +62,9 @@ def test_random_views_agree_with_the_model(MPI, comm):
 @on_ranks(3, over=("shared-memory", "tcp"))
 def test_ranks_write_and_read_a_grid_together(MPI, comm):
     with new_file(MPI, comm) as (file, path):
-        for rows, columns, block in [(4, 5, 1), (300, 50, 2), (900, 500, 7), (3, 60_000, 20_000)]:
+        shapes = [(4, 5, 1), (300, 50, 2), (900, 500, 7), (3, 60_000, 20_000)]
+        for is_local, (rows, columns, block) in itertools.product((True, False), shapes):
+            file._state._is_local = is_local  # so few readers trade blocks only on a remote file
             grid = np.arange(rows * columns, dtype="f8").reshape(rows, columns)
             mine = grid[:, np.arange(columns) // block % 3 == comm.rank].copy(order="C")
             dealing = [MPI.DISTRIBUTE_NONE, MPI.DISTRIBUTE_CYCLIC], [1, block]

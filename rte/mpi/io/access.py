@@ -21,7 +21,7 @@ from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.binding.requests.request import Request, request_for
 from rte.mpi.binding.requests.status import Status
 from rte.mpi.coll import kinds
-from rte.mpi.io.agreement import Agreement
+from rte.mpi.io.agreement import Agreement, require_same
 from rte.mpi.io.background import Access
 from rte.mpi.io.state import FileState
 from rte.mpi.runtime.errhandler import Fallible, HasErrhandler
@@ -234,9 +234,11 @@ class AccessMethods(HasErrhandler):
         """Move the shared pointer, on all ranks together."""
         with self._opened() as file:
             call = file.collective(kinds.SEEK_SHARED)
-            call.same((whole(offset), whence), "pair of offset and whence")
-            current = file.shared.advance_in_order(call, 0)
-            file.shared.move_together(call, _sought(file, offset, whence, current))
+            current, wishes = file.shared.meet(call, (whole(offset), whence))
+            require_same(wishes, "pair of offset and whence")
+            file.shared.move_together(_sought(file, offset, whence, current) - current)
+            if whence == SEEK_END:
+                call.allgather(None)  # no rank may write before all have read the size
 
     def Get_position(self) -> int:
         """Return this rank's pointer, in etypes within the view."""
@@ -255,7 +257,7 @@ class AccessMethods(HasErrhandler):
 
 
 def _move_together(file: FileState, writing: bool, where: int | _Pointer, buf: Any) -> int:
-    if not isinstance(where, _Pointer):
+    if type(where) is not _Pointer:
         call = file.collective(kinds.WRITE_AT_ALL if writing else kinds.READ_AT_ALL)
     elif where is _Pointer.OWN:
         call = file.collective(kinds.WRITE_ALL if writing else kinds.READ_ALL)
@@ -273,17 +275,17 @@ def _locate(
     items = parse(buf, not writing)
     size = file.stored_size(items)
     etypes = file.view.etypes_in(size)
-    if where is _Pointer.SHARED:
+    if type(where) is not _Pointer:
+        _refuse_if_sequential(file)
+        offset = whole(where)
+    elif where is _Pointer.OWN:
+        _refuse_if_sequential(file)
+        offset, file.position = file.position, file.position + etypes
+    elif where is _Pointer.SHARED:
         offset = file.shared.advance(etypes)
-    elif where is _Pointer.ORDERED:
+    else:
         assert call
         offset = file.shared.advance_in_order(call, etypes)
-    else:
-        _refuse_if_sequential(file)
-        if where is _Pointer.OWN:
-            offset, file.position = file.position, file.position + etypes
-        else:
-            offset = whole(where)
     return items, file.view.skip_to(offset, size)
 
 

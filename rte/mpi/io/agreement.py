@@ -1,7 +1,7 @@
 """What the ranks tell each other in a collective call on a file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from rte.mpi.base.constants import ERR_NOT_SAME
@@ -11,6 +11,7 @@ from rte.mpi.context.state import CommState
 from rte.mpi.io.reporting import explain
 
 _T = TypeVar("_T")
+_DONE, _FAILED = b".", b"!"
 
 
 class Agreement:
@@ -22,18 +23,18 @@ class Agreement:
     def allgather(self, value: _T) -> list[_T]:
         return objects.allgather_in_group(self.group, value, self.kind)
 
-    def together(self, action: Callable[[], _T], advice: str = "") -> _T:
+    def together(self, action: Callable[..., _T], *arguments: object, advice: str = "") -> _T:
         """Run it on every rank. If it fails on any, all raise the first one's error."""
         result: Any = None
         report = None
         try:
-            result = action()
+            result = action(*arguments)
         except (OSError, Error) as raised:
             failure = explain(raised, self._path)
             place = f" (rank {self.group.rank}, on {os.uname().nodename})" * (self.group.size > 1)
             report = int(failure), failure._detail + place + advice
-        for first in filter(None, self.allgather(report)):
-            raise error(*first)
+        if _FAILED in objects.concatenate(self.group, _FAILED if report else _DONE, self.kind):
+            raise error(*next(filter(None, self.allgather(report))))
         return result  # type: ignore[no-any-return]
 
     def at_first_rank(self, action: Callable[[], object]) -> None:
@@ -41,8 +42,11 @@ class Agreement:
 
     def same(self, value: object, what: str) -> None:
         """Wait for all ranks, and raise unless they have the same value."""
-        values = self.allgather(value)
-        for rank, other in enumerate(values):
-            if other != values[0]:
-                detail = f"the {what} is {values[0]} on rank 0, and {other} on rank {rank}"
-                raise error(ERR_NOT_SAME, detail)
+        require_same(self.allgather(value), what)
+
+
+def require_same(values: Sequence[object], what: str) -> None:
+    for rank, other in enumerate(values):
+        if other != values[0]:
+            detail = f"the {what} is {values[0]} on rank 0, and {other} on rank {rank}"
+            raise error(ERR_NOT_SAME, detail)

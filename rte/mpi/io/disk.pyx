@@ -12,7 +12,7 @@ from posix.unistd cimport pread, pwrite
 
 from rte.mpi.binding.buffers.layout cimport Layout
 from rte.mpi.binding.buffers.region cimport Region
-from rte.mpi.binding.engine cimport Run, Shape, Span, pack, run_holding, unpack
+from rte.mpi.binding.engine cimport Run, Shape, Span, is_plain, pack, run_holding, unpack
 
 cdef extern from "<sys/vfs.h>" nogil:
     struct statfs_t "statfs":
@@ -32,6 +32,7 @@ cdef enum:
 # ext4, XFS, Btrfs, tmpfs and overlayfs, as in <linux/magic.h>
 cdef tuple LOCAL_FILE_SYSTEMS = (0xEF53, 0x58465342, 0x9123683E, 0x01021994, 0x794C7630)
 cdef long NFS = 0x6969
+cdef bytearray NO_SCRATCH = bytearray()
 
 
 cdef Run run_at(const Shape* shape, int64_t skip) noexcept nogil:
@@ -105,14 +106,15 @@ def write(int descriptor, Layout view not None, int64_t skip, Region source not 
     cdef char* data
     cdef bint mapping = view.ascending and not view.is_one_block() and is_local(descriptor)
     check(view, skip, source.size)
-    stage = scratch(min(source.size, CHUNK) if source.span.shape else 0)
+    cdef bint staged = not is_plain(&source.span)
+    stage = scratch(min(source.size, CHUNK) if staged else 0)
     while done < source.size:
         step = min(source.size - done, CHUNK)
-        data = PyByteArray_AS_STRING(stage) if source.span.shape else source.span.base + done
+        data = PyByteArray_AS_STRING(stage) if staged else source.span.base + done
         with nogil:
             if mapping:
                 step = within_window(&view.shape, skip + done, step)
-            if source.span.shape:
+            if staged:
                 pack(&source.span, done, data, step)
             if not (mapping and write_mapped(descriptor, &view.shape, skip + done, data, step)):
                 step = move(descriptor, &view.shape, skip + done, data, step, True)
@@ -129,7 +131,7 @@ def read(
     cdef int64_t step, done = 0
     cdef char* data
     cdef bint sifting = view.ascending and not view.is_one_block()
-    staged |= target.span.shape != NULL
+    staged |= not is_plain(&target.span)
     check(view, skip, target.size)
     stage = scratch(min(target.size, CHUNK) if staged else 0)
     window = scratch(WINDOW if sifting else 0)
@@ -248,7 +250,7 @@ cdef int64_t move_block(
 
 
 cdef object scratch(Py_ssize_t size):
-    return PyByteArray_FromStringAndSize(NULL, size)
+    return PyByteArray_FromStringAndSize(NULL, size) if size else NO_SCRATCH
 
 
 cdef int64_t checked(int64_t moved) except -1:

@@ -121,9 +121,7 @@ class File(AccessMethods):
             call = file.collective(kinds.SET_VIEW)
             if disp == DISPLACEMENT_CURRENT:
                 disp = file.view.byte_offset(file.shared.advance_in_order(call, 0))
-            file.view = call.together(lambda: View(whole(disp), *types, datarep))
-            file.position = 0
-            file.shared.move_together(call, 0)
+            file.set_view(call, call.together(lambda: View(whole(disp), *types, datarep)))
 
     def Get_view(self) -> tuple[int, Datatype, Datatype, str]:
         """Return the displacement, etype, filetype and data representation."""

@@ -1,7 +1,7 @@
 """What a File handle refers to."""
 
 import os
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from io import FileIO
 from threading import Thread
@@ -36,6 +36,7 @@ from rte.mpi.io.view import View
 from rte.mpi.runtime.errhandler import Fallible
 
 _ACCESS = {MODE_RDONLY: os.O_RDONLY, MODE_WRONLY: os.O_WRONLY, MODE_RDWR: os.O_RDWR}
+_BYTES = View(0, BYTE._type, BYTE._type, "native")
 
 
 class FileState(Fallible, Reporting):
@@ -52,13 +53,16 @@ class FileState(Fallible, Reporting):
         creating = os.O_CREAT | os.O_EXCL * bool(amode & MODE_EXCL) if amode & MODE_CREATE else 0
         call.at_first_rank(lambda: self._open(flags | creating))
         advice = "; every rank must see the file, so put it on a shared file system"
-        call.together(lambda: self._open(flags) if self.group.rank else None, advice)
+        call.together(lambda: self._open(flags) if self.group.rank else None, advice=advice)
 
-        self.view = View(0, BYTE._type, BYTE._type, "native")
+        self.view = _BYTES
+        self._has_gaps = False  # in any rank's view
         self.position = self.size() if amode & MODE_APPEND else 0
-        self.shared = SharedPointer(call, self.path, self.position)
+        self.shared = SharedPointer(self.group, self.position)
         # No rank writes before all have read the size, as this waits for them.
-        self._is_local = all(call.allgather(disk.is_local(self.file.fileno())))
+        facts = call.allgather((disk.is_local(self.file.fileno()), self.shared.name))
+        self._is_local = all(is_local for is_local, _ in facts)
+        self.shared.path = os.path.join(os.path.dirname(self.path), facts[0][1])
         self.hints: dict[str, str] = {}
         self.atomic = False
         self.begun: tuple[str, int] | None = None  # a split collective, and the bytes it moved
@@ -89,6 +93,13 @@ class FileState(Fallible, Reporting):
 
     def collective(self, kind: int) -> Agreement:
         return Agreement(self.group, kind, self.path)
+
+    def set_view(self, call: Agreement, view: View) -> None:
+        self.view, self.position = view, 0
+        has_gaps = view.layout.size != view.layout.true_extent or not view.layout.ascending
+        shared_position, everyones = self.shared.meet(call, has_gaps)
+        self._has_gaps = any(everyones)
+        self.shared.move_together(-shared_position)
 
     def set_atomic(self, call: Agreement, flag: bool) -> None:
         call.same(flag, "flag")
@@ -125,36 +136,41 @@ class FileState(Fallible, Reporting):
         self, view: View, skip: int, items: Region, writing: bool, call: Agreement | None
     ) -> int:
         """Read or write, alone or in a collective call. Return the bytes of memory moved."""
-        transfer = partial(self._move_together, call) if call else self._move_alone
         if not view.is_external:
-            return transfer(view, skip, items, writing)
+            return self._move_bytes(view, skip, items, writing, call)
         if writing:
-            transfer(view, skip, parse(external32.encode(items)), writing)
+            self._move_bytes(view, skip, parse(external32.encode(items)), writing, call)
             return items.size
         stored = parse(bytearray(self.stored_size(items)), True)
-        return external32.decode(stored.part(0, transfer(view, skip, stored, writing)), items)
+        moved = self._move_bytes(view, skip, stored, writing, call)
+        return external32.decode(stored.part(0, moved), items)
+
+    def _move_bytes(
+        self, view: View, skip: int, data: Region, writing: bool, call: Agreement | None
+    ) -> int:
+        alone = self._move_under_lock if self.atomic else self._move_alone
+        if call is None:
+            return alone(view, skip, data, writing)
+        if self._has_gaps and not self.atomic:
+            share = twophase.share_of(view.layout, skip, data.size)
+            if share and not writing and share.end > self.size():
+                share = None
+            if stretch := twophase.stretch_worth_trading(call, share, self._is_local, writing):
+                trade = twophase.Trade(call, self.file.fileno(), stretch)
+                call.together(trade.write if writing else trade.read, view.layout, skip, data)
+                return data.size
+        return call.together(alone, view, skip, data, writing)
 
     def _move_alone(self, view: View, skip: int, data: Region, writing: bool) -> int:
-        with self._lock.held(exclusive=writing) if self.atomic else nullcontext():
-            if not writing:
-                # At the file's end, NFS puts its padding into the buffer of a direct read.
-                return disk.read(self.file.fileno(), view.layout, skip, data, self._is_on_nfs)
-            disk.write(self.file.fileno(), view.layout, skip, data)
-            return data.size
-
-    def _move_together(
-        self, call: Agreement, view: View, skip: int, data: Region, writing: bool
-    ) -> int:
-        share = None if self.atomic else twophase.share_of(view.layout, skip, data.size)
-        if share and not writing and share.end > self.size():
-            share = None
-        shares = call.allgather(share)
-        stretch = twophase.stretch_worth_trading(shares, self._is_local)
-        if stretch is None:
-            return call.together(lambda: self._move_alone(view, skip, data, writing))
-        trade = twophase.Trade(call, self.file.fileno(), stretch)
-        call.together(lambda: (trade.write if writing else trade.read)(view.layout, skip, data))
+        if not writing:
+            # At the file's end, NFS puts its padding into the buffer of a direct read.
+            return disk.read(self.file.fileno(), view.layout, skip, data, self._is_on_nfs)
+        disk.write(self.file.fileno(), view.layout, skip, data)
         return data.size
+
+    def _move_under_lock(self, view: View, skip: int, data: Region, writing: bool) -> int:
+        with self._lock.held(exclusive=writing):
+            return self._move_alone(view, skip, data, writing)
 
     def settle(self) -> None:
         """Wait for this rank's nonblocking accesses."""

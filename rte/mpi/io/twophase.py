@@ -23,6 +23,7 @@ _SAMPLE = 64 << 10  # bytes whose blocks are counted
 # From these sizes on, a system call for each block costs less than the trade.
 _LARGE_LOCAL_BLOCK, _LARGE_REMOTE_BLOCK = 512, 32 << 10
 _FEW_BLOCKS = 64
+_COPIES = 3  # that a trade makes of each byte; besides, it costs about as much as reading a window
 
 
 class Share(NamedTuple):
@@ -46,14 +47,21 @@ def share_of(view: Layout, skip: int, size: int) -> Share | None:
     return Share(start, last + 1, size, blocks if last - start >= size else 1)
 
 
-def stretch_worth_trading(shares: list[Share | None], is_local: bool) -> range | None:
-    busy = [share for share in shares if share and share.size]
-    if None in shares or len(busy) < 2:
+def stretch_worth_trading(
+    call: Agreement, own: Share | None, is_local: bool, writing: bool
+) -> range | None:
+    shares = call.allgather(own and tuple(own))  # a plain tuple is much quicker to pickle
+    if None in shares:
         return None
-    stretch = range(min(each.start for each in busy), max(each.end for each in busy))
-    size, blocks = sum(each.size for each in busy), sum(each.blocks for each in busy)
+    busy = [each for each in shares if each and each[2]]
+    if len(busy) < 2:
+        return None
+    starts, ends, sizes, counts = zip(*busy, strict=True)
+    stretch, size = range(min(starts), max(ends)), sum(sizes)
+    if is_local and not writing and sum(ends) - sum(starts) < _COPIES * size + _WINDOW * len(busy):
+        return None  # each reads its gaps along with its blocks
     large_block = _LARGE_LOCAL_BLOCK if is_local else _LARGE_REMOTE_BLOCK
-    is_fine = blocks > max(_FEW_BLOCKS * len(busy), size // large_block)
+    is_fine = sum(counts) > max(_FEW_BLOCKS * len(busy), size // large_block)
     return stretch if is_fine and size >= len(stretch) else None
 
 
@@ -120,6 +128,7 @@ class Trade:
     def _exchange(self, sent: list[object], received: list[object]) -> None:
         comm = Intracomm._of(self._group)
         prepare.alltoallv(comm, [*sent, "B"], [*received, "B"]).run()
+        comm._destroy()
 
     def _store(self, window: Layout, places: Layout, arrived: buffer) -> None:
         content = bytearray(window.size)
