@@ -119,7 +119,7 @@ IGNORED = _by_name(
             orte_retain_aliases orte_hetero_nodes orte_use_regexp orte_enable_instant_on_support
             orte_daemon_cores orte_progress_thread_cpus orte_bind_progress_thread_reqd
             orte_do_not_barrier orte_assume_same_shell plm_rsh_assume_same_shell plm_rsh_chdir
-            plm_rsh_num_concurrent plm_rsh_delay plm_rsh_no_tree_spawn plm_rsh_force_*
+            plm_rsh_num_concurrent plm_rsh_delay plm_rsh_force_*
             plm_rsh_disable_* plm_rsh_daemonize_* plm_rsh_pass_environ_mca_params plm_alps_*
             plm_base_node_regex_threshold plm_tm_want_path_check ras_alps_* ras_tm_nodefile_dir
             ras_base_launch_orted_on_hn ras_lsf_skip_affinity_file odls_base_max_threads

@@ -9,6 +9,7 @@ enum { BUCKETS = 4096 };
 static struct peer *buckets[BUCKETS];
 static uint64_t own_job;
 static int own_job_size;
+static const struct transport *within_job;
 
 int peers_job_size(void) { return own_job_size; }
 
@@ -19,7 +20,7 @@ struct peer *peers_find(uint64_t job, int rank) {
     struct peer *peer = rte_allocate(sizeof *peer);
     *peer = (struct peer){.job = job, .rank = rank, .offset = -FRAME_SIZE};
     peer->credit = peer->budget = credit_budget(job == own_job ? own_job_size : 0);
-    peer->transport = transport_default();
+    peer->transport = job == own_job && within_job ? within_job : transport_default();
     peer->next_in_bucket = *bucket;
     return *bucket = peer;
 }
@@ -27,6 +28,16 @@ struct peer *peers_find(uint64_t job, int rank) {
 void peers_visit(void (*visit)(struct peer *)) {
     for (int i = 0; i < BUCKETS; i++)
         for (struct peer *peer = buckets[i]; peer; peer = peer->next_in_bucket) visit(peer);
+}
+
+static void claim(struct peer *peer) {
+    if (peer->job == own_job && peer->transport == transport_default())
+        peer->transport = within_job;
+}
+
+void peers_serve_job_by(const struct transport *transport) {
+    within_job = transport;
+    peers_visit(claim);
 }
 
 void peers_ask_for_address(struct peer *peer) {

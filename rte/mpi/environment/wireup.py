@@ -13,7 +13,13 @@ from rte.mpi.environment import workers
 from rte.mpi.runtime import diagnosis, segment
 from rte.protocol import pmi_client, status_page
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rte.mpi.environment.networks import Networks
+
 _SHARED_MEMORY = {"sm", "vader"}
+
+_networks: "Networks | None" = None
 
 
 def join_job() -> None:
@@ -37,20 +43,17 @@ def join_job() -> None:
 
 
 def _meet_other_ranks(registry: pmi_client.Client) -> None:
+    global _networks
     rank, hosts = registry.rank, _learn_hosts(registry)
     neighbours = [rank]
-    if _is_transport_allowed(_SHARED_MEMORY):
+    if _may_share_memory():
         neighbours = [other for other, host in enumerate(hosts) if host == hosts[rank]]
 
-    fd_socket, address = None, ""
+    fd_socket = None
     if len(neighbours) < registry.size:
-        if not _is_transport_allowed({"tcp"}):
-            btl = parameters.parameter("btl")
-            pmi_session.abort(1, f"'--mca btl {btl}' leaves no way to some ranks; allow tcp")
-        from rte.mpi.runtime import network  # a job on one host does not pay for its imports
+        from rte.mpi.environment.networks import Networks  # a job on one host does not pay for it
 
-        address = network.listen()
-        registry.put(f"rte-address-{rank}", address)
+        _networks = Networks(registry, hosts)
     if rank == 0:
         registry.put("rte-secret", os.urandom(40).hex())
     if rank == neighbours[0] and len(neighbours) > 1:
@@ -60,7 +63,6 @@ def _meet_other_ranks(registry: pmi_client.Client) -> None:
 
     identity = bytes.fromhex(_require(registry, "rte-secret"))
     process.make_world(identity[:8], identity[8:], hosts, rank)
-    process.me.address = address
     if rank == neighbours[0]:
         inboxes = _new_inboxes(len(neighbours))
         if fd_socket:
@@ -70,13 +72,14 @@ def _meet_other_ranks(registry: pmi_client.Client) -> None:
     _attach([process.world[other] for other in neighbours], inboxes)
     connection = os.dup(registry.connection.fileno())  # it must outlive the interpreter
     finalize.set_launcher(connection, registry.ours, not registry.ours and registry.size > 1)
-    if address:
-        network.start_answering()
+    if _networks:
+        _networks.start()
 
 
 def _learn_hosts(registry: pmi_client.Client) -> list[int]:
     """A number for each rank's host."""
-    if hosts := expand_mapping(registry.get("PMI_process_mapping") or "", registry.size):
+    mapping = registry.get("PMI_process_mapping") or registry.get("rte-long-mapping")
+    if hosts := expand_mapping(mapping or "", registry.size):
         return hosts
     registry.put(f"rte-host-{registry.rank}", os.uname().nodename.encode().hex())
     registry.fence()
@@ -104,21 +107,18 @@ def _require(registry: pmi_client.Client, key: str) -> str:
     return value
 
 
-def _is_transport_allowed(names: set[str]) -> bool:
+def _may_share_memory() -> bool:
     if parameters.parameter("pml").lower() in ("ucx", "cm"):
         return True  # they use no btl, so scripts that choose one turn every btl off
     choice = parameters.parameter("btl").lower()
-    listed = bool(names & {name.strip() for name in choice.lstrip("^").split(",")})
+    listed = bool(_SHARED_MEMORY & {name.strip() for name in choice.lstrip("^").split(",")})
     return not choice or listed != choice.startswith("^")
 
 
 def _introduce(peer: Process) -> None:
     """Ranks look each other's addresses up when they first need them."""
-    from rte.mpi.runtime import network
-
-    if peer.world_rank is not None and pmi_session.registry:
-        peer.address = _require(pmi_session.registry, f"rte-address-{peer.rank}")
-        network.introduce(peer)
+    if peer.world_rank is not None and _networks:
+        _networks.introduce(peer)
 
 
 def _new_inboxes(ranks: int) -> int:

@@ -29,11 +29,17 @@ def listen() -> str:
     return f"{interfaces.network_stack()}/{_listener()[1]}/{addresses}"
 
 
+def patience() -> float:
+    return float(parameters.parameter("heartbeat_timeout") or _PATIENCE)
+
+
+def logs() -> bool:
+    return parameters.flag("btl_base_verbose", False)
+
+
 @cache
 def start_answering() -> None:
-    patience = float(parameters.parameter("heartbeat_timeout") or _PATIENCE)
-    logs = parameters.flag("btl_base_verbose", False)
-    transports.start_tcp(_listener()[0], process.me.secret, patience, logs)
+    transports.start_tcp(_listener()[0], process.me.secret, patience(), logs())
 
 
 def introduce(peer: Process) -> None:
