@@ -31,12 +31,12 @@ def read(path: str, source: str) -> dict[str, Any]:
 def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
     """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
     start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
-    for where, line in _outside_here_documents(list(numbered(path, source))):
+    for where, line in outside_here_documents(list(numbered(path, source))):
         if match := start.match(line):
             yield where, line[match.end() :]
 
 
-def _outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:
+def outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:
     """A script may write another job's script. A ``<<`` whose word never follows is a shift."""
     opening = re.compile(r"""(?<!<)<<-?\s*['"\\]?([\w.-]+)""")
     last = {line: position for position, (_, line) in enumerate(lines)}

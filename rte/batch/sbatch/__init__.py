@@ -1,0 +1,6 @@
+"""Slurm's scripts, run as they are. See docs/sbatch.md.
+
+`script` reads one at submission. Slurm gets its directives untouched; for the embedded queue,
+`resources` turns them into a request. There `batch_step` starts the script with Slurm's variables,
+and with `commands/` first on its PATH, which leads to `srun` and `control`.
+"""
