@@ -243,3 +243,58 @@ def test_a_repeated_call_heeds_each_change_in_its_arguments(MPI, comm):
             assert got[0] == root
         with fails_with(MPI.ERR_BUFFER):
             comm.Bcast(b"x", 1 - comm.rank)
+
+
+@on_ranks(3)
+def test_new_counts_need_no_new_plan(MPI, comm):
+    from rte.mpi.coll import plan_cache
+
+    def step(count):
+        counts = [count + rank for rank in range(comm.size)]
+        own, everyones = np.full(counts[comm.rank], comm.rank), np.empty(sum(counts), int)
+        comm.Allgatherv(own, [everyones, counts])
+        assert everyones.tolist() == np.repeat(range(comm.size), counts).tolist()
+        back = np.empty(len(own) * comm.size, int)
+        comm.Ialltoallv([everyones, np.array(counts, "i4")], [back, len(own)]).Wait()
+        assert (back == comm.rank).all()
+        comm.Dup().Allreduce(MPI.IN_PLACE, everyones)
+        assert everyones.sum() == comm.size * np.dot(range(comm.size), counts)
+
+    step(0)
+    before = plan_cache.usage()
+    for count in range(1, 50):
+        step(count)
+    assert plan_cache.usage() == before
+
+
+@on_ranks(1)
+def test_the_cache_is_bounded_and_spares_a_plan_that_is_in_use(MPI, comm):
+    from rte.mpi.coll import plan_cache
+
+    def swap(degree):
+        graph = comm.Create_dist_graph_adjacent([0] * degree, [0] * degree)
+        sent, received = np.arange(degree), np.empty(degree, int)
+        return graph.Neighbor_alltoall_init(sent, received), sent, received
+
+    request, sent, received = swap(100)
+    for _ in range(20):
+        swap(2000)
+    assert 3 << 20 < plan_cache.usage()[1] <= 4 << 20
+    request.Start()
+    request.Wait()
+    assert (received == sent).all()
+
+
+@on_ranks(3)
+def test_a_long_reduction_of_strided_items_goes_in_segments(MPI, comm):
+    count, every_other = 150_001, MPI.LONG.Create_vector(3, 1, 2).Create_resized(0, 48).Commit()
+    own = np.arange(6 * count) + comm.rank
+    result = np.full_like(own, -1)
+    comm.Allreduce([own, every_other], [result, every_other])
+    assert (result[::2] == 3 * np.arange(0, 6 * count, 2) + 3).all() and (result[1::2] == -1).all()
+
+    counts = [200_000, 0, 70_001]
+    data = np.arange(sum(counts)) + comm.rank
+    comm.Reduce_scatter(MPI.IN_PLACE, data, counts)
+    start = sum(counts[: comm.rank])
+    assert (data[: counts[comm.rank]] == 3 * np.arange(start, start + counts[comm.rank]) + 3).all()

@@ -88,7 +88,7 @@ def test_gather_and_scatter(hosts, form):
         run = Run(hosts, "scatter" + form, size, scatter, root=root)
         assert run.results == [[] if in_place and each is blocks[root] else each for each in blocks]
         if size == SMALL and len(hosts) > 8 and not form:
-            assert run.most_messages(between_hosts=True) == rounds(hosts)
+            assert run.most_messages(between_hosts=True) <= min(len(set(hosts)) - 1, 16)
             assert gathered.most_messages(between_hosts=True) <= 1
 
 

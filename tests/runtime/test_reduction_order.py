@@ -72,3 +72,38 @@ def test_an_operation_may_change_its_operands(MPI, comm):
         assert (before == (1 << comm.rank) - 1).all() if comm.rank else before is None
         assert (comm.allreduce(own, add) == 63).all()
         assert (own == 1 << comm.rank).all()
+
+
+# Prints a checksum of the first items of sums and scans, which are the same for each length.
+SUMS = """
+    import zlib
+    import numpy as np
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    values = np.resize(np.random.default_rng(comm.rank).normal(size=12) * 10.0**comm.rank, 700_000)
+    for length in 12, 1200, 12_000, 600_000:
+        own, found = values[:length], np.zeros((4, length))
+        comm.Allreduce(own, found[0])
+        comm.Reduce(own, found[1], root=comm.size - 2)
+        comm.Bcast(found[1], comm.size - 2)
+        comm.Reduce_scatter_block(np.tile(own, comm.size), found[2])
+        comm.Scan(own, found[3])
+        periods = found.reshape(4, -1, 12)
+        assert (periods == periods[:, :1]).all() and (periods[:3] == periods[0]).all()
+        checksums = comm.gather(zlib.crc32(periods[:, 0].copy()))
+        if checksums:
+            print(comm.size, *checksums)
+"""
+
+
+def test_buffers_get_the_same_bits_for_any_length_and_placement(mpirun):
+    def checksums(*flags):
+        return mpirun.check("-np", 6, "--oversubscribe", *flags, program=SUMS).lines
+
+    on_one_host = checksums()
+    assert on_one_host == [on_one_host[0]] * 4 and on_one_host[0].startswith("6 ")
+    local = "--mca", "plm", "local"
+    assert checksums(*local, "--host", "a:2,b:2,c:2") == on_one_host
+    by_node = *local, "--host", "a:3,b:3", "--map-by", "node"
+    assert checksums(*by_node, "--mca", "coll_fixed_order", 1) == on_one_host

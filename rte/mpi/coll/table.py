@@ -79,7 +79,7 @@ TABLE: Table = {
         (exchanges.allgather_hierarchical, lambda p: p.place.is_layered),
         (exchanges.allgather_hierarchical, lambda p: p.place.one_host and p.is_below(32 * KIB)),
         (exchanges.allgather_direct, lambda p: p.place.one_host),
-        (exchanges.allgather_bruck, lambda p: p.is_below(p.size * 16 * KIB)),
+        (exchanges.allgather_bruck, lambda p: p.is_below(p.size * 256 * KIB)),
         (exchanges.allgather_ring, _always),
     ],
     "alltoall": [
@@ -99,7 +99,7 @@ TABLE: Table = {
         (reductions.allreduce_by_subtrees, _suits_subtrees),
         (
             reductions.allreduce_multi_leader,
-            lambda p: _may_combine_by_host(p) and p.place.is_even and not p.is_below(512 * KIB),
+            lambda p: _may_combine_by_host(p) and p.place.is_even and not p.is_below(128 * KIB),
         ),
         (reductions.allreduce_hierarchical, _may_combine_by_host),
         (

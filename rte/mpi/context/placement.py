@@ -108,10 +108,10 @@ class Place:
     def tree(self, root: int = 0) -> Tree:
         return tree(self.rank, self.size, root, self.radix)
 
-    def tree_by_host(self, root: int = 0) -> Tree:
+    def tree_by_host(self, root: int = 0, radix: int = 2) -> Tree:
         """A tree that enters each host once. Each subtree is a run of `order_by_host`."""
         if not self.is_layered:
-            return self.tree(root)
+            return tree(self.rank, self.size, root, self.radix if self.one_host else radix)
         groups, group, here = self.groups, self.group, self.host_index(self.rank)
         leaders = self.leaders(root)
         index, leader = group.index(self.rank), group.index(leaders[here])
@@ -119,7 +119,7 @@ class Place:
         children = {group[child]: ranks for child, ranks in below.items()}
         if parent is not None:
             return Tree(group[parent], children)
-        parent, below = tree(here, len(groups), self.host_index(root), 2)
+        parent, below = tree(here, len(groups), self.host_index(root), radix)
         for child, hosts in below.items():
             children[leaders[child]] = sum(map(len, _from(groups, child)[:hosts]))
         return Tree(None if parent is None else leaders[parent], children)

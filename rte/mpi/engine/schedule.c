@@ -9,7 +9,7 @@
 #include "protocol.h"
 #include "transport/transport.h"
 
-enum { SMALL_SCRATCH = 256, SCRATCH_ALIGNMENT = 16 };
+enum { SMALL_SCRATCH = 256, SCRATCH_ALIGNMENT = 16, LINE = 64, WORTH_ALIGNING = 2048 };
 
 /* ---- Where a piece lies ---- */
 
@@ -97,8 +97,11 @@ static bool take_scratch(struct schedule *schedule, char *small) {
     }
     struct memory *near = rte_block(call->in.count ? &call->in : &call->out, 0).memory;
     if (near && rte_take_scratch(near, size, &schedule->scratch)) return true;
-    schedule->block = rte_take_block(size);
-    schedule->scratch = rte_plain(schedule->block, size);
+    schedule->block = rte_take_block(size + LINE);
+    /* Start where the result does within a cache line; see `reduce_step`. */
+    uintptr_t like = (uintptr_t)rte_block(&call->out, 0).base & -SCRATCH_ALIGNMENT;
+    int64_t shift = (like - (uintptr_t)schedule->block) % LINE;
+    schedule->scratch = rte_plain(rte_displaced(schedule->block, shift), size);
     return schedule->block;
 }
 
@@ -149,7 +152,7 @@ int rte_schedule_new(struct communicator *comm, struct collective_call *call,
 }
 
 void rte_schedule_free(struct schedule *schedule) {
-    if (schedule->block) rte_give_back_block(schedule->block, schedule->scratch.size);
+    if (schedule->block) rte_give_back_block(schedule->block, schedule->scratch.size + LINE);
     if (schedule->scratch.memory) rte_give_back_scratch(&schedule->scratch);
     if (schedule->copies) free(schedule->copies);
     plans_release(schedule->plan);
@@ -230,6 +233,15 @@ static bool reduce_step(struct schedule *schedule) {
     if (!target.size) return true;
     if (!schedule->call.kernel) return false;
     struct span left = locate(schedule, &step->left), right = locate(schedule, &step->right);
+    /* NumPy's arrays start within a cache line, and vectors that straddle two run at half speed. */
+    int64_t head = -(uintptr_t)target.base % LINE;
+    if (head && target.size >= WORTH_ALIGNING && !target.memory && head % schedule->call.unit == 0) {
+        struct span start = rte_part(&target, 0, head);
+        rte_reduce(schedule->call.kernel, &start, &left, &right);
+        target = rte_part(&target, head, target.size - head);
+        left = rte_part(&left, head, target.size);
+        right = rte_part(&right, head, target.size);
+    }
     rte_reduce(schedule->call.kernel, &target, &left, &right);
     return true;
 }

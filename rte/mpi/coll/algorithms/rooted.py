@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from rte.mpi.coll.plan import NOTHING, Piece, Planner, joined
 from rte.mpi.context.placement import Tree, powers_of_two_below
 
+_WIDE = 16  # the radix for Gather and Scatter, in which the root moves n bytes whatever the tree
+
 
 def barrier_dissemination(p: Planner) -> None:
     """log p rounds, in each of which every rank sends."""
@@ -75,8 +77,8 @@ def gather_linear(p: Planner, own: Piece, targets: Sequence[Piece]) -> None:
 
 
 def gather_knomial(p: Planner, own: Piece, targets: Sequence[Piece]) -> None:
-    """For equal blocks: log h rounds between hosts, with one message from each."""
-    tree = p.place.tree_by_host(p.root)
+    """For equal blocks: log16 h rounds between hosts, with one message from each."""
+    tree = p.place.tree_by_host(p.root, _WIDE)
     if tree.parent is not None:
         held = p.scratch(*[own] * tree.size) if tree.children else own
         first, *rest = held.split([1, *tree.children.values()])
@@ -103,8 +105,8 @@ def scatter_linear(p: Planner, sources: Sequence[Piece], own: Piece) -> None:
 
 
 def scatter_knomial(p: Planner, sources: Sequence[Piece], own: Piece) -> None:
-    """For equal blocks: log h rounds between hosts, with one message to each."""
-    tree = p.place.tree_by_host(p.root)
+    """For equal blocks: log16 h rounds between hosts, with one message to each."""
+    tree = p.place.tree_by_host(p.root, _WIDE)
     if tree.parent is not None:
         held = p.scratch(*[own] * tree.size) if tree.children else own
         p.exchange([], [(tree.parent, held)])
