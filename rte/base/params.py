@@ -183,6 +183,8 @@ TABLE = (
         "How many ports, from the lowest, ranks may use; 0 is all.",
         most=65535,
     ),
+    Param("cuda_ipc", False, "Copy large messages straight between GPUs. It has never run on one."),
+    Param("cuda_kernels", False, "Reduce and pack on the GPU. It has never run on one."),
     # Tools
     Param("mpi_tools", "", "The same as --tool, with commas between several."),
     Param("mpi_profile", False, "The same as --profile."),

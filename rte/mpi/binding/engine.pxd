@@ -133,56 +133,6 @@ cdef extern from "engine.h" nogil:
     void add_unexpected "rte_add_unexpected"(Transfer* message)
     void complete "rte_complete"(Transfer* transfer)
 
-cdef extern from "rma.h" nogil:
-    enum:
-        MOST_ATTACHED, NOBODY, ORDER_SOURCE
-        TAG_ORDER, TAG_GRANTED, TAG_POSTED, TAG_COMPLETED, FIRST_FREE_TAG
-    struct Extent "extent":
-        int64_t start, end
-    struct Guard "guard":
-        void* state
-    enum Effect "effect":
-        NO_EFFECT, EFFECT_REPLACE, EFFECT_REDUCE, EFFECT_SWAP_IF_EQUAL
-    struct Update "update":
-        Effect effect
-        Kernel kernel
-        char* operand
-        Span* before
-    int64_t guard_size "rte_guard_size"(int ranks, bool dynamic)
-    Guard guard_at "rte_guard_at"(char* memory, int ranks, bool dynamic)
-    bool guard_lock_or_queue "rte_guard_lock_or_queue"(Guard* guard, int rank, bool exclusive)
-    bool guard_attach "rte_guard_attach"(Guard* guard, Extent extent)
-    void guard_detach "rte_guard_detach"(Guard* guard, int64_t start)
-    bool guard_is_attached "rte_guard_is_attached"(Guard* guard, Extent wanted, bool has_gaps)
-    bool guard_update "rte_guard_update"(Guard*, Peer* owner, const Span* target, const Update*)
-
-    enum Verb "verb":
-        ORDER_PUT, ORDER_GET, ORDER_UPDATE, ORDER_FLUSH
-        ORDER_LOCK_SHARED, ORDER_LOCK_EXCLUSIVE, ORDER_UNLOCK
-    struct Order "order":
-        Verb verb
-        int origin, tag
-        Effect effect
-        bool fetches, enclosed
-        int64_t offset, size, shapes_size, operand_size
-        Extent touched
-        char operation[8]
-        char element[8]
-    struct Server "rma_server":
-        Guard guard
-        char* base
-        Peer** peers
-        int rank
-        uint64_t context
-        uint8_t* refused
-    Order new_order "rte_new_order"(Verb verb)
-    bool rma_can_access "rte_rma_can_access"(Peer* owner)
-    bool rma_copy "rte_rma_copy"(Peer* owner, const Span* target, const Span* own, bool writing)
-    int64_t rma_write_shapes "rte_rma_write_shapes"(const Shape* shape, char* place)
-    void rma_serve "rte_rma_serve"(Server* server)
-    void rma_stop "rte_rma_stop"(Server* server)
-    void rma_unlock "rte_rma_unlock"(Server* server, Guard* guard, int owner)
-
 cdef extern from "transport/shm.h" nogil:
     size_t shm_inbox_size "rte_shm_inbox_size"()
     int shm_attach "rte_shm_attach"(int segment, Peer**, int count, uint64_t salt, bool single_copy)

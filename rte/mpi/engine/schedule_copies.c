@@ -24,9 +24,9 @@ static char *move_to(struct blocks *blocks, char *place) {
 
 static void switch_to_copies(struct schedule *schedule) {
     struct collective_call *call = &schedule->call;
-    for (int64_t i = 0; i < schedule->used; i++) { /* end the pipelines to and from a device */
+    for (int64_t i = 0; i < schedule->used; i++) { /* end the pipelines to a device */
         struct transfer *transfer = &schedule->transfers[i].transfer;
-        if (transfer->finish) transfer->finish(transfer);
+        if (transfer->finish && !transfer->sends) transfer->finish(transfer);
     }
     schedule->copies = rte_allocate(blocks_size(&call->in) + blocks_size(&call->out));
     move_to(&call->out, move_to(&call->in, schedule->copies));
