@@ -209,7 +209,9 @@ cdef object no_such_object(str kind, object number):
 
 cdef inline int point_at(Handle handle, object state) except -1:
     refer(handle, state, 0)
-    if is_shared and (state is None or handle._kind not in MADE_TOO_OFTEN_TO_NUMBER):
+    if not (is_shared and handle._kind):  # the runtime's own have no kind, and C never sees them
+        return 0
+    if state is None or handle._kind not in MADE_TOO_OFTEN_TO_NUMBER:
         refer(handle, state, number_of(handle))
     return 0
 

@@ -44,7 +44,7 @@ cdef class Status(BaseStatus):
     @property
     def count(self):
         """The message's size in bytes."""
-        return <int64_t><int>self.count_high_and_cancelled >> 1 << 32 | self.count_low
+        return <int64_t>self.count_high_and_cancelled >> 1 << 32 | self.count_low
 
     @count.setter
     def count(self, int64_t count):
