@@ -11,19 +11,23 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
+_adapters: dict[str, list[Callable[[Any], None]]] = {}
+
 
 def after_import(name: str, adapt: Callable[[Any], None]) -> None:
     """Call `adapt` with the module: now if it is loaded, or else as soon as it is."""
     if name in sys.modules:
         adapt(sys.modules[name])
+    elif name in _adapters:
+        _adapters[name].append(adapt)
     else:
-        sys.meta_path.insert(0, _FinderAndLoader(name, adapt))
+        _adapters[name] = [adapt]
+        sys.meta_path.insert(0, _FinderAndLoader(name))
 
 
 class _FinderAndLoader:
-    def __init__(self, name: str, adapt: Callable[[Any], None]) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._adapt = adapt
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         if name != self._name:
@@ -39,4 +43,5 @@ class _FinderAndLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._adapt(module)
+        for adapt in _adapters[self._name]:
+            adapt(module)

@@ -1,8 +1,11 @@
 """Stands between the libraries of this process and the calls that start a C MPI.
 
 The loader looks in global libraries first, so after `expose` whatever is loaded binds to the
-functions below. They pass each call on, unless `forbid` has been called and it would start an MPI.
+functions below. They pass each call on, unless `forbid` has been called and it would start another
+MPI than rte's.
 """
+
+from posix.dlfcn cimport RTLD_LAZY, RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
 cdef extern from *:
     """
@@ -38,11 +41,15 @@ cdef extern from *:
         return symbol;
     }
 
+    /* The stubs of serial builds, such as MUMPS's, have no profiling interface. */
+    static int has_other_mpi(const char* library) {
+        return lookup(library, "PMPI_Init") && !lookup(library, "rte_libmpi");
+    }
+
     static int pass_on(const char* name, void* caller, void* a, void* b, void* c, void* d) {
         void* function = lookup(file_of(caller), name);
         if (!function && !(function = lookup_anywhere(name))) return -1;
-        /* The stubs of serial builds, such as MUMPS's, have no profiling interface. */
-        if (forbidden_in == getpid() && lookup(file_of(function), "PMPI_Init"))
+        if (forbidden_in == getpid() && has_other_mpi(file_of(function)))
             on_start(file_of(function));
         return ((int (*)(void*, void*, void*, void*))function)(a, b, c, d);
     }
@@ -76,7 +83,7 @@ cdef extern from *:
         if (!function && !(function = lookup_anywhere("MPI_Initialized"))) return 0;
         int status = ((int (*)(int*))function)(started);
         if (!*started && on_question && under_python() && !always_asks(caller)
-            && lookup(file_of(function), "PMPI_Init"))
+            && has_other_mpi(file_of(function)))
             on_question(file_of(function));
         return status;
     }
@@ -104,7 +111,14 @@ cdef extern from *:
 
     static void forbid_questions_here(void (*question)(const char*)) { on_question = question; }
     """
+    enum: RTLD_NOLOAD
     void make_global()
+    const char* file_of(void* address)
+    void* lookup(const char* library, const char* name)
+    bint has_other_mpi(const char* library)
+    struct link_map:
+        char* l_name
+        link_map* l_next
     void forbid_here(void (*)(const char*) noexcept nogil, void (*)() noexcept nogil)
     void forbid_questions_here(void (*)(const char*) noexcept nogil)
 
@@ -113,6 +127,35 @@ cdef object start_handler, question_handler, exit_handler
 
 def expose():
     make_global()
+
+
+def load(bytes path):
+    """Not as a global library, which would take the calls of serial stubs and of Open MPI's users."""
+    if dlopen(path, RTLD_NOW | RTLD_LOCAL) == NULL:
+        raise ImportError(dlerror().decode(errors="replace"))
+
+
+def is_loaded(bytes path):
+    return dlopen(path, RTLD_LAZY | RTLD_NOLOAD) != NULL
+
+
+def program_links_rte():
+    return dlsym(dlopen(NULL, RTLD_LAZY), "rte_libmpi") != NULL
+
+
+def other_mpis():
+    """Map the path of each that is loaded to whether it has been started."""
+    cdef link_map* each = <link_map*>dlopen(NULL, RTLD_LAZY)
+    cdef int started = 0
+    found = {}
+    while each != NULL:
+        if b"libmpi" in <bytes>each.l_name and has_other_mpi(each.l_name):
+            function = lookup(each.l_name, "PMPI_Initialized")
+            if function != NULL:
+                (<int (*)(int*) noexcept>function)(&started)
+                found[file_of(function)] = started != 0
+        each = each.l_next
+    return found
 
 
 def forbid(on_start, on_exit):

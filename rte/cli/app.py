@@ -45,6 +45,13 @@ def submit() -> None:
     # Likewise.
 
 
+@app.command("fort", help="Likewise for Fortran, with an installed MPICH's modules.")
+@app.command("c++", help="Likewise for C++.")
+@app.command("cc", help="Compile and link a C program with rte's MPI.")
+def compile_(show: Annotated[bool, typer.Option("-show")] = False) -> None:
+    """These too are listed for the help alone."""
+
+
 # The list of commands cuts a docstring short at 80 columns, so most have a summary for it.
 queue.add_commands(app)
 app.command()(pool.nodes)

@@ -19,6 +19,10 @@ def main() -> int:
         from rte.cli import submit
 
         return mpirun.reporting("rte", lambda: submit.run(sys.argv[2:]))
+    if sys.argv[1:2] in (["cc"], ["c++"], ["fort"]):  # all their words are the compiler's
+        from rte.cli import compilers
+
+        return mpirun.reporting("rte", lambda: compilers.run(sys.argv[1], sys.argv[2:]))
     if sys.argv[1:] in (["queue"], ["queue", "--json"]):  # typer takes as long as 10,000 rows
         from rte.cli.listings import print_queue
 

@@ -27,7 +27,7 @@ _UNSEEN = "Init", "Init_thread"  # over before there are tools
 def hook_everything() -> None:
     for family, owner, name in _methods():
         _explain(interception.hook(owner, name), family, name)
-    module = vars(sys.modules["rte.MPI"])
+    module = vars(sys.modules.get("rte.MPI", api))  # a C program has imported none
     for name, function in getmembers(api):
         if name[0].isupper() and hasattr(function, "__code__") and name not in _UNSEEN:
             module[name] = Hook(function)

@@ -183,7 +183,7 @@ def test_two_programs_at_once_in_one_wrapper(mpirun, build):
 def test_a_second_mpi_in_one_process(mpirun):
     library = environment("mpich") / "lib/libmpi.so.12"
     theirs = f"import ctypes; mpi = ctypes.CDLL('{library}'); mpi.MPI_Init(None, None)"
-    ours = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
+    ours = "exec('from mpi4py import MPI')"  # unforeseen, or the library would be ours
     early = mpirun.run("-n", 2, program=f"{theirs}\n{ours}")
     assert early.returncode == 1 and "--mpi system" in early.stderr
 

@@ -1,4 +1,4 @@
-"""A C MPI that comes too late for the choice: the job ends before it starts, and only then."""
+"""A library that comes too late for the choice gets our MPI, or is stopped as it starts its own."""
 
 import subprocess
 
@@ -33,15 +33,40 @@ def assert_stopped(job, verb="where each rank is rank 0 of 1"):
     assert job.stderr.count(verb) == 1 and "Traceback" not in job.stderr, job
 
 
+@pytest.mark.parametrize(
+    ("way", "peer"),
+    [(way, "MPICH 5") for way in ("ctypes", "loaded first", "importlib", "only asks")]
+    + [("importlib", "MPICH 4"), ("loaded first", "MPICH 4")],
+)
+def test_one_of_mpich_shares_our_world(run, way, peer):
+    job = run(program=f"{WAYS[way]}; print(MPI.get_vendor()[0])", peer=peer)
+    assert (job.returncode, job.lines, job.stderr) == (0, ["2", "2", "rte", "rte"], ""), job
+
+
+def test_a_job_that_needs_no_c_library_loads_none(mpirun):
+    program = f"{OURS}; import ctypes, psutil; print('/libmpi' in open('/proc/self/maps').read())"
+    assert mpirun.check("-n", 2, "--mpi", "rte", program=program).lines == ["False"] * 2
+
+
+def test_mpi4pys_module_stands_for_its_library(mpirun):
+    program = f"""
+        {OURS}
+        import ctypes
+        size, comm = ctypes.c_int(), ctypes.c_int(MPI._handleof(MPI.COMM_WORLD.Dup()))
+        print(ctypes.CDLL(MPI.__file__).MPI_Comm_size(comm, ctypes.byref(size)), size.value)
+    """
+    assert mpirun.check("-n", 2, "--mpi", "rte", program=program).lines == ["0 2"] * 2
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_it_never_gets_a_world_of_its_own(run, way):
-    job = run(program=WAYS[way])
+def test_another_never_gets_a_world_of_its_own(run, way):
+    job = run(program=WAYS[way], peer="Open MPI 5")
     assert_stopped(job)
     assert job.stdout == ""
 
 
-@pytest.mark.parametrize("peer", ["MPICH 4", "Open MPI 4", "Open MPI 5"])
-def test_with_other_mpis_and_behind_a_wrapper(run, peer):
+@pytest.mark.parametrize("peer", ["Open MPI 4", "Open MPI 5"])
+def test_behind_a_wrapper(run, peer):
     job = run("env", "python", program=WAYS["loaded first"], peer=peer)
     assert_stopped(job)
     assert job.stdout == ""
@@ -49,15 +74,26 @@ def test_with_other_mpis_and_behind_a_wrapper(run, peer):
 
 @pytest.mark.parametrize("flags", ["--mpi rte", "--mca mpi_check 1"])
 def test_where_a_flag_keeps_our_runtime(run, flags):
-    assert_stopped(run(*flags.split(), program=f"{OURS}; import solver; solver.size()"))
+    program = f"{OURS}; import solver; print(solver.size())"
+    assert run(*flags.split(), program=program).lines == ["2", "2"]
+    assert_stopped(run(*flags.split(), program=program, peer="Open MPI 5"))
+
+
+def test_what_python_does_not_open_needs_the_flag(run):
+    hidden = "import ctypes; ctypes.CDLL(None).dlopen(b'libsolver.so', 0x102)"
+    program = f"{OURS}; {hidden}; print(ctypes.CDLL(None).world_size())"
+    job = run(program=program)
+    assert_stopped(job)
+    assert "mpirun --mpi rte" in job.stderr
+    assert run("--mpi", "rte", program=program).lines == ["2", "2"]
 
 
 def test_a_start_that_cannot_be_seen_still_fails_the_job(run):
     deep = "import ctypes, os; solver = ctypes.CDLL('libsolver.so', os.RTLD_DEEPBIND)"
-    assert_stopped(run(program=f"{OURS}; {deep}; solver.start()"), "has started")
+    assert_stopped(run(program=f"{OURS}; {deep}; solver.start()", peer="Open MPI 5"), "has started")
 
 
-@pytest.mark.parametrize("peer", ["MPICH 5", "Open MPI 4", "Open MPI 5"])
+@pytest.mark.parametrize("peer", ["Open MPI 4", "Open MPI 5"])
 def test_a_library_that_never_starts_its_mpi_fails_and_the_flag_is_named(run, peer):
     job = run(program=f"{OURS}; {LOAD}; print(solver.trusting_size())", peer=peer)
     assert job.returncode and job.stdout == "" and "mpirun --mpi system" in job.stderr, job
@@ -75,7 +111,7 @@ def test_the_flag_is_the_remedy(run):
         ((), 2, f"{OURS}; {LOAD}; print(MPI.COMM_WORLD.allreduce(solver.serial_work()))", "84"),
         ((), 2, f"{LOAD}; print(solver.world_size()); solver.finish()", "2"),
         ((), 2, f"{LOAD}; solver.start(); print(solver.trusting_size()); solver.finish()", "2"),
-        ((), 2, f"from rte import MPI; {LOAD}; print(solver.modest_size())", "1"),
+        ((), 2, f"from rte import MPI; {LOAD}; print(solver.modest_size())", "2"),
         ((), 1, WAYS["ctypes"], "1"),
         (("--pmi", "none"), 2, WAYS["ctypes"], "1"),
     ],

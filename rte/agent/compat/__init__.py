@@ -22,10 +22,11 @@ def install() -> None:
         sys.meta_path.insert(0, _Runtime)
         sys.meta_path.append(_Fallback)
         try:
-            from rte.base import interposer
+            from rte.base import interposer, late_libraries
         except ImportError:  # in a subinterpreter; or it was built for another machine
             return
         interposer.expose()  # now, since a library binds its calls as it is loaded
+        late_libraries.watch()
 
 
 class _Runtime:

@@ -12,11 +12,10 @@ from rte.mpi.comm.communicator import Comm, Intercomm, Intracomm
 from rte.mpi.context.state import state_of
 from rte.mpi.datatype.datatype import Datatype, _typealign, _typecode
 from rte.mpi.datatype.predefined import _typedict
-from rte.mpi.environment import init
+from rte.mpi.environment import compiled_code, init
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
     from typing import Any
 
 __all__ = [
@@ -75,7 +74,7 @@ def _sizeof(arg: object) -> int:
 
 def _addressof(arg: Handle | Status) -> int:
     """Return where the object keeps its handle, which C may read and write."""
-    return int(c_api().address_of(arg))
+    return int(compiled_code.c_api().address_of(arg))
 
 
 def _handleof(arg: Handle) -> int:
@@ -84,10 +83,3 @@ def _handleof(arg: Handle) -> int:
         raise NotImplementedError("a status has no handle; pass its _addressof")
     _addressof(arg)
     return arg.handle
-
-
-def c_api() -> ModuleType:
-    """Load mpi4py's C API, for a caller that is about to use it."""
-    from rte.mpi.environment import c_api
-
-    return c_api

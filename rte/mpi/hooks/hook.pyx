@@ -1,7 +1,8 @@
 """The one hook point: a Hook takes the place of an MPI function or method once a tool asks.
 
 It tells the program's calls from the runtime's own by the caller's frame. Compiled code has no
-frame, so a call from the very frame of the call under way is the runtime's too.
+frame, so a call from the very frame of the call under way is the runtime's too. The C
+library's calls are the program's.
 """
 
 cimport cython
@@ -26,6 +27,7 @@ from rte.mpi.hooks.events cimport (
 
 from rte.mpi.comm import communicator
 from rte.mpi.context import state as comm_states
+from rte.mpi.hooks import c_sites
 
 cdef extern from "Python.h":
     """
@@ -74,6 +76,7 @@ cdef Place[REMEMBERED] places
 cdef dict sites = {}
 cdef Site RUNTIME = Site("", "", 0, "", 0, "")
 cdef Site LIBRARY = Site("", "", 0, "", 0, "")  # mpi4py's helpers, which stand for their caller
+cdef Site FROM_C = Site("", "", 0, "", 0, "")
 cdef str RUNTIME_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 cdef str LIBRARY_FILES = os.path.join("", "mpi4py", "util", "")
 
@@ -176,7 +179,7 @@ cdef object call_hook(Hook hook, PyObject** values, size_t flagged, PyObject* na
             return PyObject_Vectorcall(hook.interceptor, values, flagged, names)
         events.is_paused = False
 
-    cdef Call call = events.new_call(site, thread)
+    cdef Call call = events.new_call(site_in_c(hook, frame) if site is FROM_C else site, thread)
     call.frame = frame
     read_arguments(hook, call, &given)
     events.announce_begin(call)
@@ -298,7 +301,9 @@ cdef inline Site site_of(Hook hook, PyFrameObject* frame):
 cdef int remember(Place* place, Place new, PyFrameObject* frame) except -1:
     cdef Hook hook = <Hook>new.hook
     file = (<object>new.code).co_filename
-    if file.startswith(RUNTIME_FILES):
+    if file.startswith(c_sites.C_LIBRARY_FILES):
+        site = FROM_C
+    elif file.startswith(RUNTIME_FILES):
         site = RUNTIME
     elif LIBRARY_FILES in file:
         site = LIBRARY
@@ -318,6 +323,14 @@ cdef Site site_of_caller(Hook hook, PyFrameObject* frame):
         return site_of(hook, frame)
     finally:
         Py_XDECREF(<PyObject*>frame)
+
+
+cdef Site site_in_c(Hook hook, PyFrameObject* frame):
+    file, line, caller = c_sites.current(<object>frame)
+    key = hook.name, hook.kind, file, line or caller
+    return sites.get(key) or sites.setdefault(
+        key, Site(hook.name, hook.kind, hook.traits, file, line, caller)
+    )
 
 
 cdef Site site_at(str name, str kind, int traits, PyFrameObject* frame):

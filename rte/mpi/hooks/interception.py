@@ -10,10 +10,12 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.handle import replace_method
+from rte.mpi.hooks import c_sites
 from rte.mpi.hooks.hook import Hook
 
 
@@ -59,6 +61,13 @@ def intercept(kind: type, name: str, interceptor: Interceptor) -> None:
     _stacks[hooked].append(interceptor)
 
 
+def _place_of(frame: FrameType) -> str:
+    file, line, function = frame.f_code.co_filename, frame.f_lineno, ""
+    if file.startswith(c_sites.C_LIBRARY_FILES):
+        file, line, function = c_sites.current(frame)
+    return f"{os.path.basename(file)}:{line or function or '?'}"
+
+
 def _wrap(function: Callable[..., Any], stack: list[Interceptor]) -> Callable[..., Any]:
     name, signature = function.__name__, inspect.signature(function)
 
@@ -72,8 +81,9 @@ def _wrap(function: Callable[..., Any], stack: list[Interceptor]) -> Callable[..
         caller = sys._getframe(1)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
-        return Call(name, bound.arguments, place, functools.partial(descend, 0)).proceed()
+        return Call(
+            name, bound.arguments, _place_of(caller), functools.partial(descend, 0)
+        ).proceed()
 
     wrapper.__code__ = wrapper.__code__.replace(co_name=name)  # which a deadlock's report shows
     return functools.update_wrapper(wrapper, function)

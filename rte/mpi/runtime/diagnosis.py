@@ -17,10 +17,11 @@ from rte.mpi.binding.core import progress
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.core.process import Process
 from rte.mpi.binding.requests.operation import Operation
-from rte.mpi.runtime import signal_handlers, unwinding
+from rte.mpi.runtime import c_library, signal_handlers, unwinding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _RUNTIME = mpi.__path__[0] + os.sep
@@ -30,6 +31,7 @@ _STEADY_FORMAT = 2  # in later ones, equal reports can differ in their bytes
 _TIME_FOR_OTHER_CAUSE = 1.5  # seconds; sooner, the launcher may yet tell why a peer went
 
 outside: dict[object, str] = {}  # what beyond the job could end a wait, each with a phrase for it
+any_thread_may_call: Callable[[], bool] = bool  # set by `environment`, which knows the level
 _lost_since: dict[Process, float] = {}
 
 
@@ -43,13 +45,15 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
     frames = sys._current_frames()
     if not _speaks_for_rank(frames):
         return None
-    call, frame = _users_call(call, sys._getframe(1))
+    call, frame = _users_call(call, sys._getframe().f_back)
+    call, caller = _c_call(call)
     wakers = _wakers(frames)
     if not pmi_session.registry and not wakers:
         raise error(ERR_OTHER, f"{call} would wait for ever: this process is alone in its job")
     comm_state = next((each.comm_state for each in operations if hasattr(each, "comm_state")), None)
     return _encode(
         call=call,
+        c=caller,
         file=frame and _file_of(frame),
         line=frame and frame.f_lineno,
         comm=str(comm_state.name) if comm_state else "",
@@ -65,13 +69,27 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
 
 def describe_finalize() -> None:
     """Write the report ahead of time, since Python may be gone when the wait begins."""
-    _, frame = _users_call("", sys._getframe(1))
+    _, frame = _users_call("", sys._getframe().f_back)
     file, line = (_file_of(frame), frame.f_lineno) if frame else (None, None)
     cause = unwinding.find(frame)
     text = "" if isinstance(cause, SystemExit) and not cause.code else unwinding.describe(cause)
+    call, caller = _c_call("Finalize")
     progress.write_report(
-        _encode(call="Finalize", file=file, line=line, comm="", waits=[], wakers=[], exception=text)
+        _encode(text, call=call, c=caller, file=file, line=line, comm="", waits=[], wakers=[])
     )
+
+
+def _c_call(call: str) -> tuple[str, dict[str, object] | None]:
+    """If compiled code has called the C library, return that call's name and its caller."""
+    if not c_library.attached:
+        return call, None
+    from rte.mpi.runtime import c_caller
+
+    name, caller = c_caller.call_under_way()
+    if caller is None:
+        return name or call, None
+    binary, offset, function = caller
+    return name or call, {"binary": binary, "offset": offset, "function": function[:_LONGEST_PATH]}
 
 
 def _file_of(frame: FrameType) -> str:
@@ -114,7 +132,21 @@ def _wakers(frames: dict[int, FrameType]) -> list[str]:
     wakers = sorted(set(outside.values()))
     if len(frames.keys() - threads.services) > 1:
         wakers.append("another Python thread")
+    elif c_library.attached and any_thread_may_call() and _count_threads() > 1:
+        wakers.append("another thread")
     return wakers + signal_handlers.expected_signals()
+
+
+def _count_threads() -> int:
+    """Count the program's, those of C too."""
+    count = -len(threads.services)
+    for task in os.listdir("/proc/self/task"):
+        try:
+            with open(f"/proc/self/task/{task}/comm", "rb") as name:
+                count += name.read() != b"rte-progress\n"
+        except OSError:  # it has just ended
+            continue
+    return count
 
 
 def _check_other_jobs(operations: list[Operation]) -> None:
