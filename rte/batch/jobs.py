@@ -20,7 +20,7 @@ from rte.batch.task import outputs
 if TYPE_CHECKING:
     from rte.batch.slurm.login import Shell
 
-_LONGEST_PAUSE = {LOCAL: 0.25, SLURM: 10.0}  # squeue is a load on a controller that many share
+LONGEST_PAUSE = {LOCAL: 0.25, SLURM: 10.0}  # squeue is a load on a controller that many share
 _PIECE = 1 << 22
 
 
@@ -174,7 +174,7 @@ class Jobs:
             yield ended
             if ended or (now := time.monotonic()) >= deadline:
                 return
-            longest = _LONGEST_PAUSE[scheduler]
+            longest = LONGEST_PAUSE[scheduler]
             time.sleep(min(longest, longest / 40 + (now - began) / 10, deadline - now))
 
     def _read(self, task: views.View, offset: int) -> bytes:

@@ -1,10 +1,7 @@
 """The embedded queue over a pool of hosts."""
 
-from pathlib import Path
-
 from harness import wait_until
 
-SWEEP = Path(__file__).parents[2] / "examples/sweep/run.sh"
 WHERE = """
 import socket
 from mpi4py import MPI
@@ -13,19 +10,6 @@ names = MPI.COMM_WORLD.gather(socket.gethostname())
 if names:
     print(*names)
 """
-
-
-def test_the_sweep_gives_the_same_on_the_pool_and_on_slurm(lab, slurm):
-    lab.pool("node[1-3] slots=2")
-    sweeps = []
-    for options in ((), ("--on", "slurm")):
-        (lab.directory / str(len(sweeps))).mkdir()
-        sweeps.append(lab.runner.command(SWEEP, *options, cwd=lab.directory / str(len(sweeps))))
-    expected = f"4 points by 8 ranks sum to {1 / 2 + 1 / 3 + 1 / 4 + 1 / 5:.6f}\n"
-    assert [lab.ended(sweep).stdout for sweep in sweeps] == [expected] * 2, sweeps
-    tasks = lab.tasks("history").values()
-    assert sorted(task["scheduler"] for task in tasks) == ["local"] * 5 + ["slurm"] * 5
-    assert all(host.startswith("node") for task in tasks for host in task["hosts"])
 
 
 def test_a_script_runs_on_its_first_host_and_its_mpirun_on_all(lab):

@@ -139,6 +139,8 @@ class _Attempt:
         os.chdir(details["directory"])
         fresh = os.O_TRUNC * (task["attempts"] == 1 and not self._request.append)
         path = outputs.of_task(details, task) or os.devnull
+        if self._request.sbatch:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
         output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh, 0o666)
 
         outcome = self._blame_hosts(self._launch(env, output))

@@ -26,6 +26,7 @@ from rte.batch.task.time_limit import TimeLimit
 from rte.launcher.rds import schedulers
 
 VALUES = "SLURM_RTE_VALUES"  # of -x; even --export=NONE passes on a name that starts so
+INPUT = 9  # the descriptor that has a Slurm script's --input, since the task comes by stdin
 LIMITS = "limits"  # among a job's records: a line with a task's index and seconds, for each update
 
 _REQUEUE_SECONDS = 10  # that must be left of Slurm's limit once the task has stopped
@@ -76,9 +77,9 @@ class _Task:
         while True:
             self._record(attempt=start["attempt"] + 1, time=time.time())
             env["RTE_JOB_ATTEMPT"] = str(start["attempt"])
-            outcome = attempt.run(
-                supervisor, self._program, self._need, sys.executable, env, _ranks_here(env)
-            )
+            work = self._program, self._need, sys.executable, env, _ranks_here(env)
+            stdin = INPUT if self._request.sbatch else subprocess.DEVNULL
+            outcome = attempt.run(supervisor, *work, stdin=stdin)
             if self._request.requeues:
                 outcome = limit.for_requeueing(outcome)
             may_retry = start["retried"] < task["retries"] and not supervisor.told_to_stop
@@ -104,7 +105,8 @@ class _Task:
         if packed := env.pop(VALUES, None):
             values = _unpacked(packed)
             env = values["fallback"] | env | values["given"]
-        env |= launch.thread_pools(env, self._need)
+        if not self._request.sbatch:
+            env |= launch.thread_pools(env, self._need)
         if "request" in self._task:  # a job of an earlier release has no limit on its memory
             env |= attempt.variables(self._request, self._need)
         env["RTE_JOB_ID"] = str(self._task["job"])

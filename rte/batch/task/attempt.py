@@ -33,6 +33,7 @@ def run(
     env: Mapping[str, str],
     ranks_here: int,
     output: int | None = None,
+    stdin: int = DEVNULL,
 ) -> Outcome:
     """Without an `output`, it has our own stdout and stderr."""
     edited = snapshot.changed(program.code, env["PWD"], captured=False)
@@ -45,7 +46,7 @@ def run(
     if snapshot.ROOT in env:
         env["PYTHONPATH"] = ":".join(filter(None, [STARTUP_DIRECTORY, env.get("PYTHONPATH")]))
     memory = need.memory_for(ranks_here) if ranks_here and MEMORY in env else 0
-    streams = {"stdin": DEVNULL, "stdout": output, "stderr": output, "pass_fds": fds}
+    streams = {"stdin": stdin, "stdout": output, "stderr": output, "pass_fds": fds}
     return supervisor.run(argv, env, memory, **streams)
 
 

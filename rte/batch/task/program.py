@@ -16,6 +16,7 @@ from rte.launcher.pls import programs
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+    from typing import Any
 
 MAX_SCRIPT_BYTES = 1 << 20  # it travels in the environment, for which Linux allows 2 MiB
 NOT_FOUND, NOT_RUNNABLE = 127, 126
@@ -35,6 +36,7 @@ class Program(Record):
     once: bool = False  # not on every rank: it starts the ranks itself
     source: str | None = None
     code: Mapping[str, str] = {}  # see `rte.batch.task.snapshot`
+    sbatch: Mapping[str, Any] | None = None  # on the embedded queue: see `rte.batch.sbatch.job`
 
     def argv(self) -> list[str]:
         return [*self.interpreter, self.path, *self.arguments]
@@ -66,6 +68,13 @@ def capture(argv: Sequence[str], elsewhere: bool = False) -> Program:
             remedy="For several programs, submit a shell script that calls mpirun.",
         )
     return program
+
+
+def wrapped(command: str, argv: Sequence[str]) -> Program:
+    """Return the script of ``--wrap``. It starts with a command, so that it has no directives."""
+    if argv:
+        raise UsageError(f"--wrap takes the whole command as one word; {quoted(argv[0])} is more.")
+    return Program(("/bin/sh",), "wrap", (), True, f"#!/bin/sh\n:\n{command}\n")
 
 
 def own_commands() -> str | None:
@@ -111,6 +120,11 @@ def _classify(argv: tuple[str, ...], elsewhere: bool) -> Program:
         names = list(map(os.path.basename, words))
         if (shell := any(each in _SHELLS for each in names)) or any(map(_is_python, names)):
             return Program(words, path, arguments, shell, _source(path))
+        if b"\n#SBATCH" in _start_of(path, MAX_SCRIPT_BYTES).partition(b"\0")[0]:
+            from rte.batch.sbatch.grammar import directives
+
+            if any(directives(source := _source(path))):  # in any language, it runs once
+                return Program(words, path, arguments, True, source)
     elif start and b"\0" not in start:
         return Program(
             ("bash" if shutil.which("bash") else "sh",), path, arguments, True, _source(path)
@@ -152,10 +166,10 @@ def _is_python(name: str) -> bool:
     return bool(re.fullmatch(r"python[\d.]*", name))
 
 
-def _start_of(path: str) -> bytes:
+def _start_of(path: str, size: int = 256) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(256).replace(b"\r", b"\n").removeprefix(b"\xef\xbb\xbf").lstrip()
+            return file.read(size).replace(b"\r", b"\n").removeprefix(b"\xef\xbb\xbf").lstrip()
     except OSError as error:
         raise RteError(f"cannot read {path!r}: {error.strerror}.", status=NOT_RUNNABLE) from None
 
