@@ -114,7 +114,7 @@ cdef class Cell:
         self.width = width
         store(<size_t>&self.room, width, value)
 
-    def __index__(self):
+    def __int__(self):
         return <size_t>&self.room
 
     @property

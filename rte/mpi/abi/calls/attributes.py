@@ -22,5 +22,5 @@ def get(handle: HasAttributes, keyval: int, as_integer: bool = False) -> tuple[i
     if not isinstance(value, int):
         raise error(constants.ERR_KEYVAL, f"the attribute is a {type(value).__name__} of Python's")
     if is_predefined and not as_integer and keyval != constants.WIN_BASE:
-        value = _cell(value, 8 if keyval == constants.WIN_SIZE else 4).__index__()
+        value = int(_cell(value, 8 if keyval == constants.WIN_SIZE else 4))
     return value, True

@@ -7,7 +7,7 @@ from rte.mpi.abi.generator import entry_points, header, table
 
 def generate(directory: Path) -> None:
     """Write mpi.h and entry_points.c. A file that would not change keeps its time."""
-    functions = table.read()
+    functions = table.read(Path(__file__).parents[1] / "functions.txt")
     directory.mkdir(parents=True, exist_ok=True)
     for name, text in (
         ("mpi.h", header.write(functions)),

@@ -75,9 +75,8 @@ def c_type(name: str) -> str:
     return name if name.islower() else f"MPI_{name}"
 
 
-def read() -> list[Function]:
-    text = (Path(__file__).parents[1] / "functions.txt").read_text()
-    text = re.sub(r"\n {8}", " ", re.sub(r"(?m)^#.*\n", "", text))
+def read(path: Path) -> list[Function]:
+    text = re.sub(r"\n {8}", " ", re.sub(r"(?m)^#.*\n", "", path.read_text()))
     functions: dict[str, Function] = {}
     for row in (each for given in re.findall(r"\S.*(?:\n .*)*", text) for each in _choices(given)):
         signature, *lines = row.split("\n    ")

@@ -89,8 +89,8 @@ int extent_of_type(CALL, MPI_Datatype datatype, MPI_Count *lb, MPI_Count *extent
 int count_items(CALL, const MPI_Status *status, MPI_Datatype datatype, MPI_Count *count) {
     MPI_Count item;
     if (status == MPI_STATUS_IGNORE || size_of_type(call, datatype, &item) || !item) return DECLINED;
-    int64_t high = status->count_hi_and_cancelled >> 1;
-    int64_t size = high * ((int64_t)1 << 32) + (uint32_t)status->count_lo;
+    int64_t high = (uint32_t)status->count_hi_and_cancelled >> 1;
+    int64_t size = high << 32 | (uint32_t)status->count_lo;
     return DONE(*count = size % item ? MPI_UNDEFINED : size / item);
 }
 
