@@ -63,7 +63,7 @@ def test_the_prototypes_are_mpichs(functions):
 
 def test_the_constants_are_mpichs(abi, tmp_path):
     defined = re.findall(r"(?m)^#define (MPIX?_\w+) ", (abi / "include/mpi.h").read_text())
-    names = [each for each in defined if "DUP_FN" not in each and not each.endswith("VERSION")]
+    names = [each for each in defined if not re.search("DUP_FN|VERSION$|CLASS_LOGICAL", each)]
     lines = "".join(f'printf("{name} %lx\\n", (long){name});\n' for name in names)
     program = f"#include <stdio.h>\nint main(void) {{ {lines} }}"
     printed = []

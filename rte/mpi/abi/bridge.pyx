@@ -1,5 +1,6 @@
 """Where libmpi enters Python. Importing this attaches the library to the runtime."""
 
+from cpython.pylifecycle cimport Py_IsInitialized
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uint64_t
 
@@ -15,7 +16,7 @@ from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.core.handle cimport Entry
 from rte.mpi.binding.engine cimport bool
 
-from rte.mpi.abi import attachment, calls
+from rte.mpi.abi import attachment, calls, shutdown
 from rte.mpi.environment import inquiry
 
 cdef dict namespace = vars(calls)
@@ -23,20 +24,28 @@ cdef str GLUE_FILE = f"{calls.__path__[0]}/glue"  # tools know the runtime's fra
 
 
 cdef int call(Glue* glue, int count, const int64_t* arguments) noexcept:
+    cdef bint is_shutting_down = not Py_IsInitialized()
     try:
+        if is_shutting_down:
+            shutdown.allow_imports()
         if glue.compiled == NULL:
             defined = {}
             exec(compile(glue.source.decode(), GLUE_FILE, "exec"), namespace, defined)
             function, = defined.values()
             Py_INCREF(function)
             glue.compiled = <void*>function
-        return (<object>glue.compiled)(*[arguments[i] for i in range(count)])
+        code = (<object>glue.compiled)(*[arguments[i] for i in range(count)])
+        if is_shutting_down:
+            shutdown.remember_modules()
+        return code
     except BaseException as failure:
         calls.failures.end_job(failure)
 
 
 cdef int fail(int handle, int code, const char* detail) noexcept:
     try:
+        if not Py_IsInitialized():
+            shutdown.allow_imports()
         return calls.failures.report_from_c(handle, code, detail.decode())
     except BaseException as failure:
         calls.failures.end_job(failure)
@@ -53,6 +62,8 @@ cdef void serve() noexcept:
 
 cdef void wait(const uint64_t* word, uint64_t seen, CRequest** requests, int count) noexcept:
     try:
+        if not Py_IsInitialized():
+            shutdown.allow_imports()
         operations = [operation_for(requests[i]) for i in range(count)]
         progress.wait(<uint64_t*>word, seen, operations, rte_c_call().name.decode())
     except BaseException as failure:

@@ -3,7 +3,7 @@
 Libraries call MPI from their objects' destructors: an open h5py file is written as the program's
 module goes. Python empties the modules that are left in the reverse order of ``sys.modules``. So
 the runtime's and the standard library's are put first, and behind them one that tells us when
-their turn has come.
+their turn has come. Imports, which Python has switched off by then, are switched on again.
 """
 
 import gc
@@ -17,6 +17,8 @@ from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD, Comm
 from rte.mpi.environment import init, wireup
 
 _last_module = ModuleType(f"{__name__}.last")
+_modules: dict[str, ModuleType] = {}  # the runtime's and the standard library's
+_import_settings: dict[str, object] = {}
 
 
 class _LastMoment:
@@ -37,11 +39,27 @@ def prepare() -> None:
     """At exit, while modules can still be imported."""
     if init.is_running():
         _prepare_communication()
+    for name in ("meta_path", "path", "path_hooks", "path_importer_cache"):
+        _import_settings[name] = getattr(sys, name)
+    remember_modules()
     vars(_last_module)["moment"] = _LastMoment()
     sys.modules[_last_module.__name__] = _last_module
-    for name in list(sys.modules):
-        if (package := name.partition(".")[0]) != "rte" and package not in sys.stdlib_module_names:
+    for name in list(sys.modules)[:-1]:
+        if name not in _modules:
             sys.modules[name] = sys.modules.pop(name)
+
+
+def remember_modules() -> None:
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if module is not None and (package == "rte" or package in sys.stdlib_module_names):
+            _modules[name] = module
+
+
+def allow_imports() -> None:
+    """Much of the runtime loads on first use. Follow this with `remember_modules`."""
+    vars(sys).update(_import_settings)
+    sys.modules.update(_modules)
 
 
 def _prepare_communication() -> None:

@@ -20,8 +20,6 @@ def initialize(required: int) -> int:
     asked = parameters.parameter("mpi_initial_errhandler").lower()
     for state in filter(None, (COMM_WORLD._state, COMM_SELF._state, parents.comm)):
         state.errhandler = rc._INITIAL.get(asked, ERRORS_ARE_FATAL)._state
-    if parameters.wants_tools() or parameters.flag("mpi_check", False):
-        init._load_plugin("rte.MPI")  # where they replace the functions
     return provided
 
 

@@ -18,13 +18,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-_latest: dict[int, Error] = {}  # by thread
+_latest: dict[int, tuple[int, str]] = {}  # each thread's error code, and its text
 
 
 def report(raised: BaseException, subject: HasErrhandler | None) -> int:
     failure = _as_error(raised)
-    _latest[_thread.get_ident()] = error_without_frames = Error(int(failure))
-    error_without_frames._detail = failure._detail
+    _latest[_thread.get_ident()] = int(failure), str(failure)
     if not failure._is_handled:
         state = _state_that_handles(subject)
         state.errhandler.call(state, failure)
@@ -42,9 +41,8 @@ def report_from_c(number: int, code: int, detail: str) -> int:
 
 def describe(code: int) -> str:
     """A code has no room for the cause, so that of this thread's latest error is added."""
-    latest = _latest.get(_thread.get_ident())
-    is_ours = latest is not None and latest == code and code <= constants.ERR_LASTCODE
-    return str(latest) if is_ours else errors.Get_error_string(code)
+    latest, text = _latest.get(_thread.get_ident(), (None, ""))
+    return text if latest == code and code <= constants.ERR_LASTCODE else errors.Get_error_string(code)
 
 
 def end_job(raised: BaseException) -> NoReturn:

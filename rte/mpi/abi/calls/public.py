@@ -16,7 +16,7 @@ class _PublicNames:
         """A function is looked up each time, since a tool may have replaced it."""
         value = getattr(sys.modules.get("rte.MPI"), name, None) or getattr(api, name)
         if isinstance(value, type) or not callable(value):
-            setattr(self, name, value)  # nothing can be imported once Python shuts down
+            setattr(self, name, value)
         return value
 
 
