@@ -88,7 +88,14 @@ def compile_with(mpich, source, directory):
     else:
         require(compiler)
         prefix = environment(mpich)
-        words = [compiler, source, f"-I{prefix}/include", f"-L{prefix}/lib", f"-l{library}", "-lmpi"]
+        words = [
+            compiler,
+            source,
+            f"-I{prefix}/include",
+            f"-L{prefix}/lib",
+            f"-l{library}",
+            "-lmpi",
+        ]
         words += [f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined"]
     subprocess.run([*words, "-w", "-o", "program"], cwd=directory, check=True)
     return directory / "program"

@@ -47,7 +47,8 @@ def test_a_collective_from_c_matches_one_from_python(run):
 def test_each_side_completes_the_others_requests(run):
     job = run("""
         got, request, other = ctypes.c_int(), ctypes.c_int(), 1 - world.rank
-        c.MPI_Irecv(ctypes.byref(got), 1, MPI.INT.toint(), other, 5, world.toint(), ctypes.byref(request))
+        envelope = other, 5, world.toint()
+        c.MPI_Irecv(ctypes.byref(got), 1, MPI.INT.toint(), *envelope, ctypes.byref(request))
         send = world.Issend([bytes([world.rank + 7, 0, 0, 0]), MPI.INT], other, 5)
         MPI.Request.fromint(request.value).Wait(status := MPI.Status())
         request.value = send.toint()

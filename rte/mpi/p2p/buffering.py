@@ -56,11 +56,7 @@ class _WholeProcess:
     attached_buffer: object = None
 
 
-class _ProcessHandle(BufferingMethods):
-    _kind = "SESSION"  # each handle has a kind
-
-
-_process = _ProcessHandle._of(_WholeProcess())
+_process = BufferingMethods._of(_WholeProcess())
 
 
 def Attach_buffer(buf: Any) -> None:

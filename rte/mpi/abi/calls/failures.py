@@ -42,7 +42,9 @@ def report_from_c(number: int, code: int, detail: str) -> int:
 def describe(code: int) -> str:
     """A code has no room for the cause, so that of this thread's latest error is added."""
     latest, text = _latest.get(_thread.get_ident(), (None, ""))
-    return text if latest == code and code <= constants.ERR_LASTCODE else errors.Get_error_string(code)
+    return (
+        text if latest == code and code <= constants.ERR_LASTCODE else errors.Get_error_string(code)
+    )
 
 
 def end_job(raised: BaseException) -> NoReturn:
