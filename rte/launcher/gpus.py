@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 
+from rte.base.text import cpu_list
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -16,12 +18,13 @@ if TYPE_CHECKING:
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 _OF_HIP = (HIP, CUDA, "GPU_DEVICE_ORDINAL")
 _KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
+_NVIDIA_CARDS = "proc/driver/nvidia/gpus"
 
 
 def facts(env: Mapping[str, str], root: str = "/") -> dict[str, Any]:
     """Return the fields of `HostFacts` that are about GPUs."""
     amd = _is_amd(env, root)
-    devices = _amd_devices(root) if amd else _nvidia_devices(root)
+    devices = list(map(bool, _amd_devices(root))) if amd else _nvidia_devices(root)
     # Both runtimes count from 0 whichever devices a container or a cgroup lets them open.
     usable = [str(number) for number in range(sum(devices))]
     rocm = (_listed(env[ROCR]) if ROCR in env else usable) if amd else None
@@ -30,7 +33,18 @@ def facts(env: Mapping[str, str], root: str = "/") -> dict[str, Any]:
         "gpus": usable if named is None else named,
         "rocm_gpus": rocm,
         "all_gpus": named is None and bool(devices) and all(devices),
+        "gpu_cpus": _nearest_cpus(env, root, amd) if devices else {},
     }
+
+
+def describe(env: Mapping[str, str], root: str = "/") -> tuple[list[str], str | None]:
+    """Return the model of each GPU that a job may use, and the version of NVIDIA's driver."""
+    names = facts(env, root)["gpus"]
+    if _is_amd(env, root):
+        return ["AMD"] * len(names), None
+    cards = _nvidia_cards(env, root)
+    models = [cards.get(name, {}).get("Model", "NVIDIA") for name in names]
+    return models, _read(f"{root}sys/module/nvidia/version").strip() or None
 
 
 def allowed(env: Mapping[str, str], rocm: Sequence[str] | None) -> list[str] | None:
@@ -84,27 +98,64 @@ def _nvidia_devices(root: str) -> list[bool]:
     return [_may_open(f"{root}dev/{name}") for name in names]
 
 
-def _amd_devices(root: str) -> list[bool]:
-    """The same. The driver lists processors too, which have no SIMD units."""
-    devices = []
-    for node in _listing(root + _KFD_NODES):
+def _nvidia_cards(env: Mapping[str, str], root: str) -> dict[str, dict[str, str]]:
+    """Return what the driver says of each GPU that we may open, by its UUID and by its number.
+
+    By default CUDA puts the fastest first, so the numbers of unlike GPUs are not known.
+    """
+    cards = []
+    for address in sorted(_listing(root + _NVIDIA_CARDS)):
+        lines = _read(f"{root}{_NVIDIA_CARDS}/{address}/information").splitlines()
+        card = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+        if _may_open(f"{root}dev/nvidia{card.get('Device Minor')}"):
+            cards.append({**card, "address": address})
+    named = {card.get("GPU UUID", ""): card for card in cards}
+    are_alike = len({card.get("Model") for card in cards}) == 1
+    if are_alike or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        named |= {str(number): card for number, card in enumerate(cards)}
+    return named
+
+
+def _nearest_cpus(env: Mapping[str, str], root: str, amd: bool) -> dict[str, list[int]]:
+    if amd:
+        usable = enumerate(filter(None, _amd_devices(root)))
+        places = {str(number): f"class/drm/{device}/device" for number, device in usable}
+    else:
+        cards = _nvidia_cards(env, root)
+        places = {name: f"bus/pci/devices/{card['address']}" for name, card in cards.items()}
+    lists = {name: _read(f"{root}sys/{place}/local_cpulist") for name, place in places.items()}
+    return {name: cpus for name, text in lists.items() if (cpus := cpu_list(text.strip()))}
+
+
+def _amd_devices(root: str) -> list[str | None]:
+    """Name each GPU's device, if we may open it. Processors are listed too, with no SIMD units."""
+    devices: list[str | None] = []
+    for node in sorted(_listing(root + _KFD_NODES), key=lambda name: (len(name), name)):
         try:
             with open(f"{root}{_KFD_NODES}/{node}/properties") as lines:
                 properties = {
                     key: value for key, _, value in (each.partition(" ") for each in lines)
                 }
         except OSError:  # a cgroup denies this one
-            devices.append(False)
+            devices.append(None)
             continue
         if int(properties.get("simd_count", 0)):
-            minor = int(properties.get("drm_render_minor", 0))
-            devices.append(_may_open(f"{root}dev/dri/renderD{minor}"))
+            name = f"renderD{int(properties.get('drm_render_minor', 0))}"
+            devices.append(name if _may_open(f"{root}dev/dri/{name}") else None)
     return devices
 
 
 def _may_open(path: str) -> bool:
     """access(2) asks the cgroup too, and unlike open(2) does not wake the device."""
     return os.access(path, os.R_OK | os.W_OK)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
 
 
 def _listing(path: str) -> list[str]:

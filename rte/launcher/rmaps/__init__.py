@@ -18,16 +18,19 @@ from rte.launcher.rmaps.host import Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
-    from rte.base.model import Allocation, CpuSet, JobSpec, Policy
+    from rte.base.model import Allocation, App, CpuSet, JobSpec, Node, Policy
 
     Seated = tuple[int, int, CpuSet | None]  # a rank's app, node and CPUs
 
-__all__ = ["format_allocation", "format_bindings", "format_map", "map_job"]
+__all__ = ["format_allocation", "format_bindings", "format_map", "map_job", "within_gpus"]
 
 
-def map_job(allocation: Allocation, spec: JobSpec) -> JobMap:
+def map_job(
+    allocation: Allocation, spec: JobSpec, busy_gpus: Mapping[str, Sequence[str]] | None = None
+) -> JobMap:
+    """`busy_gpus` names, by host, a GPU for each rank that is already running on it."""
     policy = spec.policy
     hosts = _hosts(allocation, policy)
     walked = [0] * len(allocation.lists)
@@ -47,12 +50,25 @@ def map_job(allocation: Allocation, spec: JobSpec) -> JobMap:
         seated = list(_pinned(seated, allocation, policy))
     crowded = _crowded(hosts, policy)
     used = {node: index for index, node in enumerate(_in_use(allocation, hosts))}
+    if policy.bind_to is None or crowded:
+        unbound = crowded or used
+        seated = [(app, node, None if node in unbound else cpus) for app, node, cpus in seated]
+    shares = _gpu_shares(seated, hosts, spec, busy_gpus or {}) if policy.gpus_per_rank else {}
     return JobMap(
         nodes=tuple(hosts[node].node for node in used),
-        ranks=tuple(_placements(seated, used, crowded, hosts, spec)),
+        ranks=tuple(_placements(seated, used, shares, hosts, spec)),
         universe_size=max(len(seated), sum(node.slots for node in allocation.nodes)),
         notices=(*notices, *_notices(hosts, crowded, policy)),
     )
+
+
+def within_gpus(node: Node, apps: Sequence[App], policy: Policy) -> Node:
+    """Return the node with no more slots than it has GPUs for."""
+    if not policy.gpus_per_rank:
+        return node
+    host = Host(node, policy, [])
+    pools = [host.named_gpus(app) or () if node.gpus_unknown else host.gpus(app) for app in apps]
+    return node.replace(slots=min(node.slots, min(map(len, pools)) // policy.gpus_per_rank))
 
 
 def _hosts(allocation: Allocation, policy: Policy) -> list[Host]:
@@ -126,14 +142,33 @@ def _in_use(allocation: Allocation, hosts: Sequence[Host]) -> list[int]:
     return [node for node in listed if hosts[node].ranks]
 
 
+def _gpu_shares(
+    seated: Sequence[Seated],
+    hosts: Sequence[Host],
+    spec: JobSpec,
+    busy: Mapping[str, Sequence[str]],
+) -> dict[int, list[tuple[str, ...]]]:
+    """Return the GPUs of each node's ranks."""
+    from rte.launcher.rmaps.gpu_shares import share
+
+    ranks: dict[int, list[tuple[Sequence[str], CpuSet | None]]] = {}
+    for app, index, cpus in seated:
+        ranks.setdefault(index, []).append((hosts[index].gpus(spec.apps[app]), cpus))
+    shares = {}
+    for index, its_ranks in ranks.items():
+        node = hosts[index].node
+        near, users = node.facts.gpu_cpus if node.facts else {}, Counter(busy.get(node.name, ()))
+        shares[index] = share(its_ranks, spec.policy.gpus_per_rank or 0, near, users)
+    return shares
+
+
 def _placements(
     seated: Sequence[Seated],
     used: dict[int, int],
-    crowded: set[int],
+    shares: Mapping[int, Sequence[tuple[str, ...]]],
     hosts: Sequence[Host],
     spec: JobSpec,
 ) -> Iterator[Placement]:
-    bound, per_rank = spec.policy.bind_to is not None, spec.policy.gpus_per_rank
     local_ranks = dict.fromkeys(used, 0)
     for rank, (app, node, cpus) in enumerate(seated):
         local_rank = local_ranks[node]
@@ -141,12 +176,10 @@ def _placements(
         gpus = None
         if hosts[node].node.gpus_unknown and hosts[node].named_gpus(spec.apps[app]) is None:
             raise refusals.unknown_gpus(hosts[node])
-        if per_rank is not None:
-            pool, first = hosts[node].gpus(spec.apps[app]), local_rank * per_rank
-            gpus = tuple(pool[number % len(pool)] for number in range(first, first + per_rank))
+        if spec.policy.gpus_per_rank is not None:
+            gpus = shares[node][local_rank] if shares else ()
         elif hosts[node].node.gpus is not None:  # the others are other jobs'
             gpus = tuple(hosts[node].gpus(spec.apps[app]))
-        cpus = cpus if bound and node not in crowded else None
         yield Placement(rank, app, used[node], local_rank, cpus, gpus)
 
 
