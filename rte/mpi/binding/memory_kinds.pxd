@@ -13,7 +13,6 @@ cdef extern from "memory/memory.h" nogil:
 cdef extern from "memory/cuda.h" nogil:
     enum:
         CUDA_DEFAULT_STREAM "RTE_CUDA_DEFAULT_STREAM"
-    void cuda_configure "rte_cuda_configure"(bool ipc, bool kernels)
     bool cuda_is_loaded "rte_cuda_is_loaded"()
     const char* cuda_memory_at "rte_cuda_memory_at"(const void*, bool or_pinned, Memory** memory)
     const char* cuda_memory_of "rte_cuda_memory_of"(const Span* span, Memory** memory)

@@ -8,14 +8,10 @@ from libc.stdint cimport uintptr_t
 from rte.mpi.binding cimport memory_kinds
 from rte.mpi.binding.engine cimport Memory, Span
 
-from rte.mpi.base import errors, parameters
+from rte.mpi.base import errors
 from rte.mpi.base.constants import ERR_BUFFER, ERR_NO_MEM
 
 DEFAULT_STREAM = memory_kinds.CUDA_DEFAULT_STREAM
-
-memory_kinds.cuda_configure(
-    parameters.flag("cuda_ipc", False), parameters.flag("cuda_kernels", False)
-)
 
 
 def memory_at(size_t address, bint or_pinned):

@@ -10,8 +10,8 @@ from libc.string cimport strcmp
 
 from rte.mpi.binding.buffers.ndarray cimport NdArray, is_usable, item_count
 from rte.mpi.binding.core.handle cimport Handle, state_in
-from rte.mpi.binding.engine cimport Memory, copy, part
-from rte.mpi.binding.memory_kinds cimport cuda_is_loaded
+from rte.mpi.binding.engine cimport Kernel, Memory, copy, find_kernel, part
+from rte.mpi.binding.memory_kinds cimport cuda_is_loaded, reduce
 
 from rte.mpi.base import errors, parameters
 from rte.mpi.base.constants import BOTTOM, ERR_BUFFER, ERR_COUNT, ERR_TYPE
@@ -99,6 +99,12 @@ cdef class Region:
         """Copy as many packed bytes as both hold."""
         with nogil:
             copy(&self.span, &target.span)
+
+    def reduce_into(self, Region target not None, str operation, str element):
+        """``target = self op target``, in any memory. Both are contiguous, and the op is defined."""
+        cdef Kernel kernel = find_kernel(operation.encode(), element.encode())
+        with nogil:
+            reduce(kernel, &target.span, &self.span, &target.span)
 
     cdef int cover(self, int64_t offset, int64_t count, int64_t blocks) except -1:
         if count < 0 or (count >> 31 and count > INT64_MAX // max(self.layout.size, 1) // blocks):

@@ -12,8 +12,6 @@
 
 enum { RTE_CUDA_DEFAULT_STREAM = 1 };
 
-/* Switch on the fast paths, for devices that have not been used yet. */
-void rte_cuda_configure(bool ipc, bool kernels);
 /* It takes a few nanoseconds, unless a library has been loaded since the last call. */
 bool rte_cuda_is_loaded(void);
 

@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 enum { MOST_ORDINALS = 256 };
 
@@ -13,12 +14,6 @@ struct idle_stream {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these, and for idle streams */
 static struct device *devices;
 static cu_context primary_contexts[MOST_ORDINALS];
-static bool uses_ipc, uses_kernels;
-
-void rte_cuda_configure(bool ipc, bool kernels) {
-    uses_ipc = ipc;
-    uses_kernels = kernels;
-}
 
 static void pop_context(void) {
     cu_context popped;
@@ -41,7 +36,16 @@ void device_leave(struct device *device) {
 
 /* ---- A context's first use ---- */
 
+/* As rte.mpi.base.parameters reads one. A C program gets here with no Python on the way. */
+static bool is_on(const char *parameter) {
+    static const char *const off[] = {"", "0", "f", "false", "n", "no", "off", "disabled"};
+    for (size_t i = 0; i < sizeof off / sizeof *off; i++)
+        if (!strcasecmp(getenv(parameter) ?: "", off[i])) return false;
+    return true;
+}
+
 static struct device *new_device(cu_context context, unsigned long long id) {
+    bool uses_kernels = is_on("OMPI_MCA_cuda_kernels");
     struct memory memory = {
         .pack = pipeline_pack_now,
         .unpack = pipeline_unpack_now,
@@ -53,7 +57,7 @@ static struct device *new_device(cu_context context, unsigned long long id) {
         memory.take_scratch = cache_take_scratch;
         memory.give_back_scratch = cache_give_back_scratch;
     }
-    if (uses_ipc) {
+    if (is_on("OMPI_MCA_cuda_ipc")) {
         memory.export = ipc_export;
         memory.import = ipc_import;
     }
