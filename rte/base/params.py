@@ -164,6 +164,11 @@ TABLE = (
     ),
     Param("btl", "", "Transports to use, of self, sm (or vader), ofi and tcp; '^' first excludes."),
     Param(
+        "btl_base_warn_component_unused",
+        True,
+        "Say why a host uses TCP, though it has an RDMA port or one was asked for.",
+    ),
+    Param(
         "btl_sm_single_copy_mechanism",
         "",
         "'none' sends large messages through shared memory, not straight between processes.",

@@ -15,6 +15,7 @@ TRANSPORTS = {
     "shared-memory": [],
     "no-direct-copy": ["--mca", "btl_sm_single_copy_mechanism", "none"],
     "tcp": ["--mca", "btl", "tcp,self"],
+    "ofi": ["--mca", "btl", "ofi,self", "-x", "FI_PROVIDER=tcp", "-x", "FI_TCP_IFACE=lo"],
 }
 EVERY_TRANSPORT = tuple(TRANSPORTS)
 PASSED = "passed in a world of"
@@ -25,10 +26,13 @@ def on_ranks(*sizes, over=("shared-memory",), options=(), timeout=60):
         if "pytest" not in sys.modules:
             return body
         import pytest
+        from testbed.fabric import require_libfabric
 
         @pytest.mark.parametrize("transport", over)
         @pytest.mark.parametrize("size", sizes)
         def test(mpirun, size, transport):
+            if transport == "ofi":
+                require_libfabric()
             program = [__file__, body.__code__.co_filename, body.__name__]
             flags = ["-np", str(size), "--oversubscribe", *TRANSPORTS[transport], *options]
             job = mpirun.run(*flags, *program, timeout=timeout)
@@ -40,10 +44,10 @@ def on_ranks(*sizes, over=("shared-memory",), options=(), timeout=60):
     return decorate
 
 
-def run_across_hosts(cluster, size, path, name):
+def run_across_hosts(cluster, size, path, name, options=()):
     """Run the body `name` of a test file, with its ranks dealt to two hosts in turn."""
     flags = "-np", size, "--host", f"node1:{size},node2:{size}", "--map-by", "node"
-    job = cluster.check(*flags, __file__, path, name, timeout=110)
+    job = cluster.check(*flags, *options, __file__, path, name, timeout=110)
     assert job.stdout.count(f"{PASSED} {size}\n") == size
 
 
