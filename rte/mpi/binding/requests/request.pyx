@@ -336,7 +336,11 @@ cdef list conclude_each(list requests, object statuses, int manner):
             results.append(conclude(request, status, manner))
         except errors.Error as error:
             results.append(None)
-            failure = failure or errors.error(ERR_IN_STATUS, str(error))
+            if status is not None:
+                status.error = status.error or int(error)
+            if failure is None:
+                failure = errors.error(ERR_IN_STATUS, str(error))
+                failure._is_handled = error._is_handled
         except BaseException as error:
             if operations is None:
                 raise
