@@ -30,12 +30,14 @@ def run_path(user: Path, *directories: Path) -> list[str]:
 class Library(Extension):
     """A plain shared library, which is named by its path in the package."""
 
-    def __init__(self, path: Path, sources: list[Path], link: list[str], **options) -> None:
+    def __init__(
+        self, path: Path, sources: list[Path], link: list[str], flags: tuple = (), **options
+    ) -> None:
         self.file_name = path.name
         super().__init__(
             ".".join((*path.parent.parts, path.name.partition(".")[0])),
             sorted(map(str, sources)),
-            extra_compile_args=C_FLAGS,
+            extra_compile_args=[*C_FLAGS, *flags],
             extra_link_args=[f"-Wl,-soname,{path.name}", *link],
             **options,
         )
@@ -58,6 +60,18 @@ LIBRARIES = [
         include_dirs=[str(ENGINE), str(ABI / "src"), str(GENERATED_ABI)],
         libraries=["rte-engine"],
         runtime_library_dirs=run_path(ABI / "lib", BINDING),
+    ),
+    Library(
+        ABI / "lib/libmpich.so.12",
+        [Path("rte/base/debian_soname.c")],
+        ["-Wl,--no-as-needed", "-l:libmpi.so.12"],
+        runtime_library_dirs=["$ORIGIN"],
+    ),
+    Library(
+        ABI / "lib/librte-redirect.so",
+        [Path("rte/base/redirect.c")],
+        ["-nostdlib", "-Wl,--no-undefined"],
+        flags=("-ffreestanding", "-fno-stack-protector"),
     ),
 ]
 
@@ -90,20 +104,22 @@ class BuildLibrariesFirst(build_ext):
             self.build_extension(library)
             directory = os.path.dirname(self.get_ext_fullpath(library.name))
             self.compiler.library_dirs.insert(0, directory)  # before any other MPI's
-        self.copy_header(Path(self.build_lib))
+        self.add_files_for_compilers(Path(self.build_lib))
         everything = self.extensions
         self.extensions = [each for each in everything if each not in LIBRARIES]
         super().build_extensions()
         self.extensions = everything
 
-    def copy_header(self, root: Path) -> None:
+    def add_files_for_compilers(self, root: Path) -> None:
         self.mkpath(str(root / ABI / "include"))
         self.copy_file(str(GENERATED_ABI / "mpi.h"), str(root / ABI / "include"))
+        # A linker script for -lrte-mpi. Build systems want a name in .so, and wheels hold no links.
+        (root / ABI / "lib/librte-mpi.so").write_text("INPUT(libmpi.so.12 libmpich.so.12)\n")
 
     def copy_extensions_to_source(self) -> None:
         """For an editable install."""
         self.mkpath(str(ABI / "lib"))
-        self.copy_header(Path())
+        self.add_files_for_compilers(Path())
         super().copy_extensions_to_source()
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rte.base.elf import Loader
 
 _NAMES = {os.path.basename(path): path for path in (libmpi.LIBRARY, libmpi.DEBIAN_NAME)}
-_WITHOUT_C_MPI = "numpy", "rte", "scipy"
+_PASSED_OVER = "mpi4py", "numpy", "rte", "scipy"  # who imports the real mpi4py wants its MPI
 
 _is_watching = _is_left_alone = False
 _loader: Loader | None = None
@@ -39,7 +39,7 @@ def watch() -> None:
 
     def create_after_a_look(spec: ModuleSpec, *rest: Any) -> Any:
         package = spec.name.partition(".")[0]
-        if spec.origin and package not in sys.stdlib_module_names and package not in _WITHOUT_C_MPI:
+        if spec.origin and package not in sys.stdlib_module_names and package not in _PASSED_OVER:
             _prepare_for(os.path.abspath(spec.origin))
         return create_dynamic(spec, *rest)
 
@@ -57,6 +57,15 @@ def is_left_alone() -> bool:
     return _is_left_alone or os.environ.get("RTE_ALLOW_SECOND_MPI", "0") not in ("", "0")
 
 
+def is_loaded() -> bool:
+    return interposer.is_loaded(os.fsencode(libmpi.LIBRARY))
+
+
+def can_load() -> bool:
+    """An MPICH that came first has taken the name."""
+    return not is_left_alone() and (is_loaded() or not interposer.is_loaded(b"libmpi.so.12"))
+
+
 def _watch_ctypes(ctypes: Any) -> None:
     def open_after_a_look(name: Any, *rest: Any) -> Any:
         return dlopen(_prepare_for(os.fsdecode(name)) if name else name, *rest)
@@ -67,7 +76,7 @@ def _watch_ctypes(ctypes: Any) -> None:
 
 def _prepare_for(name: str) -> str:
     """Load our library if this one needs it, and return what to open in its place."""
-    if is_left_alone():
+    if not can_load():
         return name
     if name == getattr(sys.modules.get("rte.MPI"), "__file__", None):  # mpi4py's links its MPI
         return load(libmpi.LIBRARY)

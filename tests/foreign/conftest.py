@@ -4,17 +4,26 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from harness import BIN
+from testbed import require
 from testbed.peers import PEERS
 
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    """``build("MPICH 5")`` is world.c, built with that MPI."""
+    """``build("MPICH 5")`` is world.c, built with that MPI. "rte" is one too."""
 
     @cache
     def built(peer, source="world.c"):
         program = tmp_path_factory.mktemp("built") / "world"
-        PEERS[peer].build(Path(__file__).with_name(source), program)
+        path = Path(__file__).with_name(source)
+        if peer != "rte":
+            PEERS[peer].build(path, program)
+        elif path.suffix == ".c":
+            subprocess.run([BIN / "rte", "cc", path, "-o", program], check=True)
+        else:
+            require("mpifort.mpich")
+            subprocess.run([BIN / "rte", "fort", path, "-o", program], check=True)
         return program
 
     return built

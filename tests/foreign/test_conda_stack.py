@@ -1,5 +1,6 @@
-"""Real libraries that link a C MPI, as conda-forge builds them, run with no flag."""
+"""Real libraries that link a C MPI, as conda-forge builds them: on that MPI, and on ours."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -44,11 +45,12 @@ def launch(conda, runner, *words, program):
     return conda(runner, "-m", "rte.cli.mpirun", *words, runner.write("prog.py", program).name)
 
 
-def test_a_fenicsx_solve_on_two_hosts_writes_parallel_hdf5(conda, cluster):
+@pytest.mark.parametrize("mpi", ["auto", "rte"])
+def test_a_fenicsx_solve_on_two_hosts_writes_parallel_hdf5(conda, cluster, mpi):
     cluster.write("hosts", "node1 slots=2\nnode2 slots=2\n")
     program = Path(__file__).with_name("poisson.py").read_text()
-    job = launch(conda, cluster, "-np", 4, "--hostfile", "hosts", program=program)
-    assert job.returncode == 0 and job.stderr.count(f"{NOTICE}dolfinx links ") == 1, job
+    job = launch(conda, cluster, "-np", 4, "--hostfile", "hosts", "--mpi", mpi, program=program)
+    assert (job.returncode, job.stderr.count(f"{NOTICE}dolfinx links ")) == (0, mpi == "auto"), job
     rows = [line.split() for line in job.lines]
     assert [row[:3] for row in rows] == [[str(n), "4", f"node{1 + n // 2}"] for n in range(4)]
     assert sum(int(row[3]) for row in rows) == 81
@@ -70,21 +72,22 @@ def test_petsc4py(conda, mpirun):
     assert [float(line) for line in lines if line[0].isdigit()] == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
-def test_petsc4py_that_comes_too_late_writes_nothing(conda, mpirun):
+def test_petsc4py_that_comes_too_late_gets_our_library(conda, mpirun):
     late = "import importlib; PETSc = importlib.import_module('petsc4py.' + 'PETSc')"
     job = launch(conda, mpirun, "-n", 2, program=VECTOR.format(import_petsc=late))
-    assert (job.returncode, job.stdout) == (1, "") and "--mpi system" in job.stderr, job
-    assert not (mpirun.directory / "vector.txt").exists()
+    assert (job.returncode, job.lines, job.stderr) == (0, ["2 36.0"] * 2, ""), job
 
 
-def test_dolfinx_on_our_runtime_names_the_flag_before_it_aborts(conda, mpirun):
+def test_a_deadlock_in_petsc_is_named(conda, mpirun):
     program = """
-        from mpi4py import MPI
-        import dolfinx
-        dolfinx.mesh.create_unit_square(MPI.COMM_WORLD, 2, 2)
+        from petsc4py import PETSc
+        vector = PETSc.Vec().createMPI(8)
+        vector.setValue(0, 1)
+        vector.assemble() if vector.comm.rank else vector.comm.tompi4py().recv()
     """
-    job = launch(conda, mpirun, "-n", 1, "--mpi", "rte", program=program)
-    assert job.returncode and "--mpi system" in job.stderr, job
+    job = launch(conda, mpirun, "-n", 2, "--mpi", "rte", program=program)
+    assert job.returncode == 1 and "recv at prog.py:4" in job.stderr, job
+    assert re.search(r"in MPI_\w+ from \w+ in libpetsc\S* under prog.py:4", job.stderr), job
 
 
 H5PY = """
@@ -123,6 +126,13 @@ def test_libraries_that_take_mpi4pys_handles(conda, mpirun, package):
     program = {"h5py": H5PY, "netCDF4": NETCDF, "numba_mpi": NUMBA}[package]
     job = launch(conda, mpirun, "-n", 2, program=program)
     assert (job.returncode, job.lines) == (0, ["2 3"] * 2) and NOTICE + package in job.stderr, job
+
+
+@pytest.mark.parametrize("program", [H5PY, NETCDF, NUMBA], ids=["h5py", "netCDF4", "numba_mpi"])
+def test_they_take_ours_on_two_hosts(conda, cluster, program):
+    program += "    from mpi4py import MPI; assert MPI.get_vendor()[0] == 'rte'"
+    job = launch(conda, cluster, "--host", "node1,node2", "--mpi", "rte", program=program)
+    assert (job.returncode, job.lines, job.stderr) == (0, ["2 3"] * 2, ""), job
 
 
 def test_other_programs_of_the_environment_keep_our_runtime(conda, mpirun):

@@ -90,6 +90,29 @@ def test_our_runtime(cluster, request, program, launcher, result):
         assert "one of 4 copies" in job.stderr and REMEDIES[launcher] in job.stderr, job
 
 
+@pytest.mark.parametrize(("program", "launcher", "result"), cells("Built with "))
+def test_programs_of_our_compilers(cluster, request, build, program, launcher, result):
+    words = launcher_words(launcher, request)
+    built = build("rte", "world.c" if "rte cc" in program else "world.f90")
+    job = cluster.command(*words, built).wait(linger=5)
+    if result == "runs":
+        assert (job.returncode, job.lines) == (0, whole_world()), job
+    else:
+        assert (result, job.stdout) == ("refuses", "") and job.returncode, job
+        assert "one of 4 copies" in job.stderr and REMEDIES[launcher] in job.stderr, job
+
+
+@pytest.mark.parametrize(
+    ("source", "peer"),
+    [("world.c", peer) for peer in peers_of("C with ")]
+    + [("world.f90", peer) for peer in peers_of("Fortran with ")],
+)
+def test_binaries_on_our_library(cluster, build, source, peer):
+    """Under the flag, a rank that joins on another MPI ends the job."""
+    job = cluster.check(*HOSTS, "--mpi", "rte", build(peer, source))
+    assert (job.lines, job.stderr) == (whole_world(), "")
+
+
 @pytest.mark.parametrize("peer", peers_of("C, "))
 def test_c_as_two_programs_one_of_them_behind_a_wrapper(cluster, build, peer):
     program = build(peer)

@@ -48,6 +48,11 @@ def for_app(plan: AppsPlan, app: int, directory: str) -> dict[str, str]:
     env["RTE_MPI"] = "system" if plan["mpi"] == "system" else "rte"
     env["RTE_PYTHON"] = sys.executable  # for a C program to embed
     env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
+    redirects = plan["mpi"] == "rte" and "RTE_ALLOW_SECOND_MPI" not in plan["apps"][app]["env"]
+    if redirects or "LD_AUDIT" in env:
+        from rte.base import libmpi
+
+        libmpi.set_redirection(env, redirects)
     return env
 
 
