@@ -1,6 +1,6 @@
 """Fills the engine's cache with the plans that `planning` writes."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT32_MAX, int64_t
 
 from rte.mpi.binding cimport collective
 from rte.mpi.binding.collective cimport Blocks, Piece, Plan, Step, Which
@@ -33,7 +33,7 @@ def usage():
 
 
 def pin_plans(BaseCommState state not None):
-    """Write the plans that C may need once Python has gone: for small data, and with root 0."""
+    """Write the plans that C may need once Python has gone. Those with a root have root 0."""
     cdef int64_t[2] items
     cdef Blocks unused = Blocks(0, plain(NULL, 0), NULL)
     cdef Blocks source = Blocks(1, plain(&items[0], sizeof(int64_t)), NULL)
@@ -50,11 +50,22 @@ def pin_plans(BaseCommState state not None):
 
 
 cdef int pin(BaseCommState state, Which which, Blocks source, Blocks target) except -1:
+    """For all sizes of an Allreduce, and for small data of the others."""
     cdef Call call = Call(which, 0, 0, source, target, 1, NULL, True)
-    return add_plan_for(state, &call)
+    cdef int64_t most = write_plan(state, &call)
+    while which == collective.ALLREDUCE and most < INT32_MAX:
+        call.target.first.size = most + 1
+        most = write_plan(state, &call)
+    return 0
 
 
 cdef int add_plan_for(BaseCommState state, Call* call) except -1:
+    write_plan(state, call)
+    return 0
+
+
+cdef int64_t write_plan(BaseCommState state, Call* call) except -1:
+    """Returns the largest size that the plan serves."""
     global misses
     cdef Plan plan
     cdef Step* step
@@ -87,7 +98,7 @@ cdef int add_plan_for(BaseCommState state, Call* call) except -1:
         plan.scratch[i] = piece_of(like)
     collective.add_plan(&plan)
     misses += 1
-    return 0
+    return plan.most
 
 
 cdef Piece piece_of(object piece) except *:
