@@ -21,7 +21,7 @@ PROGRAMS = {
     assert MPI._addressof(MPI.SUM) == id(MPI.SUM) + 16
     new = MPI.INT.Create_contiguous(2)
     for each in old, new, MPI.Info(), MPI.COMM_WORLD, MPI.WIN_NULL, MPI.MESSAGE_NO_PROC:
-        assert ob_mpi(each).value == each.toint() and MPI._handleof(each) == each.handle
+        assert ob_mpi(each).value == each.toint() == ctypes.c_int(MPI._handleof(each)).value
     new.Free()
     assert ob_mpi(new).value == MPI.DATATYPE_NULL.toint()
     assert [MPI._sizeof(each) for each in (MPI.Comm, old, MPI.File, MPI.Status)] == [4, 4, 8, 20]

@@ -77,9 +77,7 @@ def _addressof(arg: Handle | Status) -> int:
     return int(compiled_code.c_api().address_of(arg))
 
 
-def _handleof(arg: Handle) -> int:
-    """Return the object's handle, for C."""
-    if isinstance(arg, Status):
-        raise NotImplementedError("a status has no handle; pass its _addressof")
-    _addressof(arg)
-    return arg.handle
+def _handleof(arg: Handle | Status) -> int:
+    """Return the object's handle, for C; or a status's address."""
+    address = _addressof(arg)
+    return address if isinstance(arg, Status) else arg.handle

@@ -14,6 +14,9 @@ from rte.sim.rank.message_store import MessageStore
 class SimulatedRank:
     """Making one joins the simulation."""
 
+    # For the C library: a real run would not take its calls through Python.
+    hold_clock, release_clock = staticmethod(stopwatch.hold), staticmethod(stopwatch.release)
+
     def __init__(self, address: str) -> None:
         self._sequencer = _socket.socket(_socket.AF_UNIX)
         self._sequencer.settimeout(None)

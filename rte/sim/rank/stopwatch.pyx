@@ -15,6 +15,7 @@ cdef double WTIME = 1e-8    # what a look at the clock takes
 POLL = 1e-6
 
 cdef unsigned long own_thread
+cdef int holds = 0          # calls of the C library under way
 
 
 def install(double seconds_a_second):
@@ -32,9 +33,24 @@ cpdef void start(double time) noexcept:
 
 
 cdef double now() noexcept nogil:
-    if watch.running and watch.scale:
+    if watch.running and watch.scale and not holds:
         return watch.reading + (cpu_time() - watch.mark) * watch.scale
     return watch.reading
+
+
+def hold():
+    """CPU time does not count until the matching `release`."""
+    global holds
+    if watch.scale and is_own_thread():
+        watch.reading = now()
+        holds += 1
+
+
+def release():
+    global holds
+    if watch.scale and is_own_thread():
+        holds -= 1
+        watch.mark = cpu_time()
 
 
 def spend(double seconds):
