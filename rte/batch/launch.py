@@ -7,6 +7,7 @@ other user can read it.
 from __future__ import annotations
 
 import base64
+import json
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
@@ -83,9 +84,12 @@ def command(
     program: Program, need: Need, python: str
 ) -> tuple[list[str], dict[str, str], Sequence[int]]:
     """Return the words, more variables, and the descriptors that the command must inherit."""
-    if program.once and program.source is not None:
+    if program.once and (source := program.source) is not None:
+        if program.sbatch:
+            step = "rte.batch.sbatch", "start", json.dumps([program.sbatch, program.interpreter])
+            program = program.replace(interpreter=(sys.executable, "-P", "-m", *step))
         with open(linux.memfd_create("script"), "wb", closefd=False) as file:
-            file.write(program.source.encode(errors="surrogateescape"))
+            file.write(source.encode(errors="surrogateescape"))
             return program.replace(path=f"/dev/fd/{file.fileno()}").argv(), {}, [file.fileno()]
     if program.once:
         return program.argv(), {}, []

@@ -66,7 +66,7 @@ def duration(text: str) -> float:
     return seconds
 
 
-def _array(text: str) -> Array:
+def read_array(text: str) -> Array:
     listed, percent, limit = text.strip().partition("%")
     if not (spans := read_spans(listed)) or (percent and not whole(limit)):
         raise ValueError(f"up to {MAX_TASKS:,} indexes, such as 1-100, 0-20:5, 1,4,9 or 1-100%10")
@@ -167,8 +167,9 @@ JOB = (
     Option("--name", "NAME", "name", _text, "A name for listings; the program's by default."),
     Option("--output", "PATH", "output", _pattern,
            "The file for stdout and stderr. %j is the id, %a the index and %x the name."),
-    Option("--array", "INDEXES", "array", _array,
+    Option("--array", "INDEXES", "array", read_array,
            "Run once for each RTE_ARRAY_INDEX. 1-100%10 runs ten at a time."),
+    Option("--wrap", "COMMAND", "wrap", _text, "Run this line of shell as a Slurm script."),
     Option("-x", "NAME[=VALUE]", "exports", _export,
            "Give the job this variable on every host, even if it is a credential.", repeats=True),
     Option("--torch", "", "torch", bool, "Set RANK and the rest for torch.distributed."),

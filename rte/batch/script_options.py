@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from rte.base.errors import UsageError, quoted
 from rte.base.text import numbered, shell_words
@@ -23,17 +24,21 @@ def read(path: str, source: str) -> dict[str, Any]:
                 raise UsageError(f"{quoted(extra[0])} is not an option.", "Write: #RTE -n 4")
             if misplaced := [each for each in COMMAND if each.field in values]:
                 raise UsageError(f"{misplaced[0].flags} belongs on the command line.")
+            if "wrap" in values:
+                raise UsageError("--wrap belongs on the command line.")
         except UsageError as error:
             raise UsageError(f"{where}: {error.message}", error.remedy) from None
     return values
 
 
 def _directives(path: str, source: str) -> Iterable[tuple[str, str]]:
-    """Formatters put a space after ``#``. So spelled, it is prose unless some dash follows."""
-    start = re.compile(r"#RTE(?=\s|$)|#\s*(?i:rte)\s+(?=[-\u2013\u2014]-?\w)")
+    """A space after ``#`` makes a comment. A formatter may have put it there, so that is said."""
     for where, line in outside_here_documents(list(numbered(path, source))):
-        if match := start.match(line):
+        if match := re.match(r"#RTE(?=\s|$)|#(?i:rte)\s+(?=[-\u2013\u2014]-?\w)", line):
             yield where, line[match.end() :]
+        elif re.match(r"#\s+RTE\s+-", line):
+            remedy = "'#RTE' is obeyed, also in a docstring, and '##RTE' draws no notice."
+            print(f"rte: {where} is a comment, by its space. {remedy}", file=sys.stderr)
 
 
 def outside_here_documents(lines: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str]]:

@@ -74,6 +74,8 @@ def render(
         variables |= {"array": None, "array_limit": None}
         output = re.sub("%.", lambda code: index if code[0] == "%a" else code[0], output)
     variables |= _output(output, scheduler, bool(request.array))
+    if request.sbatch:  # Slurm opens the files that it names
+        variables |= {"redirect": None}
     variables |= {"directory": word(directory), "command": command, "after": after, **more}
     for key, _ in request.settings:
         if key in variables:
@@ -95,9 +97,18 @@ def render(
         keep_trailing_newline=True,
     )
     try:
-        return environment.get_template(name).render(variables).lstrip()
+        script = environment.get_template(name).render(variables).lstrip()
     except Exception as error:  # a template can do whatever Python can
         raise _explained(error, name, variables) from None
+    if own_lines(request) not in script:
+        remedy = 'Start it with {% extends "slurm.sh" %}.'
+        raise UsageError(f"the template {name!r} would drop the script's #SBATCH lines.", remedy)
+    return script
+
+
+def own_lines(request: Request) -> str:
+    """Return the directives of a Slurm script, as they came."""
+    return "".join(f"#SBATCH{line}\n" for line in (request.sbatch or {}).get("lines", ()))
 
 
 def _own_template(path: str) -> str:
@@ -130,6 +141,7 @@ def _variables(request: Request, scheduler: str, log: str) -> dict[str, object]:
     seconds, mib = math.ceil(need.seconds or 0), math.ceil(need.memory / 2**20)
     # With --export=NONE, the job has a login's PATH and not ours.
     narrowed = "SBATCH_EXPORT" in os.environ or any("--export" in d for d in request.directives)
+    narrowed |= "--export" in own_lines(request)
     commands = own_commands() if request.via or narrowed else missing_commands(None)
     grace = kill_grace(os.environ) + SPARE_SECONDS
     return {
@@ -156,7 +168,9 @@ def _variables(request: Request, scheduler: str, log: str) -> dict[str, object]:
         "typed": dict(request.settings),
         "rte": {  # for our own templates, under one name so that --set may have any other
             "warning_seconds": math.ceil(max(seconds - grace, seconds / 2)),
-            "thread_pools": THREAD_POOLS,
+            "is_slurm_script": bool(request.sbatch),
+            "own_lines": own_lines(request),
+            "thread_pools": () if request.sbatch else THREAD_POOLS,
             "threads": whole(os.environ.get(THREAD_POOLS[0], "")) or need.cpus,
             "umask": f"{umask():03o}",
             "log": log,

@@ -14,9 +14,10 @@ from rte.batch.embedded import manager_lock, pool
 from rte.batch.launch import outside_any_job
 from rte.batch.model import LOCAL, SLURM, SUCCESS, Request
 from rte.batch.options import BY_FLAG
+from rte.batch.sbatch.job import outside_slurm
 from rte.batch.store import Store
 from rte.batch.task import exports, outputs, snapshot
-from rte.batch.task.program import capture, missing_commands
+from rte.batch.task.program import capture, missing_commands, wrapped
 from rte.launcher.head.apps import umask, working_directory
 
 TYPE_CHECKING = False
@@ -36,19 +37,29 @@ def prepare(
 
     `modules` are more Python files to capture, besides those that the program leads to.
     """
-    program = capture(argv, elsewhere="via" in given)
+    given = dict(given)
+    if wrap := given.pop("wrap", None):
+        program = wrapped(wrap, argv)
+    else:
+        program = capture(argv, elsewhere="via" in given)
     in_script = script_options.read(program.path, program.source or "")
     both = {
         name: (*in_script[name], *given[name]) for name in _ADDING & in_script.keys() & {*given}
     }
-    request = Request(**{**in_script, **given, **both})
+    fields = {**in_script, **given, **both}
+    if wrap or "#SBATCH" in (program.source or ""):
+        from rte.batch.sbatch.script import adopt
+
+        fields, program = adopt(program, fields, is_certain=bool(wrap))
+    return complete(Request(**fields), program, modules)
+
+
+def complete(
+    request: Request, program: Program, modules: Iterable[str] = ()
+) -> tuple[Request, Program]:
+    """Check a request, fill in its defaults, and capture the program's code."""
     if request.via and request.on not in (None, SLURM):
         raise UsageError(f"--via reaches Slurm, but the job is --on {request.on}.", "Keep one.")
-    # Away from Slurm, a script that has both kinds of line was written for sbatch and for us.
-    intended = in_script and not request.via and request.on != SLURM
-    if "\n#SBATCH" in f"\n{program.source}" and not intended:
-        remedy = "Write them as '#RTE -n 4', or as '#RTE --directive=--qos=long'."
-        print(f"rte: the #SBATCH lines of {program.path} are ignored. {remedy}", file=sys.stderr)
     on = SLURM if request.via else request.on
     usual = os.environ.get("SBATCH_JOB_NAME") if on == SLURM else None
     name = request.name or usual or os.path.basename(program.path)
@@ -131,7 +142,8 @@ def _require_printable(request: Request) -> None:
 
 def _enqueue(store: Store, request: Request, program: Program) -> int:
     described = transitions.describe(request, program, working_directory())
-    outputs.require_directory(described["output"])
+    if not request.sbatch:  # Slurm makes it
+        outputs.require_directory(described["output"])
     files, log = outputs.Files(), None
     try:
         with store.writing():
@@ -145,6 +157,8 @@ def _enqueue(store: Store, request: Request, program: Program) -> int:
             reserve = partial(transitions.reserve_id, store)
             job, log = outputs.claim(described["output"], request, reserve, files)
             transitions.add(store, request, described, id=job)
+            if request.sbatch and request.array:  # each task has a SLURM_JOB_ID of its own
+                reserve(job + len(request.array.indexes()))
             captures.write(captures.path(store, job), _capture(request, program))
             transitions.wait_for(store, job, waits)
     except RteError:
@@ -156,8 +170,8 @@ def _enqueue(store: Store, request: Request, program: Program) -> int:
 
 
 def _capture(request: Request, program: Program) -> Capture:
-    env = outside_any_job(os.environ)
+    env = outside_any_job(outside_slurm(os.environ))
     env |= exports.variables(exports.report_unset(exports.resolve(request.exports, env)))
-    if program.once and (commands := missing_commands(env.get("PATH"))):
+    if program.once and not request.sbatch and (commands := missing_commands(env.get("PATH"))):
         env["PATH"] = f"{commands}:{env.get('PATH', os.defpath)}"
     return Capture(program, request.replace(exports=()), sys.executable, env, umask())

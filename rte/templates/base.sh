@@ -3,11 +3,13 @@
   block. docs/queue.md lists the variables; each that holds text is already one word of a shell.
 #}
 #!/bin/bash
-{% block directives %}{% endblock %}
+{{ rte.own_lines }}{% block directives %}{% endblock %}
 {% block site %}{% endblock %}
 
 {% block restore %}{% endblock %}
+{% if not rte.is_slurm_script %}
 cd {{ directory }} || exit
+{% endif %}
 {% if rte.only_index %}
 export RTE_ARRAY_INDEX={{ rte.only_index }}
 {% elif array %}
@@ -17,12 +19,14 @@ export RTE_ARRAY_INDEX={% block index %}{% endblock %}
 {% if redirect %}
 exec {{ ">>" if rte.log else ">" }}{{ redirect }} 2>&1
 {% endif %}
-{% if rte.log == "first" %}
+{% if rte.log == "first" and not rte.is_slurm_script %}
 {# The log is appended to, so that it outlasts a requeue. #}
 if [[ ! ${SLURM_RESTART_COUNT-} ]]; then : >/dev/stdout 2>/dev/stderr; fi
 {% endif %}
 export RTE_JOB_NAME={{ name }}
-{% if bin %}
+{% if bin and rte.is_slurm_script %}
+export PATH=$PATH:{{ bin }}
+{% elif bin %}
 export PATH={{ bin }}:$PATH
 {% endif %}
 {% block prepare %}{% endblock %}

@@ -1,8 +1,10 @@
 {% extends "base.sh" %}
 {% block directives %}
+{% if not rte.is_slurm_script %}
 #SBATCH --job-name={{ name }}
 #SBATCH --ntasks={{ ranks }}
 #SBATCH --cpus-per-task={{ cpus_per_rank }}
+{% endif %}
 {% if nodes %}
 #SBATCH --nodes={{ nodes }}
 {% endif %}
@@ -22,11 +24,15 @@
 #SBATCH --dependency=afterok:{{ after | join(":") }}
 #SBATCH --kill-on-invalid-dep=yes
 {% endif %}
+{% if not rte.is_slurm_script %}
 #SBATCH --output={{ output }}
-{% if rte.log %}
+{% endif %}
+{% if rte.log == "append" or (rte.log and not rte.is_slurm_script) %}
 #SBATCH --open-mode=append
 {% endif %}
+{% if requeue or not rte.is_slurm_script %}
 #SBATCH --{{ "requeue" if requeue else "no-requeue" }}
+{% endif %}
 {% if partition %}
 #SBATCH --partition={{ partition }}
 {% endif %}

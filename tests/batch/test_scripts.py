@@ -90,7 +90,7 @@ def test_any_value_is_read_or_refused(flag, text):
 
 
 def test_lines_in_a_script_yield_to_the_command_line():
-    lines = ["\ufeff#!/bin/sh", "", "  #RTE\t-n=2 # two", "# rte --name 'a #b' --retries 1"]
+    lines = ["\ufeff#!/bin/sh", "", "  #RTE\t-n=2 # two", "#RTE --name 'a #b' --retries 1"]
     Path("job.sh").write_text("\r\n".join([*lines, "# RTE is nice"]), newline="")
     request, program = prepare("--retries", "3", "job.sh")
     assert (request.ranks, request.name, request.retries, program.once) == (2, "a #b", 3, True)
@@ -121,18 +121,6 @@ def test_lines_in_a_here_document_are_another_jobs(opening):
 def test_only_the_ends_of_a_scripts_lines_are_changed(typed, captured):
     Path("job.sh").write_text(typed, newline="")
     assert prepare("job.sh")[1].source == captured
-
-
-def test_slurms_own_lines_are_not_ignored_in_silence(capsys):
-    prepare("--on", "slurm", "job.sh")
-    assert not capsys.readouterr().err
-    Path("job.sh").write_text("#!/bin/sh\n#SBATCH --ntasks=64\n")
-    assert "--ntasks=1\n" in script("--on", "slurm", "job.sh")
-    assert "#SBATCH lines of job.sh are ignored" in capsys.readouterr().err
-    prepare("job.sh")
-    assert "#SBATCH lines of job.sh are ignored" in capsys.readouterr().err
-    Path("job.sh").write_text("#!/bin/sh\n#SBATCH --ntasks=64\n#RTE --np 64\n")
-    assert prepare("job.sh")[0].ranks == 64 and not capsys.readouterr().err
 
 
 def test_any_text_is_one_word_on_one_line():

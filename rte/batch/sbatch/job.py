@@ -84,9 +84,11 @@ class Job(Record):
 
     def variables(self) -> dict[str, str]:
         """Those of sbatch(1), for the script itself."""
-        seats, each = self.seats, self.submitted.cpus_per_task
+        seats = self.seats
+        if "SLURM_NTASKS" not in self.submitted.variables:  # then mpirun may fill whole hosts
+            each = self.submitted.cpus_per_task
+            seats = [seat.replace(ranks=len(seat.cores) // each) for seat in seats]
         hosts = notation.host_list(seat.host for seat in seats)
-        tasks_asked_for = "SLURM_NTASKS" in self.submitted.variables
         found: dict[str, object] = {
             **self.submitted.variables,
             **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), self.task_id),
@@ -99,15 +101,14 @@ class Job(Record):
             "SLURM_JOB_UID": os.getuid(),
             "SLURM_JOB_GID": os.getgid(),
             "SLURM_JOB_CPUS_PER_NODE": notation.counts(len(seat.cores) for seat in seats),
-            "SLURM_TASKS_PER_NODE": notation.counts(
-                seat.ranks if tasks_asked_for else len(seat.cores) // each for seat in seats
-            ),
+            "SLURM_TASKS_PER_NODE": notation.counts(seat.ranks for seat in seats),
             "SLURM_SUBMIT_DIR": self.submitted.submit_directory,
             "SLURM_SUBMIT_HOST": self.submitted.submit_host,
             "SLURM_CLUSTER_NAME": "rte",
             "SLURM_TASK_PID": os.getpid(),
             "ENVIRONMENT": "BATCH",
             "HOSTNAME": os.uname().nodename,
+            "RTE_ALLOCATION": json.dumps(seats, default=Record.as_dict),
             "RTE_JOB_PYTHON": sys.executable,
             VARIABLE: json.dumps(self, default=Record.as_dict),
         }

@@ -11,7 +11,7 @@ from rte.base.errors import UsageError, quoted
 from rte.base.text import numbered
 from rte.batch import options as own_options
 from rte.batch import script_options
-from rte.batch.model import LOCAL, Array
+from rte.batch.model import LOCAL, WAITS, Array
 from rte.batch.quoting import word
 from rte.batch.sbatch import grammar, resources, values
 from rte.batch.sbatch.grammar import SBATCH, Given, Options
@@ -72,9 +72,7 @@ def adopt(program: Program, own: Fields, is_certain: bool = False) -> tuple[Fiel
         return own, program
     if own.get("via") or own.get("on") not in (None, LOCAL):
         return _for_slurm(program, own), _once(program)
-    options = read(program, own)
-    if options.has("wait"):
-        raise UsageError(f"{options.given['wait'].where}give --wait to rte submit itself.")
+    _refuse_waiting(options := read(program, own))
     return for_queue(program, own, options)
 
 
@@ -100,14 +98,16 @@ def read(program: Program, own: Fields, typed: Sequence[Given] = ()) -> Options:
 def for_queue(program: Program, own: Fields, options: Options) -> tuple[Fields, Program]:
     shape, tasks = resources.shape(options)
     fields = shape | resources.schedule(options)
-    everything, fields["exports"] = options.read("export", values.exported) or (True, ())
-    fields["array"] = own.get("array") or options.read("array", _array)
-    options.has("array")
+    everything, exports = options.read("export", values.exported) or (True, [])
+    fields["exports"] = tuple(exports)
+    fields["array"] = options.read("array", _array)
     fields["name"] = options.text("job-name") or os.path.basename(program.path)
     for name, value in own.items():
-        if name not in _COUNTERPARTS:
-            fields[name] = (*fields.get(name, ()), *value) if type(value) is tuple else value
-    fields["exports"] = tuple(fields["exports"])
+        if name in ("exports", "exclude", *WAITS.values()):
+            fields[name] = (*fields.get(name, ()), *value)
+        elif name not in _COUNTERPARTS:
+            fields[name] = value
+    exported = [each.partition("=")[0] for each in fields["exports"]] + [*os.environ] * everything
 
     array, here = fields["array"], working_directory()
     submitted = Submitted(
@@ -121,7 +121,7 @@ def for_queue(program: Program, own: Fields, options: Options) -> tuple[Fields, 
         error=options.text("error"),
         input=options.text("input"),
         append=bool(options.read("open-mode", values.appends)),
-        exported=None if everything else [each.partition("=")[0] for each in fields["exports"]],
+        exported=exported if options.has("get-user-env") or not everything else None,
         indexes=[(span.start, span.stop, span.step) for span in array.spans] if array else (),
         cpus_per_task=options.read("cpus-per-task", values.count) or 1,
         gpus_per_task=options.read("gpus-per-task", values.gpus) or 0,
@@ -129,7 +129,7 @@ def for_queue(program: Program, own: Fields, options: Options) -> tuple[Fields, 
     )
     options.read("distribution", values.is_cyclic)
     skipped = [f"--{name}" for name in resources.SKIPPED if options.text(name)]
-    options.refuse_rest(resources.SATISFIED | ({} if everything else {"get-user-env": ".*"}))
+    options.refuse_rest(resources.SATISFIED)
     if skipped:
         print(f"rte: the embedded queue skips {', '.join(skipped)}.", file=sys.stderr)
 
@@ -160,8 +160,7 @@ def _for_slurm(program: Program, own: Fields) -> Fields:
         known += SBATCH.known(grammar.words_of(text, f"{program.path}: "), f"{program.path}: ")
     variables = [] if own.get("via") else grammar.in_variables(os.environ)
     options = Options(known, variables, given := _counterparts(own))
-    if options.has("wait"):
-        raise UsageError(f"{options.given['wait'].where}give --wait to rte submit itself.")
+    _refuse_waiting(options)
 
     def count(name: str) -> int:
         return int(found[0]) or 1 if (found := re.match(r"\d{1,6}", options.text(name))) else 1
@@ -181,6 +180,11 @@ def _for_slurm(program: Program, own: Fields) -> Fields:
         "directives": (*(f"--{e.name}={word(e.value)}" for e in more), *own.get("directives", ())),
         "sbatch": {"lines": lines},
     }
+
+
+def _refuse_waiting(options: Options) -> None:
+    if options.has("wait"):
+        raise UsageError(f"{options.given['wait'].where}give --wait to rte submit itself.")
 
 
 def _once(program: Program) -> Program:
@@ -226,9 +230,7 @@ def _counterparts(own: Mapping[str, Any]) -> list[Given]:
 
 
 def _array(text: str) -> Array:
-    array = own_options.BY_FLAG["--array"].read(re.sub(r"^\[(.*)\]|%0$", r"\1", text))
-    assert isinstance(array, Array)
-    return array
+    return own_options.read_array(re.sub(r"^\[(.*)\]|%0$", r"\1", text))
 
 
 def _default_output(array: Array | None) -> str:

@@ -55,6 +55,9 @@ _LONGEST_PAUSE = 1.0
 def srun(words: Sequence[str]) -> NoReturn:
     job, env = Job.enclosing(), launch.outside_any_rank(os.environ)
     typed, command = SRUN.parse(words)
+    if any(each.name in ("help", "usage", "version") for each in typed):
+        print("This is the srun of rte's embedded queue. See docs/sbatch.md.")
+        sys.exit(0)
     if not command:
         raise UsageError("there is no command to run.")
     if ":" in command:
@@ -216,7 +219,7 @@ def _claim(
     job: Job, step: Step, seats: list[Seat], overlaps: bool, patience: float | None
 ) -> tuple[int, list[Seat]]:
     """Wait until the step fits beside the others. Return its number and its part of the job."""
-    if os.environ.get("SLURM_NODEID", "0") != "0" and "SLURM_STEP_ID" in os.environ:
+    if os.environ.get("SLURMD_NODENAME") != job.seats[0].host:
         return os.getpid(), steps.place(step, seats) or []  # the file is on another host
     file, began = os.open(job.steps_file, os.O_RDWR), time.monotonic()
     os.set_inheritable(file, True)

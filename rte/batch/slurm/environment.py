@@ -43,6 +43,8 @@ _REFUSED = {
 
 def conflicting(request: Request) -> list[str]:
     """Name the variables that would undo the request. The others stay the user's defaults."""
+    if request.sbatch:  # they outrank a Slurm script
+        return []
     asked = (name for field in _BY_FIELD if getattr(request, field) for name in _BY_FIELD[field])
     return [f"SBATCH_{name}" for name in asked]
 
@@ -53,6 +55,8 @@ def for_sbatch(request: Request) -> str:
         f"if [[ ${{SLURM_JOB_ID-}} ]]; then {WITHOUT_A_JOB}; fi",
     ]
     for name, instead in _REFUSED.items():
+        if request.sbatch and name != "WAIT":
+            continue
         refusal = f"rte cannot obey SBATCH_{name}. Unset it, and use {instead}."
         lines += [f"if [[ ${{SBATCH_{name}-}} ]]; then echo '{refusal}' >&2; exit 1; fi"]
     if request.gpus_per_rank:

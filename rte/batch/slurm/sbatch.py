@@ -22,7 +22,7 @@ from rte.batch.model import EACH, NO_INDEX, SLURM, SUCCESS, Array, JobId, Reques
 from rte.batch.quoting import word, words
 from rte.batch.slurm import directives, environment
 from rte.batch.slurm.login import Shell
-from rte.batch.slurm.task import VALUES
+from rte.batch.slurm.task import INPUT, VALUES
 from rte.batch.slurm.tracking import cluster_of, nodes, on_cluster, refresh, slurm_id
 from rte.batch.store import Store, root
 from rte.batch.task import exports, outputs
@@ -57,7 +57,7 @@ def submit(store: Store, request: Request, program: Program) -> int:
         directory, state = _places(shell) if request.via else (working_directory(), root())
         details = transitions.describe(request, program, directory)
         details |= {"via": request.via, "records": f"{state}/slurm-records/{token}"}
-        if not request.via:
+        if not (request.via or request.sbatch):
             outputs.require_directory(details["output"])
         files = _LoginFiles(shell) if request.via else outputs.Files()
         job, log = outputs.claim(details["output"], request, reserve, files)
@@ -133,7 +133,7 @@ def _handed_over(store: Store, shell: Shell, job: _Job) -> Iterator[None]:
     if waits:  # their ids mean other jobs elsewhere
         lines += ["unset SLURM_CLUSTERS SBATCH_CLUSTERS"]
         lines += [f"export SBATCH_CLUSTERS={word(cluster)}"] if cluster else []
-    details |= _sbatch(shell, details["directory"], script, lines)
+    details |= _sbatch(shell, details["directory"], script, lines, scripts.own_lines(request))
     try:
         if waits and details["cluster"] != cluster:
             raise RteError("a job cannot wait for a job of another of Slurm's clusters.")
@@ -182,12 +182,16 @@ def _strictest_umask() -> str:
     return f'umask "$(printf %o $(($(umask) | 0{umask():o})))"'
 
 
-def _sbatch(shell: Shell, directory: str, script: str, first: Sequence[str]) -> dict[str, object]:
+def _sbatch(
+    shell: Shell, directory: str, script: str, first: Sequence[str], as_it_came: str
+) -> dict[str, object]:
+    """The directives that came with a Slurm script stay below the variables, as for sbatch."""
+    options = environment.options_of(script.replace(as_it_came, "", 1))
     lines = [
         *first,
         _strictest_umask(),
         f"cd {word(directory)} || exit",
-        f"printf %s {word(script)} | sbatch --parsable {words(environment.options_of(script))}",
+        f"printf %s {word(script)} | sbatch --parsable {words(options)}",
     ]
     reply = shell.check("\n".join(lines), "sbatch")
     # A site's filter or wrapper may print more.
@@ -236,7 +240,8 @@ def _task_command(job: _Job) -> str:
         "need": job.request.need().as_dict(),
         "program": job.program.as_dict(),
     }
-    return f"rte _batch task 3 <<<{_packed(task)}"  # the cluster may have another release of rte
+    given = f"{INPUT}<&0 " if job.request.sbatch else ""
+    return f"rte _batch task 3 {given}<<<{_packed(task)}"  # the cluster may have another release
 
 
 def _packed(value: object) -> str:

@@ -10,6 +10,7 @@ from functools import cache
 
 from rte.base.errors import RteError, UsageError
 from rte.batch.model import NO_INDEX
+from rte.batch.sbatch.job import Submitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def pattern(request: Request, name: str, directory: str) -> str:
     known = {"%x": name.replace("/", "_").replace("%", "%%")}
     known |= {} if request.array else {"%a": "0"}
     typed = re.sub(_CODE, lambda code: known.get(code[0], code[0].replace("A", "j")), typed)
-    if request.array and "a" not in _letters(typed) and typed != os.devnull and not request.append:
+    may_share = typed == os.devnull or request.sbatch
+    if request.array and "a" not in _letters(typed) and not may_share:
         raise UsageError(
             "the tasks of the array would overwrite each other's --output.",
             remedy="Put %a in it, which stands for the index.",
@@ -57,6 +59,8 @@ def of_task(details: Mapping[str, Any], task: Row | Mapping[str, Any]) -> str | 
     if task["log"]:
         return str(json.loads(task["log"]))
     host = (task["hosts"] or "%N").partition(",")[0]
+    if "script" in (slurms := details.get("sbatch", ())):
+        return Submitted(**slurms).path(slurms["output"], task["job"], task["number"], host)
     return details["output"] and path(details["output"], task["job"], task["number"], host)
 
 
