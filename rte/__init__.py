@@ -3,18 +3,20 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rte import tools as tools
+    from rte.api.executor import Executor
     from rte.api.results import JobError, Result
     from rte.api.running import run
     from rte.api.submitting import Job, submit
     from rte.sim.cost import declare_cost
 
 __version__ = "0.1.0"
-__all__ = ["Job", "JobError", "Result", "__version__", "declare_cost", "run", "submit"]
+__all__ = ["Executor", "Job", "JobError", "Result", "__version__", "declare_cost", "run", "submit"]
 
 _HOMES = {  # imported on first use, since every launch comes here
     "run": "rte.api.running",
     **dict.fromkeys(("JobError", "Result"), "rte.api.results"),
     **dict.fromkeys(("Job", "submit"), "rte.api.submitting"),
+    "Executor": "rte.api.executor",
     "declare_cost": "rte.sim.cost",
 }
 

@@ -16,7 +16,7 @@ def public(thing):
 
 
 def test_the_package_lists_its_names_before_they_are_loaded():
-    assert public(rte) == {"Job", "JobError", "Result", "declare_cost", "run", "submit"}
+    assert public(rte) == {"Executor", "Job", "JobError", "Result", "declare_cost", "run", "submit"}
 
 
 def test_a_tool_is_given_only_what_is_promised():
@@ -25,7 +25,9 @@ def test_a_tool_is_given_only_what_is_promised():
 
 
 def test_the_classes_show_only_what_is_promised():
-    assert public(rte.Job("1")) == {"id", "state", "wait", "cancel", "output"}
+    controls = {"cancel", "hold", "release", "update", "rerun"}
+    assert public(rte.Job("1")) == {"id", "state", "wait", "output", "result", *controls}
+    assert public(rte.Executor()) == {"submit", "submit_array", "map", "shutdown"}
     assert public(rte.Result(0, "", "")) == {"status", "stdout", "stderr"}
     assert public(rte.JobError("")) - public(Exception()) == {"status", "result"}
 

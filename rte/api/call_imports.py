@@ -1,4 +1,4 @@
-"""What a function of ``rte.run`` will import in the ranks, for mpirun's choice of an MPI."""
+"""What a function will import in the ranks: for mpirun's choice of an MPI, and to be captured."""
 
 from __future__ import annotations
 
@@ -10,17 +10,42 @@ from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from rte.api import sources
 from rte.launcher.mpi_choice.commands import CALL_VARIABLE
 
 
-def variables(function: Callable[..., object], args: Sequence[object]) -> dict[str, str]:
-    path = ":".join(map(os.path.abspath, sys.path))
-    home = getattr(getattr(function, "func", function), "__module__", "")  # of a partial too
-    names = set(_modules([function, *args], {"__main__", home})) - {"__main__"}
+def names(function: Callable[..., object], args: Sequence[object]) -> list[str]:
+    inner = getattr(function, "func", function)  # of a partial
+    home = getattr(inner, "__module__", "")
+    found = set(_modules([function, inner, *args], {"__main__", home})) - {"__main__"}
     if "-packages/" not in (getattr(sys.modules.get(home), "__file__", None) or ""):
-        names.discard(home)  # it is sent, and so never imported
-    valid = (name for name in sorted(names) if all(map(str.isidentifier, name.split("."))))
-    return {CALL_VARIABLE: "\n".join([path, *(f"import {name}" for name in valid)])}
+        found.discard(home)  # it is sent, and so never imported
+    return [name for name in sorted(found) if all(map(str.isidentifier, name.split(".")))]
+
+
+def variables(imported: Sequence[str]) -> dict[str, str]:
+    path = ":".join(map(os.path.abspath, sys.path))
+    return {CALL_VARIABLE: "\n".join([path, *(f"import {name}" for name in imported)])}
+
+
+def own_files(imported: Sequence[str]) -> list[str]:
+    """Return the project's modules that are loaded, or that the function will import."""
+    loaded = list(sys.modules.items())
+    files = [
+        getattr(module, "__dict__", {}).get("__file__")
+        for name, module in loaded
+        if name.partition(".")[0] not in ("__main__", "rte")
+    ]
+    files += [
+        os.path.join(entry, *name.split(".")) + ending
+        for name in imported
+        if name not in sys.modules
+        for entry in sys.path
+        for ending in (".py", "/__init__.py")
+    ]
+    paths = {os.path.abspath(file) for file in files if str(file).endswith(".py") and file}
+    own = (path for path in paths if not sources.is_installed(path) and "-packages/" not in path)
+    return sorted(filter(os.path.isfile, own))
 
 
 def _modules(pending: list[object], sent: set[str]) -> Iterator[str]:

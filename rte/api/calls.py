@@ -7,28 +7,18 @@ need share no files, and the function need not use MPI.
 from __future__ import annotations
 
 import base64
-import io
 import os
 import pickle
 import re
 import sys
-import threading
-import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
-from rte.api import sources
+from rte.api import call_pickles
 
 _LINE = 3000  # so that a pipe takes each in one piece
-_by_value_lock = threading.Lock()
-
-
-class RankTraceback(Exception):
-    """The traceback of an exception, as its rank printed it."""
 
 
 class Call:
@@ -41,7 +31,9 @@ class Call:
         self._attempt = b"0"
         self._pieces: dict[int, list[bytes]] = {}
         self._answers: dict[int, bytes] = {}  # in the order of their arrival
-        self.stdin = pickle.dumps((self._mark, sys.path, _dumps(function, args, as_is)))
+        with call_pickles.sending_module_of(function):
+            call = call_pickles.dumps((function, tuple(args)), as_is)
+        self.stdin = pickle.dumps((self._mark, sys.path, call))
 
     def sift(self, data: bytes) -> bytes:
         """Take the answers out of the next bytes of stdout, and return the rest."""
@@ -57,11 +49,7 @@ class Call:
         for rank, answer in self._answers.items():
             if answer.startswith(b"E"):
                 pickled, text = pickle.loads(answer[1:])
-                with suppress(Exception):
-                    error: BaseException = pickle.loads(pickled)
-                    error.__cause__ = RankTraceback(f"on rank {rank}:\n{text}")
-                    return error
-                return None
+                return call_pickles.load_exception(pickled, text, rank)
         return None
 
     def traceback(self) -> str:
@@ -93,20 +81,10 @@ def main() -> None:
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     stdout, failed = os.dup(1), False
     try:
-        unpickler = pickle.Unpickler(io.BytesIO(call))
-        function, args = unpickler.load()
-        for correction in unpickler.load():
-            correction.apply()
+        function, args = call_pickles.loads(call)
         answer = b"V" + cloudpickle.dumps((size, function(*args)))
     except Exception as error:
-        assert error.__traceback__
-        failed, pickled = True, b""
-        text = "".join(
-            traceback.format_exception(error.with_traceback(error.__traceback__.tb_next))
-        )
-        with suppress(Exception):
-            pickled = cloudpickle.dumps(error)
-        answer = b"E" + pickle.dumps((pickled, text.rstrip()))
+        failed, answer = True, b"E" + pickle.dumps(call_pickles.dump_exception(error))
     sys.stdout.flush()
     encoded = base64.b64encode(answer)
     for start in range(0, len(encoded) + _LINE, _LINE):  # an empty piece ends it
@@ -116,42 +94,10 @@ def main() -> None:
         os._exit(1)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.by_value: list[FunctionType | type] = []
-
-    def reducer_override(self, value: object) -> object:
-        reduced = super().reducer_override(value)
-        if reduced is not NotImplemented and isinstance(value, FunctionType | type):
-            self.by_value.append(value)
-        return reduced
-
-
-def _dumps(function: Callable[..., object], args: Sequence[object], as_is: bool) -> bytes:
-    """Ranks may be unable to import the function's module, so it is sent unless installed."""
-    inner = getattr(function, "func", function)  # of a partial
-    module = sys.modules.get(name := getattr(inner, "__module__", ""))
-    file = getattr(module, "__file__", None) or ""
-    pickler = _Pickler(pickled := io.BytesIO())
-    with _by_value_lock:
-        lend = file.endswith(".py") and not sources.is_installed(file)
-        lend = lend and name not in cloudpickle.list_registry_pickle_by_value()
-        if lend:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            pickler.dump((function, tuple(args)))
-        finally:
-            if lend:
-                cloudpickle.unregister_pickle_by_value(module)
-    corrections = []
-    if not as_is and (mpi := sources.loaded_mpi()):
-        from rte.api import stale
-
-        corrections = stale.corrections(mpi, pickler.by_value)
-    pickler.dump(corrections)  # by the same pickler, so that they refer to the same functions
-    return pickled.getvalue()
-
-
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:]:  # mpirun knows a function's ranks by this module's name
+        from rte.api import stored_calls
+
+        stored_calls.main(sys.argv[1])
+    else:
+        main()

@@ -98,7 +98,7 @@ def run(
 
     call = calls.Call(target, args, as_is)
     argv = [*options, "--stdin", "all", sys.executable, "-P", "-m", calls.__name__]
-    env = {**(env or {}), **call_imports.variables(target, args)}
+    env = {**(env or {}), **call_imports.variables(call_imports.names(target, args))}
     result, cause = _launch(argv, env, call.stdin, call.sift, echo)
     if result.status == 1 and (error := call.failure()):
         raise error

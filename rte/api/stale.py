@@ -50,10 +50,15 @@ class Correction(NamedTuple):
             )
 
 
-def corrections(mpi: ModuleType, sent: Sequence[FunctionType | type]) -> list[Correction]:
-    """`sent` are those that travel by value. Raise ValueError for a copy that cannot be mended."""
+def corrections(
+    mpi: ModuleType, sent: Sequence[FunctionType | type], passes_all: bool
+) -> list[Correction]:
+    """`sent` are those that travel by value. Raise ValueError for a copy that cannot be mended.
+
+    With `passes_all`, the function gets all that rte's caller gave after it, and not just ``args``.
+    """
     try:
-        return _Search(mpi).through(sent)
+        return _Search(mpi).through(sent, passes_all)
     except RecursionError:
         raise ValueError(
             "the caller's source is nested too deeply to tell whether the function uses a copy of "
@@ -69,12 +74,14 @@ class _Search:
         if mpi.Is_initialized() and not mpi.Is_finalized():
             self._callers = {"rank": mpi.COMM_WORLD.rank, "size": mpi.COMM_WORLD.size}
 
-    def through(self, sent: Sequence[FunctionType | type]) -> list[Correction]:
+    def through(self, sent: Sequence[FunctionType | type], passes_all: bool) -> list[Correction]:
         if threading.current_thread() is not threading.main_thread():
             self._flow.follow(_stack(sys._current_frames().get(threading.main_thread().ident or 0)))
         given = self._flow.follow(_stack(sys._getframe()))
         self._check("the function", given.get(0))
-        self._check("args", given.get("args"))
+        for key, origin in given.items():
+            if key == "args" or (passes_all and key):
+                self._check(f"argument {key}" if passes_all else "args", origin)
         functions = [each for each in sent if isinstance(each, FunctionType)]
         uses = [(each, _globals_in(each.__code__)) for each in functions]
         renewed = {name for _, names in uses for name, is_set in names.items() if is_set}

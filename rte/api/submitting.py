@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from rte.api.results import JobError
 from rte.api.words import Word, words
-from rte.base.errors import RteError
-from rte.batch import options, store, submission
+from rte.base.errors import RteError, closest
+from rte.batch import control, options, store, submission
 from rte.batch.jobs import Jobs, status_of
 from rte.batch.model import ACTIVE, COMPLETED, PENDING, RUNNING, JobId
 
@@ -20,7 +20,7 @@ class Job:
     __module__ = "rte"
 
     def __init__(self, id: str | int) -> None:
-        with _as_job_error():
+        with as_job_error():
             self._name = JobId.parse(str(id))
         self._queue = store.directory()
         self.id = str(self._name)
@@ -46,6 +46,45 @@ class Job:
                 raise TimeoutError(f"job {self.id} has not ended within {timeout:g} s")
             return status_of(jobs.listed([self._name]))
 
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for a call of `rte.Executor`, and return its result or raise its exception.
+
+        A whole array gives a list of its tasks' results.
+        """
+        from rte.api import stored_calls
+
+        self.wait(timeout)
+        with self._jobs() as jobs:
+            tasks = jobs.listed([self._name])
+        results = list(map(stored_calls.result, tasks))
+        return results[0] if tasks[0]["id"] == self.id else results
+
+    def hold(self) -> None:
+        """Keep its tasks that wait from starting."""
+        with self._jobs() as jobs:
+            control.hold(jobs, [self._name])
+
+    def release(self) -> None:
+        with self._jobs() as jobs:
+            control.release(jobs, [self._name])
+
+    def update(
+        self,
+        *,
+        time: float | str | None = None,
+        priority: int | None = None,
+        throttle: int | None = None,
+    ) -> None:
+        """Change its time limit, its priority, or how many of an array's tasks run at once."""
+        given = read({"time": time, "priority": priority})
+        with self._jobs() as jobs:
+            control.update(jobs, [self._name], given.get("time"), given.get("priority"), throttle)
+
+    def rerun(self) -> None:
+        """Run its tasks that did not succeed again."""
+        with self._jobs() as jobs:
+            control.rerun(jobs, [self._name])
+
     def cancel(self) -> None:
         """End it, and return once it has gone."""
         with self._jobs() as jobs:
@@ -58,75 +97,106 @@ class Job:
 
     @contextmanager
     def _jobs(self) -> Iterator[Jobs]:
-        with _as_job_error(), Jobs(self._queue) as jobs:
+        with as_job_error(), Jobs(self._queue) as jobs:
             yield jobs
 
 
+Earlier = Job | str | int | Sequence[Job | str | int]
+
+
+class Options(TypedDict, total=False):
+    np: int | None
+    nodes: int | None
+    cpus_per_rank: int | None
+    gpus_per_rank: int | None
+    mem_per_rank: str | None
+    time: float | str | None
+    name: str | None
+    output: Word | None
+    after: Earlier
+    after_any: Earlier
+    after_failure: Earlier
+    after_each: Earlier
+    hold: bool
+    priority: int | None
+    retries: int | None
+    signal: str | None
+    requeues: int | None
+    hosts: str | Sequence[str]
+    exclude: str | Sequence[str]
+    torch: bool
+    ship: bool
+    live_code: bool
+    env: Mapping[str, str] | None
+    on: str | None
+    via: str | None
+    partition: str | None
+    account: str | None
+    directives: Sequence[str]
+    template: Word | None
+    variables: Mapping[str, str] | None
+
+
+# The flag of any other keyword is its name, with dashes.
+_FLAGS = {"hosts": "--host", "env": "-x", "directives": "--directive", "variables": "--set"}
+
+
 def submit(
-    command: Sequence[Word],
-    /,
-    *,
-    np: int | None = None,
-    nodes: int | None = None,
-    cpus_per_rank: int | None = None,
-    gpus_per_rank: int | None = None,
-    mem_per_rank: str | None = None,
-    time: float | str | None = None,
-    name: str | None = None,
-    output: Word | None = None,
-    after: Job | str | int | Sequence[Job | str | int] = (),
-    array: range | str | None = None,
-    retries: int | None = None,
-    env: Mapping[str, str] | None = None,
-    on: str | None = None,
-    via: str | None = None,
-    partition: str | None = None,
-    account: str | None = None,
-    directives: Sequence[str] = (),
-    template: Word | None = None,
-    variables: Mapping[str, str] | None = None,
+    command: Sequence[Word], /, *, array: range | str | None = None, **keywords: Unpack[Options]
 ) -> Job:
     """Queue a command, with the options of ``rte submit``.
 
     A number for `time` is seconds, and `env` is ``-x``.
     """
+    return queued(words(command, "the command"), read(keywords, array))
+
+
+def queued(argv: Sequence[str], given: Mapping[str, Any], modules: Sequence[str] = ()) -> Job:
+    with as_job_error():
+        return Job(submission.submit(*submission.prepare(argv, given, modules=modules)))
+
+
+def read(keywords: Options, array: range | str | None = None) -> dict[str, Any]:
+    """Return the fields of a request."""
+    if unknown := sorted(keywords.keys() - Options.__annotations__.keys()):
+        meant = closest(unknown[0], Options.__annotations__)
+        raise TypeError(
+            f"there is no option {unknown[0]!r}" + f"; did you mean {meant!r}?" * bool(meant)
+        )
     if isinstance(array, range):
         array = f"{min(array)}-{max(array)}:{abs(array.step)}" if array else ""
     elif not isinstance(array, str | None):  # 100 would be one task, of that index
         raise TypeError(f"array must be a range, or text such as '1,4,9', not {array!r}")
-    earlier = [after] if isinstance(after, Job | str | int) else after
-    flags: dict[str, Sequence[Any]] = {
-        "-n": [np],
-        "--nodes": [nodes],
-        "--cpus-per-rank": [cpus_per_rank],
-        "--gpus-per-rank": [gpus_per_rank],
-        "--mem-per-rank": [mem_per_rank],
-        "--time": [f"{time:.3f}s" if isinstance(time, int | float) else time],
-        "--name": [name],
-        "--output": [output],
-        "--after": [job.id if isinstance(job, Job) else job for job in earlier],
-        "--array": [array],
-        "--retries": [retries],
-        "-x": [f"{key}={value}" for key, value in (env or {}).items()],
-        "--on": [on],
-        "--via": [via],
-        "--partition": [partition],
-        "--account": [account],
-        "--directive": words(directives, "directives"),
-        "--template": [template],
-        "--set": [f"{key}={value}" for key, value in (variables or {}).items()],
-    }
     given: dict[str, Any] = {}
-    with _as_job_error():
-        for flag, values in flags.items():
-            for text in words([value for value in values if value is not None], flag):
+    with as_job_error():
+        for key, value in {**keywords, "array": array}.items():
+            flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
+            for text in () if value is None else _texts(key, value):
                 options.read(flag, text, given)
-        prepared = submission.prepare(words(command, "the command"), given)
-        return Job(submission.submit(*prepared))
+    return given
+
+
+def _texts(key: str, value: Any) -> list[str]:
+    """Return what would follow the keyword's flag, for each time that it would be typed."""
+    match key, value:
+        case ("hold" | "torch" | "ship" | "live_code", _):
+            return ["on"] if value else []
+        case ("time", int() | float()):
+            return [f"{value:.3f}s"]
+        case ("env" | "variables", _):
+            return [f"{name}={text}" for name, text in value.items()]
+        case ("hosts" | "exclude", _) if not isinstance(value, str):
+            return [",".join(value)] if value else []
+        case ("directives", _):
+            return words(value, key)
+        case _ if key.startswith("after"):
+            earlier = [value] if isinstance(value, Job | str | int) else value
+            return words([job.id if isinstance(job, Job) else job for job in earlier], key)
+    return words([value], key)
 
 
 @contextmanager
-def _as_job_error() -> Iterator[None]:
+def as_job_error() -> Iterator[None]:
     try:
         yield
     except RteError as error:
