@@ -105,6 +105,8 @@ def script(request: Request, program: Program) -> str:
 
     if request.on == LOCAL:
         raise UsageError("the embedded queue has no script to --print.", "Try --on slurm or pbs.")
+    if request.sbatch and request.on is None:  # it has been read for the embedded queue
+        raise UsageError(f"{program.path} is a Slurm script.", "To print it, add --on slurm.")
     waits = request.waits()
     if waits and request.on in (None, SLURM):
         with Store() as store, store.reading():

@@ -128,7 +128,7 @@ def test_a_call_goes_on_from_its_checkpoint(api):
         if Path("saved").exists():
             return "resumed"
         signal.signal(signal.SIGUSR1, lambda *_: sys.exit(Path("saved").touch() or 1))
-        until_released()
+        return until_released()
 
     async def awaited():
         executor = rte.Executor(time=60, signal="USR1@55", requeues=1)

@@ -43,6 +43,7 @@ def request(line, *words):
         ("-G4 --gpus-per-task=2", {"ranks": 2, "gpus_per_rank": 2}),
         ("-G2 --ntasks-per-gpu=3", {"ranks": 6, "nodes": 1, "gpus_per_host": 2}),
         ("--gres=gpu:2 --cpus-per-gpu=3", {"ranks": 1, "cpus_per_rank": 6}),
+        ("-G4 --gpus-per-node=2", {"ranks": 2, "nodes": 2, "gpus_per_host": 2}),
         ("--mem=0", {"exclusive": True}),
         ("--exclusive=user", {"exclusive": False}),
         ("-w a[1-2] -x b", {"nodes": 2, "hosts": ("a1", "a2"), "exclude": ("b",)}),
@@ -63,6 +64,7 @@ def test_options(line, expected):
         ("--constraint=ib", "cannot honour '--constraint=ib'"),
         ("--hint=multithread", "cannot honour"),
         ("--gres=gpu:a100:2", "no types"),
+        ("-N1 -G8 --gres=gpu:4", "each node is to have 4"),
         ("-N2 -G3", "evenly"),
         ("-d afterok:1?afterok:2", "--dependency takes"),
         ("--mem=1.5G", "--mem takes"),
@@ -129,6 +131,8 @@ def test_slurm_gets_the_lines_as_they_are():
     text = submission.script(*prepare(lines, "--on", "slurm", "--cpus-per-rank", "2"))
     assert "".join(f"#SBATCH {line}\n" for line in lines) in text
     assert "--ntasks=" not in text and "--output" not in text and "--cpus-per-task=2" in text
+    with pytest.raises(RteError, match="add --on slurm"):
+        submission.script(*prepare(["-n 2"]))
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def shape(options: Options) -> tuple[dict[str, Any], int | None]:
         nodes = max(nodes or 1, fewest)
     ranks = tasks or nodes or 1
     nodes, each_gpus, node_gpus = _gpus(options, ranks, nodes and min(nodes, ranks))
+    ranks = tasks or nodes or 1
 
     cpus = options.read("cpus-per-task", values.count)
     if per_gpu := options.read("cpus-per-gpu", values.count):
@@ -110,6 +111,8 @@ def _gpus(options: Options, ranks: int, nodes: int | None) -> tuple[int | None, 
     if (per_gpu := options.read("ntasks-per-gpu", values.count)) and not (total or per_node):
         total = -(-ranks // per_gpu)
     if per_node:
+        if total and total != per_node * (nodes or total // per_node):
+            raise options.refusal("gpus", f"each node is to have {per_node}")
         return nodes or total // per_node or None, 0, per_node
     if total in (0, ranks * per_task):
         return nodes, per_task, 0

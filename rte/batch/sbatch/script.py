@@ -134,13 +134,7 @@ def for_queue(program: Program, own: Fields, options: Options) -> tuple[Fields, 
         print(f"rte: the embedded queue skips {', '.join(skipped)}.", file=sys.stderr)
 
     known = {"A": "j", "x": "x"} | ({"a": "a"} if array else {"j": "j"})
-    is_known = (
-        set(re.findall(r"%\d*(.)", submitted.output)) <= known.keys()
-        and "\\" not in submitted.output
-    )
-    fields["output"] = _own_pattern(
-        submitted.output, submitted.directory, known if is_known else {}
-    )
+    fields["output"] = _own_pattern(submitted.output, submitted.directory, known)
     fields |= {"sbatch": submitted.as_dict(), "append": submitted.append}
     return fields, _once(program).replace(sbatch=fields["sbatch"])
 
@@ -238,12 +232,12 @@ def _default_output(array: Array | None) -> str:
 
 
 def _own_pattern(pattern: str, directory: str, known: Mapping[str, str]) -> str:
-    """Return it for `outputs.claim`, to which any code but the `known` ones is plain text."""
-
-    def own(code: re.Match[str]) -> str:
-        return f"%{code[1]}{known[code[2]]}" if code[2] in known else code[0].replace("%", "%%")
-
-    pattern = re.sub(r"%(\d{0,2})(.?)", own, pattern)
+    """Return it for `outputs.claim`. If it has any but the `known` codes, it is plain text."""
+    code = r"%(\d{0,2})(.?)"
+    if "\\" in pattern or any(letter not in known for _, letter in re.findall(code, pattern)):
+        pattern = pattern.replace("%", "%%")
+    else:
+        pattern = re.sub(code, lambda each: f"%{each[1]}{known[each[2]]}", pattern)
     return os.path.join(directory.replace("%", "%%"), pattern)
 
 

@@ -96,6 +96,9 @@ def _candidates(job: Job, options: Options) -> list[Seat]:
     seats = job.seats[options.read("relative", values.number) or 0 :]
     if options.text("relative"):
         seats = seats[: (options.read("nodes", values.node_range) or (0, len(seats)))[1]]
+    named, span = resources.hosts(options, "nodelist"), options.read("nodes", values.node_range)
+    if not span or len(set(named)) >= span[0]:  # it needs no others
+        seats = [seat for seat in seats if not named or seat.host in named]
     return [seat for seat in seats if seat.host not in excluded]
 
 
@@ -123,14 +126,12 @@ def _step(job: Job, seats: list[Seat], options: Options, env: Mapping[str, str])
             file=sys.stderr,
         )
         per_node = None
-    if len(named) > nodes:  # any of them will do
-        seats[:], named = [seat for seat in seats if seat.host in named], []
     return Step(
         max(tasks, 1),
         nodes,
         cpus or 1,
         per_node,
-        tuple(named),
+        tuple(named) if len(named) <= nodes else (),
         *_gpus(job, options, nodes),
         overcommit=options.has("overcommit"),
     )
@@ -153,9 +154,8 @@ def _count(env: Mapping[str, str], name: str) -> int | None:
 
 
 def _described(step: Step) -> str:
-    each = counted(step.cpus, "CPU") + f" and {counted(step.task_gpus, 'GPU')}" * bool(
-        step.task_gpus
-    )
+    each = counted(step.cpus, "CPU")
+    each += f" and {counted(step.task_gpus, 'GPU')}" if step.task_gpus else ""
     where = f" with {counted(step.node_gpus, 'GPU')} each" if step.node_gpus else ""
     return f"{counted(step.tasks, 'task')} of {each}, on {counted(step.nodes, 'node')}{where},"
 
@@ -178,15 +178,23 @@ def _flags(options: Options, step: Step, cyclic: bool) -> list[str]:
         flags += ["--timeout", str(seconds)]
     if directory := options.text("chdir"):
         flags += ["--wdir", directory]
+    return flags + _gpu_binding(options, step) + _cpu_binding(options, step)
+
+
+def _gpu_binding(options: Options, step: Step) -> list[str]:
     shares_gpu = options.read("ntasks-per-gpu", values.count)
-    if options.given.get("gpu-bind", Given("", "")).value != "none":
-        flags += ["--gpus-per-rank", str(step.task_gpus)] if step.task_gpus else []
-        flags += ["--gpus-per-rank", "1", "--oversubscribe"] * bool(
-            shares_gpu and not step.task_gpus
-        )
+    if options.text("gpu-bind") == "none":
+        return []
+    if options.text("gpu-bind"):
+        raise options.refusal("gpu-bind")
+    if step.task_gpus:
+        return ["--gpus-per-rank", str(step.task_gpus)]
+    return ["--gpus-per-rank", "1", "--oversubscribe"] if shares_gpu else []
+
+
+def _cpu_binding(options: Options, step: Step) -> list[str]:
     kinds = set(options.text("cpu-bind").lower().split(",")) - {"", "q", "quiet", "no", "none"}
-    if kinds & {"v", "verbose"}:
-        flags += ["--report-bindings"]
+    flags = ["--report-bindings"] if kinds & {"v", "verbose"} else []
     for kind in kinds - {"v", "verbose"}:
         if not (level := _BINDINGS.get(kind.removesuffix("s") + "s")):
             raise options.refusal("cpu-bind")
