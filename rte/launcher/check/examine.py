@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,17 +13,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rte.base import rdma
 from rte.base.errors import UsageError
 from rte.base.model import App, HostFacts, JobSpec, Node
 from rte.launcher import hostinfo, pls, rds
 from rte.launcher.check import survey
 from rte.launcher.check.imports import required_packages
+from rte.launcher.mpi_choice.commands import environment_of
 from rte.launcher.pls import programs
-from rte.launcher.pls.failure import HostFailure
+from rte.launcher.pls.failure import HostFailure, listed
 from rte.launcher.pls.link import readable
 from rte.launcher.pls.remote import step_timeout
 
 PEERS_TRIED = 32  # by each host, so that a large cluster is not called from end to end
+FABRIC_VARIABLES = ("FI_", "LD_LIBRARY_PATH", "LD_PRELOAD")
 SHIP = "Copy it there, or run mpirun with --ship."
 
 
@@ -43,9 +47,16 @@ class Report:
     rte_shipped: bool | None = None
     cores: int | None = None
     load: float | None = None
+    gpus: list[str] | None = None  # the model of each
+    gpu_driver: str | None = None  # the version of NVIDIA's
     has_directory: bool | None = None
     reached: int | None = None
     unreachable: list[str] | None = None
+    fabric: str | None = None  # the provider and the card; None is TCP
+    fabric_reached: int | None = None
+    fabric_unreachable: list[str] | None = None
+    why_tcp: str | None = None  # if it has an RDMA port, or the user has asked for a fabric
+    locked_memory: int | None = None  # bytes; -1 is no limit
     packages: dict[str, str | None] | None = None  # versions; None is missing
     problems: list[Problem] = field(default_factory=list)
 
@@ -55,7 +66,7 @@ def examine(spec: JobSpec) -> list[Report]:
     request = _request(spec)
     nodes = rds.discover(spec, _no_probe).nodes
     reports = {node.name: Report(node.name) for node in nodes}
-    timeout = step_timeout(spec) + survey.REACH_SECONDS
+    timeout = step_timeout(spec) + 2 * survey.REACH_SECONDS
     launcher = pls.select(
         JobSpec(spec.apps, params=spec.params, remote_python=spec.remote_python), survey.__name__
     )
@@ -68,9 +79,20 @@ def examine(spec: JobSpec) -> list[Report]:
                 reports[node.name].problems.append(problem)
             else:
                 links.append(outcome)
-        facts = _ask(dict.fromkeys(links, request), timeout)
+        job = _fabric_request(spec, len(links))
+        facts = _ask(
+            {link: request | {"fabric": job | {"rank": rank}} for rank, link in enumerate(links)},
+            timeout,
+        )
         contacts = {link: found["contact"] for link, found in facts.items() if found["contact"]}
-        peers = {link: _peers(link, contacts) for link in facts}
+        fabrics = {link: each["fabric"] for link, each in facts.items() if "name" in each["fabric"]}
+        peers = {
+            link: {
+                "tcp": _peers(link, contacts),
+                "fabric": _peers(link, fabrics) if link in fabrics else {},
+            }
+            for link in facts
+        }
         missed = _ask(peers, timeout)
     finally:
         launcher.close()
@@ -80,13 +102,20 @@ def examine(spec: JobSpec) -> list[Report]:
         report = reports[link.node.name]
         if link in missed:
             report.access = "local" if link.node.local else launcher.component
-            _record(report, link, facts[link], len(peers[link]), missed[link])
+            _record(report, link, facts[link], len(peers[link]["tcp"]), missed[link]["tcp"])
+            _record_fabric(report, facts[link], len(peers[link]["fabric"]), missed[link]["fabric"])
             if not (spec.ship or spec.preload_binary):
                 report.problems += _place_problems(facts[link], request)
             report.problems += _package_problems(
                 ours if spec.ship_env else facts[link]["packages"], ours, link.python
             )
-            report.problems += _network_problems(facts[link], missed[link], peers[link])
+            if job["choice"]["tcp"]:
+                report.problems += _network_problems(
+                    facts[link], missed[link]["tcp"], peers[link]["tcp"]
+                )
+            elif report.why_tcp:
+                report.problems.append(Problem(report.why_tcp, "Allow tcp in --mca btl."))
+                report.why_tcp = None
         else:
             said = link.printed().rpartition("\n")[2]
             fix = "Check its load, and its file systems."
@@ -112,6 +141,18 @@ def _request(spec: JobSpec) -> dict[str, Any]:
         "python_path": list(filter(None, os.environ.get("PYTHONPATH", "").split(":"))),
         "interfaces": [spec.params.text(f"btl_tcp_if_{way}") for way in ("include", "exclude")],
         "ports": (lowest, min(lowest + count, 65536)),
+    }
+
+
+def _fabric_request(spec: JobSpec, hosts: int) -> dict[str, Any]:
+    settings = (spec.params.settings.get(name) for name in ("btl", "pml", "mtl"))
+    variables = environment_of(spec.apps[0]).items()
+    return {
+        "choice": rdma.choose(*(each.text if each else "" for each in settings)).as_dict(),
+        "variables": {name: text for name, text in variables if name.startswith(FABRIC_VARIABLES)},
+        "size": hosts,
+        "secret": secrets.token_hex(40),
+        "seconds": survey.REACH_SECONDS,
     }
 
 
@@ -155,9 +196,19 @@ def _record(
     report.python, report.rte = facts["python"], facts["rte"]
     report.rte_shipped = any("/rte-" in path[path.rindex("/") :] for path in link.package_path)
     report.cores, report.load = facts["cores"], facts["load"]
+    report.gpus, report.gpu_driver = facts["gpus"]
     report.has_directory = facts["directory"]
     report.reached, report.unreachable = tried - len(missed), sorted(missed)
     report.packages = {name: found and found[1] for name, found in facts["packages"].items()}
+
+
+def _record_fabric(report: Report, facts: Mapping[str, Any], tried: int, missed: list[str]) -> None:
+    report.locked_memory = -1 if facts["locked_memory"] is None else facts["locked_memory"]
+    report.fabric, report.why_tcp = facts["fabric"].get("name"), facts["fabric"].get("failure")
+    if report.fabric:
+        report.fabric_reached, report.fabric_unreachable = tried - len(missed), sorted(missed)
+    if missed:
+        report.why_tcp = f"no message came back from {listed(missed)} by {report.fabric}"
 
 
 def _place_problems(facts: Mapping[str, Any], request: Mapping[str, Any]) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Runs on each host in place of the daemon, and answers two lines of JSON with two of its own.
 
-The first asks for the host's facts, among them a port. The second lists the ports of other hosts,
-and the reply names those that could not be reached.
+The first asks for the host's facts, among them a port and an address on its fabric. The second
+lists those of other hosts, and the reply names the hosts that could not be reached.
 """
 
 from __future__ import annotations
@@ -21,21 +21,26 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any, NoReturn
 
-from rte.base import addresses
-from rte.launcher import hostinfo
+from rte.base import addresses, rdma
+from rte.launcher import gpus, hostinfo
+from rte.launcher.check.fabric import Probe
 
 REACH_SECONDS = 3.0
+
+_probe = Probe()
 
 
 def main(read_fd: int, write_fd: int) -> NoReturn:
     with open(read_fd, closefd=False) as questions, open(write_fd, "w", closefd=False) as answers:
-        for step, line in zip((describe, unreachable), questions, strict=False):
+        for step, line in zip((describe, _try_networks), questions, strict=False):
             print(json.dumps(step(json.loads(line))), file=answers, flush=True)
         questions.read()  # others may still be calling our port
+    _probe.close()
     os._exit(0)
 
 
 def describe(request: Mapping[str, Any]) -> dict[str, object]:
+    fabric = _probe.describe(request["fabric"])
     sys.path[:0] = request["python_path"]
     directory = request["directory"]
     return {
@@ -43,11 +48,18 @@ def describe(request: Mapping[str, Any]) -> dict[str, object]:
         "rte": _version("rte-mpi"),
         "cores": hostinfo.usable_cores(),
         "load": round(os.getloadavg()[0], 2),
+        "gpus": gpus.describe(os.environ),
         "directory": os.path.isdir(directory) and os.access(directory, os.X_OK),
         "missing": [path for path in request["programs"] if not os.access(path, os.R_OK)],
         "packages": package_versions(request["packages"]),
         "contact": _open_port(request["ports"], _addresses(*request["interfaces"])),
+        "fabric": fabric,
+        "locked_memory": rdma.lockable_memory(),
     }
+
+
+def _try_networks(contacts: Mapping[str, Any]) -> dict[str, list[str]]:
+    return {"tcp": unreachable(contacts["tcp"]), "fabric": _probe.unreached(contacts["fabric"])}
 
 
 def package_versions(names: Sequence[str]) -> dict[str, tuple[str, str] | None]:

@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 
 from rte.base.text import aligned
 from rte.launcher.check.examine import Problem, Report
 from rte.launcher.pls.failure import listed
 
-HEADINGS = ("HOST", "ACCESS", "PYTHON", "RTE", "CORES", "LOAD", "DIRECTORY", "REACHES", "PACKAGES")
+HEADINGS = (
+    *("HOST", "ACCESS", "PYTHON", "RTE", "CORES", "LOAD", "DIRECTORY"),
+    *("REACHES", "FABRIC", "MEMLOCK", "PACKAGES"),
+)
 
 
 def render(reports: Sequence[Report]) -> str:
-    rows = [HEADINGS, *map(_row, reports)]
+    rows: list[tuple[str, ...]] = [HEADINGS, *map(_row, reports)]
+    if any(report.gpus or report.gpu_driver for report in reports):
+        rows = [
+            (*row, gpus) for row, gpus in zip(rows, ["GPUS", *map(_gpus, reports)], strict=True)
+        ]
     lines = aligned(rows)
 
     hosts_by_problem: dict[Problem, list[str]] = {}
+    hosts_by_reason: dict[str, list[str]] = {}
     for report in reports:
+        if report.why_tcp:
+            hosts_by_reason.setdefault(report.why_tcp, []).append(report.host)
         for problem in report.problems:
             hosts_by_problem.setdefault(problem, []).append(report.host)
     lines.append("")
+    lines += (f"{listed(hosts)} will use TCP: {why}." for why, hosts in hosts_by_reason.items())
     for problem, hosts in hosts_by_problem.items():
         cause, *printed = problem.problem.split("\n")
         lines.append(f"{listed(hosts)}: {cause}.")
@@ -28,6 +40,11 @@ def render(reports: Sequence[Report]) -> str:
     if not hosts_by_problem:
         lines.append("No problems found.")
     return "\n".join(lines)
+
+
+def _gpus(report: Report) -> str:
+    parts = [f"{count} x {model}" for model, count in Counter(report.gpus).items()] or ["-"]
+    return ", ".join([*parts, f"driver {report.gpu_driver}"] if report.gpu_driver else parts)
 
 
 def _row(report: Report) -> tuple[str, ...]:
@@ -48,5 +65,13 @@ def _row(report: Report) -> tuple[str, ...]:
         f"{report.load:.2f}",
         "ok" if report.has_directory else "missing",
         f"{report.reached} of {tried}" if tried else "-",
+        _fabric(report),
+        "unlimited" if report.locked_memory == -1 else f"{(report.locked_memory or 0) // 1024} KiB",
         ", ".join(packages) or "-",
     )
+
+
+def _fabric(report: Report) -> str:
+    tried = (report.fabric_reached or 0) + len(report.fabric_unreachable or ())
+    reach = f", reaches {report.fabric_reached} of {tried}" if tried else ""
+    return f"{report.fabric or 'none'}{reach}"
