@@ -11,7 +11,7 @@
 /* ---- Writing ---- */
 
 static bool write_at_once(struct peer *peer, const struct frame *frame, const struct span *data) {
-    if (data->size > packet_room() || !fabric.endpoint) return false;
+    if (data->size > MIN(packet_room(), EAGER_LIMIT) || !fabric.endpoint) return false;
     struct link *link = link_of(peer);
     return link->state == REACHED && packet_send(link, PACKET_FRAME, frame, data, 0, data->size);
 }

@@ -58,11 +58,11 @@ struct link { /* exists only for a peer that we have dealt with */
     struct list exposures, writes; /* see in_place.c */
 
     int host;
-    bool owes_greeting, has_heard_hello;
+    bool owes_greeting, has_heard_hello, has_warned;
     uint32_t number_checked, number_pinged; /* `number_out` at those times */
     /* Times of link.c's own clock; 0 while there is no such trouble. */
     double since; /* when it began to greet, or was lost */
-    double refused_since, missing_since;
+    double refused_since, missing_since, silent_since;
     char *loss; /* why the job must end */
     struct link *next;
 };

@@ -31,6 +31,7 @@
 #define TIME_TO_ANSWER 5.0 /* where TCP can take over */
 #define TIME_TO_RECONNECT 2.0 /* while a buffer is open, which an interrupted call must wait for */
 #define TIME_TO_ARRIVE 15.0 /* for a packet that others have overtaken */
+#define WARN_AFTER 30.0
 #define TIME_FOR_FIRST_CAUSE 3.0 /* if the peer has died, its launcher knows more than we do */
 
 enum { POLLS_A_TICK = 64, LONGEST_REASON = 512 };
@@ -320,10 +321,20 @@ static void check_connection(struct link *link) {
         ping(link);
 }
 
+/* To us, a peer that is stopped looks like a network that drops all, so neither ends the job. */
+static void warn_of_silence(struct link *link) {
+    if (!link->in_flight || !link->silent_since) link->silent_since = now;
+    if (now - link->silent_since < WARN_AFTER || link->has_warned) return;
+    link->has_warned = true;
+    fprintf(stderr, "rte: rank %d has had no answer from rank %d by %s for %g s\n",
+            engine.self->rank, link->peer->rank, provider(), WARN_AFTER);
+}
+
 static void check_links(void) {
     end_overdue_greetings();
     for (struct link *link = links; link; link = link->next) {
         if (link->state == REACHED) check_connection(link);
+        if (link->state == REACHED) warn_of_silence(link);
         if (link->loss && now - link->since > TIME_FOR_FIRST_CAUSE) launcher_abort(link->loss);
     }
 }

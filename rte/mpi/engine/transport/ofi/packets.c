@@ -73,6 +73,7 @@ bool operation_posted(struct link *link, ssize_t result, bool completes) {
 }
 
 void operation_finished(struct link *link, const char *failure) {
+    link->silent_since = 0;
     link->in_flight--;
     in_flight--;
     if (failure) link_failed(link, failure);
@@ -152,7 +153,9 @@ static int post_receives(void) {
 int packets_start(void) {
     unused = unposted = NULL;
     send_buffers = 0;
-    int code = add_buffers(&unposted, POSTED_RECEIVES, FI_RECV, finish_receive);
+    /* Packets this large are for sockets, which have buffers of their own. Few stay in the cache. */
+    int receives = fabric.packet_size > EAGER_LIMIT ? 2 : POSTED_RECEIVES;
+    int code = add_buffers(&unposted, receives, FI_RECV, finish_receive);
     if (!code) code = add_send_buffers();
     return code ? code : post_receives();
 }
@@ -176,6 +179,8 @@ static bool take_error(void) {
 
 bool packets_poll(void) {
     struct fi_cq_msg_entry entries[COMPLETIONS_A_POLL];
+    int code = post_receives(); /* only now, so that the last poll's messages did not wait for it */
+    if (code) end_job_for("fi_recv", code);
     ssize_t count = fi_cq_read(fabric.completions, entries, COMPLETIONS_A_POLL);
     bool has_moved = count > 0;
     for (ssize_t i = 0; i < count; i++) {
@@ -186,8 +191,6 @@ bool packets_poll(void) {
         has_moved = take_error();
     else if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR)
         end_job_for("fi_cq_read", count);
-    int code = post_receives();
-    if (code) end_job_for("fi_recv", code);
     return has_moved;
 }
 #endif
