@@ -1,11 +1,13 @@
-"""Tests of the other files once more, where some ranks share memory and others have only TCP."""
+"""Tests of the other files once more, where some ranks share memory and others need a network."""
 
 from pathlib import Path
 
 import pytest
 from runtime.ranks import run_across_hosts
+from testbed import fabric
 
 
+@pytest.mark.parametrize("network", ["tcp", "ofi"])
 @pytest.mark.parametrize(
     ("size", "file", "name"),
     [
@@ -20,5 +22,8 @@ from runtime.ranks import run_across_hosts
         (5, "communicators", "collectives_between_two_groups"),
     ],
 )
-def test_across_hosts(cluster, size, file, name):
-    run_across_hosts(cluster, size, Path(__file__).with_name(f"test_{file}.py"), f"test_{name}")
+def test_across_hosts(cluster, size, file, name, network):
+    if network == "ofi":
+        fabric.require_libfabric()
+    path = Path(__file__).with_name(f"test_{file}.py")
+    run_across_hosts(cluster, size, path, f"test_{name}", fabric.BETWEEN_HOSTS * (network == "ofi"))

@@ -15,11 +15,11 @@ CASES = []
 
 def test_mpi_io_on_nfs(mpirun):
     from harness import BIN
-    from testbed import nfs
+    from testbed import machine, nfs
 
     hosts = "--mca", "plm", "local", "--host", "a,b"
     job = nfs.start(mpirun, BIN / "mpirun", *hosts, __file__, *nfs.MOUNTS).wait(560)
-    assert nfs.succeeded(job), job.stdout
+    assert machine.succeeded(job), job.stdout
     assert job.stdout.count("passed in a world of 2") == len(CASES) * len(nfs.MOUNTS), job.stdout
 
 

@@ -30,18 +30,15 @@ def require_libfabric():
 
 
 @contextmanager
-def blocked(cluster, one, other, rule):
-    """Apply a rule of nftables to what each of two hosts gets from the other."""
+def firewall(cluster, host, rule):
+    """Apply a rule of nftables to what comes to a host."""
     require("nft")
+    chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
+    cluster.on(host, "nft", "-f", "-", input=f"table inet test {{\n{chain}\n}}\n")
     try:
-        for host, sender in (one, other), (other, one):
-            match = f"ip saddr {cluster.address(sender)} meta l4proto tcp {rule}"
-            chain = f"chain input {{ type filter hook input priority 0; {match}; }}"
-            cluster.on(host, "nft", "-f", "-", input=f"table inet test {{\n{chain}\n}}\n")
         yield
     finally:
-        for host in one, other:
-            cluster.on(host, "nft", "flush", "ruleset")
+        cluster.on(host, "nft", "flush", "ruleset")
 
 
 def start_with_soft_roce(runner, *command):

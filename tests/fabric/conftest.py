@@ -1,0 +1,7 @@
+import pytest
+from testbed import fabric
+
+
+@pytest.fixture
+def libfabric():
+    fabric.require_libfabric()
