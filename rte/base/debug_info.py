@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import socket
+import threading
 from contextlib import suppress
 
 from rte.base import elf
@@ -18,6 +19,7 @@ class Reader:
     def __init__(self, binary: str, patience: float) -> None:
         self._patience = patience
         self._pid = 0
+        self._lock = threading.Lock()
         sections = elf.section_names(binary)
         self._names_all_functions = ".symtab" in sections  # or it gives the nearest exported one
         if sections & {".symtab", ".debug_line", ".gnu_debuglink"}:
@@ -38,10 +40,10 @@ class Reader:
 
     def locate(self, offset: int) -> tuple[str, str, int]:
         """What cannot be told is empty, or 0."""
-        answer = self._ask(offset) if self._pid else ""
-        if not answer:
-            self.close()
-            return UNKNOWN
+        with self._lock:
+            if not (answer := self._ask(offset) if self._pid else ""):
+                self.close()
+                return UNKNOWN
         function, place = answer.splitlines()[:2]
         file, _, line = place.partition(" (discriminator")[0].rpartition(":")
         if function == "??":

@@ -23,8 +23,8 @@ def run(language: str, words: Sequence[str]) -> int:
     given = [word for word in words if word != _SHOW]
     compiler, compiling, linking = _fortran() if language == "fort" else _c(language)
     variable = _VARIABLES[language]
-    only_asks = given and all(word.startswith("-") for word in given) and "-" not in given
-    if only_asks or _STOPS_BEFORE_LINKING.intersection(given):
+    has_input = any(word == "-" or not word.startswith("-") for word in given)  # `-v` has none
+    if not (has_input or _SHOW in words) or _STOPS_BEFORE_LINKING.intersection(given):
         linking = []
     command = [*_chosen(variable, compiler), *compiling, *given, *linking]
     if _SHOW in words:

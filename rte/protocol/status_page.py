@@ -11,7 +11,8 @@ costs a rank no import:
     The MPI call and the place in the program. ``file`` is None once the program has ended and
     the rank waits in the Finalize that is implied at exit.
 ``c``
-    Present if compiled code made the call: ``{"binary": PATH, "offset": N, "function": NAME}``.
+    None, unless compiled code made the call:
+    ``{"binary": PATH, "offset": N, "function": NAME}``.
     The daemon adds its ``file`` and ``line``. The two above are then those of the Python that
     called the compiled code, if any did.
 ``comm``
