@@ -45,6 +45,12 @@ def submit() -> None:
     # Likewise.
 
 
+@app.command()
+def sbatch() -> None:
+    """Queue a Slurm script here, with the command line of sbatch."""
+    # Likewise.
+
+
 @app.command("fort", help="Likewise for Fortran, with an installed MPICH's modules.")
 @app.command("c++", help="Likewise for C++.")
 @app.command("cc", help="Compile and link a C program with rte's MPI.")

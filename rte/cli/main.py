@@ -23,6 +23,10 @@ def main() -> int:
         from rte.cli import compilers
 
         return mpirun.reporting("rte", lambda: compilers.run(sys.argv[1], sys.argv[2:]))
+    if sys.argv[1:2] == ["sbatch"]:
+        from rte.batch.sbatch.submitting import sbatch
+
+        return mpirun.reporting("rte", lambda: sbatch(sys.argv[2:]))
     if sys.argv[1:] in (["queue"], ["queue", "--json"]):  # typer takes as long as 10,000 rows
         from rte.cli.listings import print_queue
 
