@@ -33,6 +33,7 @@ from rte.mpi.context.topology import (
     Numbers,
     Weights,
     check_ranks,
+    grid_of,
     integers,
     read_weights,
 )
@@ -73,7 +74,7 @@ def create_among(state: CommState, members: Members, tag: int) -> CommState | No
     _check_subset(state, members)
     if process.me not in members:
         return None
-    return state.child(_context_among([members], state.context, tag), members)
+    return state.child(_context_among(_fingerprint(members), state.context, tag), members)
 
 
 def from_groups(local: Members, remote: Members | None, tag: str) -> CommState | None:
@@ -81,13 +82,13 @@ def from_groups(local: Members, remote: Members | None, tag: str) -> CommState |
         raise error(ERR_GROUP, "an intercommunicator's two groups must have no process in common")
     if process.me not in local or remote == ():
         return None
-    groups = [local] if remote is None else [local, remote]
-    return CommState().open(_context_among(groups, *tag.encode()), local, remote)
+    groups = sorted(map(_fingerprint, (local, remote or ())))
+    return CommState().open(_context_among(*groups, *tag.encode()), local, remote)
 
 
-def _context_among(groups: list[Members], *label: int) -> int:
-    """Like `CommState.next_context`, but it counts only the calls with this label and members."""
-    key = hash((label, *sorted(map(_fingerprint, groups))))
+def _context_among(*label: int) -> int:
+    """Like `CommState.next_context`, but it counts only the calls with this label."""
+    key = hash(label)
     _group_calls[key] = calls = _group_calls.get(key, 0) + 1
     return hash((key, calls))
 
@@ -191,30 +192,33 @@ def rank_among(members: Members) -> int:
     return members.index(process.me) if process.me in members else UNDEFINED
 
 
-def grid(
-    state: CommState, dims: Numbers, periods: Numbers, reorder: bool = False
-) -> CommState | None:
+def grid(state: CommState, dims: Numbers, periods: Numbers, reorder: bool) -> CommState | None:
     members = grid_members(state, dims, periods, reorder)
     if made := _child_if_member(state, kinds.CREATE_CART, members):
-        made.topology = Grid(dims, periods, made.rank)
+        made.topology = grid_of(dims, periods, made.rank)
     return made
 
 
 def subgrid(state: CommState, whole: Grid, kept: Numbers) -> CommState:
-    slabs, length = [state.local], state.size
+    members, topology = _slice_of_grid(state.local, whole, kept)
+    made = state.child(context_for(state, kinds.CART_SUB), members)
+    made.topology = topology
+    return made
+
+
+@lru_cache(maxsize=64)
+def _slice_of_grid(everyone: Members, whole: Grid, kept: Numbers) -> tuple[Members, Grid]:
+    slabs, length = [everyone], len(everyone)
     for extent, own, keep in zip(whole.dims, whole.coords, kept, strict=True):
         length //= extent
         starts = range(0, extent * length, length) if keep else [own * length]
         slabs = [slab[start : start + length] for slab in slabs for start in starts]
-    made = state.child(context_for(state, kinds.CART_SUB), tuple(chain(*slabs)))
+    members = tuple(chain(*slabs))
     dims, periods = tuple(compress(whole.dims, kept)), tuple(compress(whole.periods, kept))
-    made.topology = Grid(dims, periods, made.rank)
-    return made
+    return members, grid_of(dims, periods, members.index(process.me))
 
 
-def graph(
-    state: CommState, ends: Numbers, edges: Numbers, reorder: bool = False
-) -> CommState | None:
+def graph(state: CommState, ends: Numbers, edges: Numbers, reorder: bool) -> CommState | None:
     members = graph_members(state, ends, edges, reorder)
     if made := _child_if_member(state, kinds.CREATE_GRAPH, members):
         made.topology = Graph(ends, edges, made.rank)
@@ -226,7 +230,7 @@ def graph_of_own_edges(
     sources: Sequence[int] | None,
     destinations: Sequence[int] | None,
     weights: tuple[Weights, Weights],
-    reorder: bool = False,
+    reorder: bool,
 ) -> CommState:
     """Where ranks are reordered, each gets the edges that were given for its new number."""
     inward, outward = integers(sources, "sources"), integers(destinations, "destinations")
@@ -254,7 +258,7 @@ def graph_of_any_edges(
     degrees: Sequence[int],
     destinations: Sequence[int],
     weights: Weights,
-    reorder: bool = False,
+    reorder: bool,
 ) -> CommState:
     """Each rank tells both ends of the edges that it was given."""
     nodes = integers(sources, "sources")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from math import isqrt, prod
 from operator import index
@@ -84,6 +84,9 @@ class Grid(Topology):
         return self.rank_at(coords)
 
 
+grid_of = lru_cache(maxsize=64)(Grid)  # a topology never changes, so communicators can share one
+
+
 class Graph(Topology):
     kind = GRAPH
 
@@ -111,13 +114,14 @@ def integers(given: Iterable[int] | None, what: str, count: int | None = None) -
         numbers = tuple(map(index, () if given is None else given))
     except TypeError as refusal:
         raise error(ERR_ARG, f"{what} must be whole numbers: {refusal}", TypeError) from None
-    if count not in (None, len(numbers)):
+    if count is not None and count != len(numbers):
         raise error(ERR_ARG, f"{count} {what} are needed, not {len(numbers)}", ValueError)
     return numbers
 
 
 def flags(given: Iterable[object], what: str, count: int) -> Numbers:
-    return integers(map(int, map(bool, given)), what, count)
+    numbers = tuple([1 if flag else 0 for flag in given])
+    return numbers if len(numbers) == count else integers(numbers, what, count)
 
 
 def check_ranks(ranks: Iterable[int], size: int) -> None:

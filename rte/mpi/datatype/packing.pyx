@@ -2,17 +2,19 @@
 
 from libc.stdint cimport int64_t
 
-from rte.mpi.binding.buffers.region cimport Region, parse
+from rte.mpi.binding.buffers.layout cimport Layout
+from rte.mpi.binding.buffers.region cimport Region, expose, parse
 from rte.mpi.binding.core.comm_state cimport state_of
 from rte.mpi.binding.core.handle cimport Handle
 from rte.mpi.binding.engine cimport copy
 
 from rte.mpi.base.constants import ERR_ARG, ERR_COUNT, ERR_TRUNCATE, ERR_UNSUPPORTED_DATAREP
 from rte.mpi.base.errors import error
-from rte.mpi.binding.buffers.region import expose
 
 cdef enum:
     BRIEF = 64 * 1024   # up to here a copy keeps the GIL
+
+cdef Layout BYTES = Layout([(0, 1, 0, 1)])
 
 
 cdef class PackingMethods(Handle):
@@ -87,7 +89,7 @@ cdef Region items_in(Handle datatype, object memory, bint writable):
 
 
 cdef Region bytes_in(object memory, int64_t position, int64_t size, bint writable):
-    cdef Region region = expose(memory, "B", writable)
+    cdef Region region = expose(memory, BYTES, writable)
     if position < 0:
         raise error(ERR_ARG, f"position is {position}", ValueError)
     if size > region.view.len - position:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
 
 from rte.mpi.base.constants import ERR_COMM, ERR_RANK
 from rte.mpi.base.errors import Error
 from rte.mpi.binding.core import process
+from rte.mpi.binding.core.process import Process
 from rte.mpi.binding.pickling.payload import dump
 from rte.mpi.binding.requests.p2p_request import receive_payload, send_payload
 from rte.mpi.coll import kinds, objects
@@ -32,20 +35,18 @@ def join_groups(
     """Only the leader calls `open_exchange`. If that fails, the whole group raises its error."""
     exchange: LeaderExchange
 
-    def begin() -> tuple[int, list[Any]]:
+    def begin() -> tuple[int, str]:
         nonlocal exchange
         exchange = open_exchange()
         our_share = int.from_bytes(os.urandom(8))
-        their_share, names = exchange(
-            [our_share, [[one.job.hex(), one.rank] for one in state.local]]
-        )
+        their_share, names = exchange([our_share, _names_of(state.local)])
         return our_share ^ their_share, names
 
     context, names = at_leader(state, leader, begin, kind)
-    remote = tuple(process.find(bytes.fromhex(job), rank) for job, rank in names)
+    remote = _named(names)
     if not set(remote).isdisjoint(state.local):
         raise state.fail(ERR_COMM, "the two groups must have no process in common")
-    if any(member.world_rank is None for member in state.local + remote):
+    if set(map(attrgetter("job"), state.local + remote)) != {process.me.job}:
         from rte.mpi.dynamic import addresses
 
         ours = objects.gather(state, addresses.own(), leader, kind)
@@ -54,6 +55,17 @@ def join_groups(
         ):
             addresses.learn(member, *contact)
     return state.child(context, state.local, remote)
+
+
+@lru_cache(maxsize=64)
+def _names_of(members: tuple[Process, ...]) -> str:
+    return " ".join(f"{member.job.hex()}:{member.rank}" for member in members)
+
+
+@lru_cache(maxsize=64)
+def _named(names: str) -> tuple[Process, ...]:
+    pairs = (name.split(":") for name in names.split())
+    return tuple(process.find(bytes.fromhex(job), int(rank)) for job, rank in pairs)
 
 
 def at_leader(state: CommState, leader: int, task: Callable[[], Any], kind: int) -> Any:

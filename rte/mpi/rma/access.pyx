@@ -12,7 +12,7 @@ from libc.string cimport strncpy
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.buffers.layout cimport Layout
-from rte.mpi.binding.buffers.region cimport Region, parse
+from rte.mpi.binding.buffers.region cimport Region, expose, parse
 from rte.mpi.binding.core.comm_state cimport check_running
 from rte.mpi.binding.core.handle cimport Handle, state_in
 from rte.mpi.binding.engine cimport PROC_NULL, Kernel, Span, is_plain, pack
@@ -32,7 +32,6 @@ from rte.mpi.base.constants import (
     ERR_WIN,
 )
 from rte.mpi.base.parameters import checks_arguments
-from rte.mpi.binding.buffers.region import expose
 from rte.mpi.datatype.op import NO_OP, SUM, Op
 
 cdef dict combinations = {}  # by the state of a predefined operation

@@ -4,13 +4,16 @@ from rte.mpi.binding.core cimport progress
 from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.core.handle cimport Handle
 from rte.mpi.binding.engine cimport PROC_NULL, full_fence
+from rte.mpi.binding.requests.collective cimport run
 from rte.mpi.binding.requests.operation cimport Batch, Operation
+from rte.mpi.coll cimport prepare
 from rte.mpi.rma.access cimport window_of
 from rte.mpi.rma.orders cimport TAG_COMPLETED, TAG_POSTED
 from rte.mpi.rma.window cimport EVERY_RANK, BaseWinState, Target, wait_for
 
 from rte.mpi.base import constants
 from rte.mpi.base.constants import ERR_GROUP, ERR_LOCKTYPE, ERR_RANK, ERR_RMA_SYNC
+from rte.mpi.coll.kinds import WIN_FENCE
 from rte.mpi.context.group import members_of
 
 cdef int EXCLUSIVE = constants.LOCK_EXCLUSIVE, SHARED = constants.LOCK_SHARED
@@ -20,6 +23,15 @@ cdef int NOCHECK = constants.MODE_NOCHECK, NOSUCCEED = constants.MODE_NOSUCCEED
 cdef class EpochMethods(Handle):
     _kind = "WIN"
 
+    def Fence(self, int assertion=0):
+        """Wait until all ranks are here and their operations are complete; open the next epoch."""
+        cdef BaseWinState window = window_of(self)
+        check_no_epoch(window, "Fence")
+        window.settle(EVERY_RANK, True, "Fence")
+        run(prepare.barrier(window.comm, WIN_FENCE), "Fence")
+        window.open_to_all = not assertion & NOSUCCEED
+        window.check_refusals()
+
     # Between chosen ranks
 
     def Post(self, group, assertion=0):
@@ -28,9 +40,8 @@ cdef class EpochMethods(Handle):
         if window.posted is not None:
             raise window.fail(ERR_RMA_SYNC, "the last Post has not been ended by Wait")
         origins = ranks_of(window, group)
-        signals = [window.signal(rank, TAG_POSTED) for rank in origins]
-        window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins]
-        window.posted += [each for each in signals if each is not None]
+        signals = [sent for rank in origins if (sent := window.signal(rank, TAG_POSTED)) is not None]
+        window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins] + signals
 
     def Start(self, group, assertion=0):
         """Wait for the Post of a group's ranks, and open an epoch for accessing them."""
@@ -137,19 +148,7 @@ cdef class EpochMethods(Handle):
         full_fence()
 
 
-# For Win's collective methods
-
-def before_fence(Handle win):
-    cdef BaseWinState window = window_of(win)
-    check_no_epoch(window, "Fence")
-    window.settle(EVERY_RANK, True, "Fence")
-    return window
-
-
-def after_fence(BaseWinState window, int assertion):
-    window.open_to_all = not assertion & NOSUCCEED
-    window.check_refusals()
-
+# For Win.Free
 
 def check_freeable(BaseWinState window):
     check_no_epoch(window, "Free")

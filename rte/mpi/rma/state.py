@@ -66,8 +66,8 @@ class WinState(BaseWinState, Fallible, Attributed):
 
     def __init__(self, parent: CommState, flavor: int, memory: buffer | int, unit: int) -> None:
         comm_state = CommState().open(context_for(parent, _KIND_OF_FLAVOR[flavor]), parent.local)
-        super().__init__(comm_state, flavor == WIN_FLAVOR_DYNAMIC)
-        self.flavor, self._comm = flavor, Intracomm._of(comm_state)
+        super().__init__(Intracomm._of(comm_state), flavor == WIN_FLAVOR_DYNAMIC)
+        self.flavor = flavor
         self.hints: dict[str, str] = {}
         self.attached: dict[int, buffer] = {}  # by address
         self.views: dict[int, buffer] = {}  # by rank, the parts that we can load and store
@@ -157,14 +157,14 @@ class WinState(BaseWinState, Fallible, Attributed):
         return _round_up(size, _CACHE_LINE) if self.flavor == WIN_FLAVOR_ALLOCATE else 0
 
     def barrier(self, kind: int = kinds.BARRIER) -> None:
-        prepare.barrier(self._comm, kind).run()
+        prepare.barrier(self.comm, kind).run()
 
     def free(self) -> None:
         """Collective. Arrays that the program has made of its memory stay valid."""
         self.barrier(kinds.WIN_FREE)
         self.close()
         self.comm_state.alive = False
-        self._comm._destroy()
+        self.comm._destroy()
         self.views.clear()
         self.attached.clear()
         if self.flavor == WIN_FLAVOR_CREATE:

@@ -26,7 +26,6 @@ from rte.mpi.base.errors import error
 from rte.mpi.base.integers import whole
 from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.core.handle import predefine
-from rte.mpi.coll import kinds
 from rte.mpi.comm.communicator import COMM_SELF, Intracomm
 from rte.mpi.context.group import Group
 from rte.mpi.context.state import state_of
@@ -97,12 +96,6 @@ class Win(Access, epochs.EpochMethods, HasAttributes, HasErrhandler):
         epochs.wind_up(state)
         state.free()
         self._destroy()
-
-    def Fence(self, assertion: int = 0) -> None:
-        """Wait until all ranks are here and their operations are complete; open the next epoch."""
-        state = epochs.before_fence(self)
-        state.barrier(kinds.WIN_FENCE)
-        epochs.after_fence(state, assertion)
 
     # Memory
 

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
 from rte.mpi.binding.core.comm_state cimport BaseCommState
+from rte.mpi.binding.core.handle cimport Handle
 from rte.mpi.binding.engine cimport Span
 from rte.mpi.binding.requests.operation cimport Operation
 from rte.mpi.rma.orders cimport Guard, Order, Server, Update
@@ -24,6 +25,7 @@ cdef struct Target:         # a rank's part of the window
 
 cdef class BaseWinState:
     cdef readonly BaseCommState comm_state
+    cdef readonly Handle comm
     cdef Target* targets
     cdef Server server
     cdef bint dynamic

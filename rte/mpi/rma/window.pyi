@@ -1,3 +1,4 @@
+from rte.mpi.binding.core.handle import Handle
 from rte.mpi.context.state import CommState
 
 class Mapping:
@@ -6,8 +7,9 @@ class Mapping:
 def size_of_rma_lock(ranks: int, dynamic: bool) -> int: ...
 
 class BaseWinState:
+    comm: Handle
     comm_state: CommState
-    def __init__(self, comm_state: CommState, dynamic: bool) -> None: ...
+    def __init__(self, comm: Handle, dynamic: bool) -> None: ...
     def place(
         self, rank: int, size: int, unit: int, base: int, mapped: bool, guard: int
     ) -> None: ...

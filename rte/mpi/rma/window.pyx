@@ -18,6 +18,7 @@ from posix.mman cimport (
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.core cimport progress
+from rte.mpi.binding.core.comm_state cimport state_of
 from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport (
     PARTITION_LANE, Frame, Peer, allocate, full_fence, pack, plain,
@@ -76,15 +77,16 @@ def size_of_rma_lock(int ranks, bint dynamic):
 
 
 cdef class BaseWinState:
-    """BaseWinState(comm_state, dynamic). Describe each rank's part with `place`, then `serve`.
+    """BaseWinState(comm, dynamic). Describe each rank's part with `place`, then `serve`.
 
     A subclass provides ``fail``, and in a simulation ``before_lock`` and ``before_unlock``. The
     communicator is the window's own.
     """
 
-    def __init__(self, BaseCommState comm_state not None, bint dynamic):
+    def __init__(self, Handle comm, bint dynamic):
+        cdef BaseCommState comm_state = state_of(comm)
         self.comm_state, self.dynamic, self.pending, self.refuser = comm_state, dynamic, {}, NOBODY
-        self.asked = {}
+        self.comm, self.asked = comm, {}
         self.targets = <Target*>PyMem_Calloc(comm_state.size, sizeof(Target))
         self.server.refused = <uint8_t*>PyMem_Calloc(comm_state.size, 1)
         if self.targets == NULL or self.server.refused == NULL:

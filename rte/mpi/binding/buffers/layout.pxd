@@ -17,7 +17,9 @@ cdef class Layout:
     cdef void enclose(self, int64_t offset, int64_t count, int64_t stride, Layout piece) noexcept
     cdef void cover(self, int64_t start, int64_t to_last, int64_t length) noexcept
     cdef void bound(self, int64_t lb, int64_t extent) noexcept
-    cdef int add(self, Run run) except -1
+    cdef int add(
+        self, int64_t offset, int64_t count, int64_t stride, int64_t length, Shape* piece
+    ) except -1
     cdef int double_room(self) except -1
     cdef bint is_one_block(self) noexcept
     cdef Span span(self, char* address, int64_t count) noexcept

@@ -52,7 +52,7 @@ cdef class Layout:
                 elif self.pieces[-1] is not piece:
                     self.pieces.append(piece)
                 flatten(&run)
-            self.add(run)
+            self.add(run.offset, run.count, run.stride, run.length, run.piece)
         self.enclose(offset, count, stride, piece)
         return True
 
@@ -78,21 +78,24 @@ cdef class Layout:
         self.shape.size, self.shape.extent = self.size, extent
         self.contiguous = self.size == 0 or (self.is_one_block() and extent == self.size)
 
-    cdef int add(self, Run run) except -1:
+    cdef int add(
+        self, int64_t offset, int64_t count, int64_t stride, int64_t length, Shape* piece
+    ) except -1:
         """Append a run, merging plain bytes that touch."""
-        cdef Run* last = &self.shape.runs[self.shape.count - 1]
-        run.before = self.size
-        self.size += run.count * run.length
-        if run.piece == NULL and (run.count == 1 or run.stride == run.length):
-            run.length *= run.count
-            run.count = 1
-            if (self.shape.count and last.piece == NULL and last.count == 1
-                    and last.offset + last.length == run.offset):
-                last.length += run.length
+        cdef Run* run = &self.shape.runs[self.shape.count - 1]
+        cdef int64_t before = self.size
+        self.size += count * length
+        if piece == NULL and (count == 1 or stride == length):
+            length, count = length * count, 1
+            if (self.shape.count and run.piece == NULL and run.count == 1
+                    and run.offset + run.length == offset):
+                run.length += length
                 return 0
         if self.shape.count and self.shape.count & (self.shape.count - 1) == 0:
             self.double_room()
-        self.shape.runs[self.shape.count] = run
+        run = &self.shape.runs[self.shape.count]
+        run.offset, run.count, run.stride = offset, count, stride
+        run.length, run.before, run.piece = length, before, piece
         self.shape.count += 1
         return 0
 
