@@ -55,8 +55,8 @@ def Aint_diff(addr1: int, addr2: int) -> int:
 
 
 def packed(region: Region) -> memoryview:
-    """A region's packed bytes: its own if it is contiguous, so keep it; otherwise a copy."""
-    if region.layout.contiguous:
+    """A region's packed bytes: its own if they lie so on the host, so keep it; or else a copy."""
+    if region.layout.contiguous and not region.on_device:
         return memoryview(buffer.fromaddress(region.address, region.size))
     copy = buffer.allocate(region.size)
     region.copy_to(parse(copy, True))

@@ -118,9 +118,14 @@ class Op(Handle):
         """Store ``inbuf op inoutbuf`` in ``inoutbuf``."""
         left, right = parse(inbuf), parse(inoutbuf, True)
         check_alike(left, right)
-        reducer, result = reducer_for(self, right), packed(right)
+        reducer = reducer_for(self, right)
+        layout: Any = right.layout
+        if right.on_device and self._state.name and layout.contiguous and left.layout.contiguous:
+            left.reduce_into(right, self._state.name, layout.element or "")
+            return
+        result = packed(right)
         reducer.reduce(result, packed(left), result)
-        if not right.layout.contiguous:
+        if right.on_device or not layout.contiguous:
             parse(result).copy_to(right)
 
 

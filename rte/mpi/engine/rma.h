@@ -93,6 +93,7 @@ struct rma_server { /* carries out the orders for this rank's part of one window
     int rank;
     uint64_t context;
     uint8_t *refused; /* by rank: it has reached outside the window since its last flush */
+    bool has_device_memory;
     struct transfer *listening;
 };
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "memory/cuda.h"
 #include "protocol.h"
 #include "rma.h"
 
@@ -174,8 +175,9 @@ static void take_order(struct completion *completion) {
     if (shape) link_shapes(shape);
     job->target = rte_plain(rte_displaced(server->base, order->offset), order->size);
     job->target.shape = shape;
-    if (order->size && server->guard.extents &&
-        !rte_guard_is_attached(&server->guard, order->touched, shape)) {
+    if ((order->size && server->guard.extents &&
+         !rte_guard_is_attached(&server->guard, order->touched, shape)) ||
+        (server->has_device_memory && rte_cuda_memory_of(&job->target, &job->target.memory))) {
         job->target = rte_plain(NULL, 0);
         server->refused[job->origin] = true;
     }

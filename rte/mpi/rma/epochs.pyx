@@ -27,6 +27,7 @@ cdef class EpochMethods(Handle):
         """Wait until all ranks are here and their operations are complete; open the next epoch."""
         cdef BaseWinState window = window_of(self)
         check_no_epoch(window, "Fence")
+        window.wait_for_devices()
         window.settle(EVERY_RANK, True, "Fence")
         run(prepare.barrier(window.comm, WIN_FENCE), "Fence")
         window.open_to_all = not assertion & NOSUCCEED
@@ -40,8 +41,10 @@ cdef class EpochMethods(Handle):
         if window.posted is not None:
             raise window.fail(ERR_RMA_SYNC, "the last Post has not been ended by Wait")
         origins = ranks_of(window, group)
-        signals = [sent for rank in origins if (sent := window.signal(rank, TAG_POSTED)) is not None]
-        window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins] + signals
+        window.wait_for_devices()
+        signals = [window.signal(rank, TAG_POSTED) for rank in origins]
+        window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins]
+        window.posted.extend([each for each in signals if each is not None])
 
     def Start(self, group, assertion=0):
         """Wait for the Post of a group's ranks, and open an epoch for accessing them."""
@@ -142,7 +145,7 @@ cdef class EpochMethods(Handle):
 
     def Sync(self):
         """Order this rank's loads and stores in the window against the other ranks'."""
-        window_of(self)
+        window_of(self).wait_for_devices()
         progress.poll()  # a program may poll its own memory, and call nothing else
         progress.be_polite()
         full_fence()
@@ -223,6 +226,8 @@ cdef int unlock(BaseWinState window, int rank) except -1:
     cdef Target* target = &window.targets[rank]
     if not target.locked:
         return 0
+    if rank == window.server.rank:
+        window.wait_for_devices()
     target.open = target.locked = False
     window.locks -= 1
     return release(window, rank) if target.must_unlock else 0

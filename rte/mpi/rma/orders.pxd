@@ -49,6 +49,7 @@ cdef extern from "rma.h" nogil:
         int rank
         uint64_t context
         uint8_t* refused
+        bint has_device_memory
     Order new_order "rte_new_order"(Verb verb)
     bool rma_can_access "rte_rma_can_access"(Peer* owner)
     bool rma_copy "rte_rma_copy"(Peer* owner, const Span* target, const Span* own, bool writing)

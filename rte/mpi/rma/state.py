@@ -116,6 +116,7 @@ class WinState(BaseWinState, Fallible, Attributed):
                 self.views[other] = shared[start : start + self.parts[other].size]
         else:
             self.views[rank] = memory
+            self.note_memory(memory)
         locks = {other: shared.address + lock_size * index for index, other in enumerate(near)}
         for other, part in enumerate(self.parts):
             mapped = other in self.views

@@ -119,6 +119,7 @@ class Win(Access, epochs.EpochMethods, HasAttributes, HasErrhandler):
         state, own = self._dynamic(), buffer.frombuffer(memory)
         if own.address in state.attached:
             raise state.fail(ERR_RMA_ATTACH, "it is already attached")
+        state.note_memory(own)
         state.attach(own.address, own.nbytes)
         state.attached[own.address] = own
 

@@ -38,8 +38,10 @@ cdef class BaseWinState:
     cdef list started       # the targets, between Start and Complete
     cdef list posted        # the origins' notices, between Post and Wait
     cdef dict rank_of       # by process; made on first use
+    cdef dict on_devices    # by address, the regions of our part that a GPU has
     cdef object __weakref__
 
+    cdef int wait_for_devices(self) except -1
     cdef Operation signal(self, int rank, int tag)
     cdef Operation expect(self, int rank, int tag)
     cdef Operation lock(self, int rank, bint exclusive)

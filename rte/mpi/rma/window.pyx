@@ -1,7 +1,8 @@
 """A window as one rank sees it, and the three ways to another rank's part of it.
 
 Memory that the window allocated is mapped by the whole host. A neighbour's own memory is copied by
-the kernel, if the target is contiguous. All else goes as an order.
+the kernel, if the target is contiguous and not a GPU's, which the kernel refuses. All else goes as an
+order.
 """
 
 import os
@@ -36,6 +37,7 @@ from rte.mpi.rma.orders cimport (
 )
 
 from rte.mpi.base.constants import ERR_RMA_ATTACH, ERR_RMA_RANGE
+from rte.mpi.binding.buffers.region import expose
 
 cdef enum:
     ENCLOSED = 8192         # up to here an operand travels inside its order
@@ -86,7 +88,7 @@ cdef class BaseWinState:
     def __init__(self, Handle comm, bint dynamic):
         cdef BaseCommState comm_state = state_of(comm)
         self.comm_state, self.dynamic, self.pending, self.refuser = comm_state, dynamic, {}, NOBODY
-        self.comm, self.asked = comm, {}
+        self.comm, self.asked, self.on_devices = comm, {}, {}
         self.targets = <Target*>PyMem_Calloc(comm_state.size, sizeof(Target))
         self.server.refused = <uint8_t*>PyMem_Calloc(comm_state.size, 1)
         if self.targets == NULL or self.server.refused == NULL:
@@ -115,7 +117,14 @@ cdef class BaseWinState:
     def close(self):
         """Every rank's orders must have been carried out."""
         orders.rma_stop(&self.server)
+        self.on_devices.clear()
         Py_DECREF(self)
+
+    def note_memory(self, memory):
+        """It is about to be in our part of the window."""
+        if (region := expose(memory, "B", True)).on_device:
+            self.on_devices[region.address] = region
+            self.server.has_device_memory = True
 
     def attach(self, int64_t start, int64_t size):
         if not orders.guard_attach(&self.server.guard, Extent(start, start + size)):
@@ -123,8 +132,16 @@ cdef class BaseWinState:
 
     def detach(self, int64_t start):
         orders.guard_detach(&self.server.guard, start)
+        self.on_devices.pop(start, None)
 
     # Synchronisation
+
+    cdef int wait_for_devices(self) except -1:
+        """Before others may use our part, the kernels that the program has started on it must end."""
+        if self.server.has_device_memory:
+            for region in list(self.on_devices.values()):
+                region.wait_until_ready()
+        return 0
 
     cdef Operation signal(self, int rank, int tag):
         return self.transmit(rank, self.comm_state.rank, tag, NOTHING, None)
@@ -235,6 +252,9 @@ cdef class BaseWinState:
         """If we need no help with it, make `target` absolute."""
         cdef Target* part = &self.targets[rank]
         if part.guard.state == NULL:
+            return False
+        if self.server.has_device_memory and rank == self.server.rank:
+            self.wait_for_devices()
             return False
         if self.dynamic and not orders.guard_is_attached(
             &part.guard, order.touched, target.shape != NULL
