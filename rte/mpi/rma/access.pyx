@@ -238,7 +238,7 @@ cdef Layout locate(
         displacement = target
     elif isinstance(target, (list, tuple)) and len(target) <= 3:
         displacement, count, datatype = tuple(target) + (0, count, layout)[len(target):]
-        layout = expose(None, datatype, False).layout
+        layout = expose(b"", datatype, False).layout
     elif hasattr(target, "__index__"):
         displacement = target
     else:
