@@ -1,9 +1,10 @@
 """Short jobs through the embedded queue and through Slurm, and `rte queue` on a long queue.
 
-    python benchmarks/batch.py [--jobs 1000] [array] [separate] [mpirun] [listing]
+    python benchmarks/batch.py [--jobs 1000] [array] [separate] [mpirun] [pool] [listing]
 
-Both schedulers get two slots, and the same script. The time runs from
-the first submission until the last job has ended. Slurm runs on the test bed, so this needs root.
+Both schedulers get the same script, and two slots; in `pool`, five slots on three hosts other than
+the one that submits. The time runs from the first submission until the last job has ended. Slurm
+runs on the test bed, so this needs root.
 """
 
 import argparse
@@ -24,7 +25,9 @@ from testbed.slurm import Slurm
 from rte.batch import submission, transitions
 from rte.batch.store import Store
 
-SLOTS = 2  # as many as the test bed's node1 has
+# The slots are those of the test bed's Slurm.
+ONE_HOST = "localhost slots=2"
+THREE_HOSTS = "node1 slots=2\nnode2 slots=2\nnode3 slots=1"
 ONLY_NODE1 = "--nodelist=node1 --output=/dev/null"
 # For each case: the job's script, and how each scheduler is given N such jobs.
 LOOP = "for i in $(seq {n}); do {command}; done"
@@ -36,18 +39,20 @@ SEPARATE = {
     "rte": LOOP.replace("{command}", "rte submit --output /dev/null job.sh"),
     "Slurm": LOOP.replace("{command}", f"sbatch {ONLY_NODE1} job.sh"),
 }
+POOL = ARRAY | {"Slurm": "sbatch --array 1-{n} --exclude=node4 --output=/dev/null job.sh"}
 CASES = {
-    "array": ("echo >>done", ARRAY),
-    "separate": ("echo >>done", SEPARATE),
-    "mpirun": ("mpirun -n 1 python -c 'from mpi4py import MPI' && echo >>done", ARRAY),
+    "array": ("echo >>done", ARRAY, ONE_HOST),
+    "separate": ("echo >>done", SEPARATE, ONE_HOST),
+    "mpirun": ("mpirun -n 1 python -c 'from mpi4py import MPI' && echo >>done", ARRAY, ONE_HOST),
+    "pool": ("echo >>done", POOL, THREE_HOSTS),
 }
 
 
 def throughput(cluster, slurm, case, scheduler, jobs):
-    line, submitters = CASES[case]
+    line, submitters, hosts = CASES[case]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.sh").write_text(f"#!/bin/sh\n{line}\n")
-        Path(folder, "hosts").write_text(f"localhost slots={SLOTS}\n")
+        Path(folder, "hosts").write_text(hosts)
         env = cluster.environment() | slurm.environment
         env |= {"RTE_STATE_DIR": folder, "PATH": f"{BIN}:{env['PATH']}"}
 
