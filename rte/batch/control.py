@@ -12,7 +12,7 @@ from sqlite3 import Row
 from rte.base.errors import RteError, UsageError
 from rte.batch import captures, transitions
 from rte.batch.captures import Capture
-from rte.batch.embedded import manager_lock
+from rte.batch.embedded import manager_lock, results
 from rte.batch.jobs import Jobs
 from rte.batch.model import ACTIVE, LOCAL, NO_INDEX, SLURM, JobId
 from rte.batch.slurm import changes
@@ -115,7 +115,7 @@ def _chosen(jobs: Jobs, names: Sequence[JobId], condition: str, otherwise: str) 
     jobs.refresh(names)
     found: dict[int, dict[int, Row]] = {}
     with jobs.store.writing():
-        transitions.collect(jobs.store)  # one that has ended keeps its result
+        results.collect(jobs.store)  # one that has ended keeps its result
         for name in names:
             tasks = transitions.tasks(jobs.store, name, condition)
             found.setdefault(name.job, {}).update({task["number"]: task for task in tasks})

@@ -134,7 +134,10 @@ def _with_queue(described: Entries, everything: bool) -> Entries:
                 _name(own, task)
                 running.remove(task)
         if everything:
-            described += _look("ps", jobs, running)
+            try:
+                described += _look("ps", jobs, running)
+            except RteError as error:
+                print(f"rte: batch jobs may be missing from this list: {error}", file=sys.stderr)
     return described
 
 

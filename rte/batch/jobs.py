@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from rte.base.errors import RteError
 from rte.batch import transitions, views
-from rte.batch.embedded import manager_lock, pool
+from rte.batch.embedded import manager_lock, pool, results
 from rte.batch.model import ACTIVE, LOCAL, SLURM, JobId
 from rte.batch.store import Store
 from rte.batch.task import outputs
@@ -61,7 +61,7 @@ class Jobs:
             store.path
         ):  # as after a reboot: do not wait for the manager
             with suppress(RteError), store.writing():
-                transitions.collect(store)
+                results.collect(store)
         if work and (trouble := manager_lock.trouble(store.path)):
             self._say(f"the queue is held up: {trouble}")
         for via in clusters:
@@ -132,7 +132,7 @@ class Jobs:
                 tracking.cancel(store, self.shell(via), via, name)
         try:
             with store.writing():
-                transitions.collect(store)  # one that has ended keeps its result
+                results.collect(store)  # one that has ended keeps its result
                 for name in names:
                     transitions.cancel(store, name)
         finally:  # even on a full disk, which this very job may be filling

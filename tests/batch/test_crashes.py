@@ -16,6 +16,7 @@ from harness import wait_until
 from testbed.needs import require, unavailable
 
 import rte
+from rte.batch.store import Store
 
 NOTE = "echo $RTE_JOB_ID${RTE_ARRAY_INDEX:+_$RTE_ARRAY_INDEX} >>begun"
 
@@ -165,19 +166,46 @@ def test_a_full_disk(queue, small_disk):
     assert queue.lines("begun") == [running, waiting]
 
 
-def test_a_queue_of_the_first_format_goes_on(queue):
+def write_first_format(queue, more=""):
     program = {"interpreter": [], "path": "sh", "arguments": ["-c", "echo $A"], "once": True}
     captured = {"version": 1, "program": program, "python": sys.executable, "umask": 0o22}
     queue.path.mkdir(0o700, parents=True)
     queue.write(queue.path / "captured/3", json.dumps(captured | {"env": {"A": "kept"}}))
+    dump = Path(__file__).with_name("format-1.sql").read_text() + more
+    with closing(sqlite3.connect(queue.path / "queue.db")) as database:
+        database.executescript(dump.replace("DIRECTORY", str(queue.directory)))
+
+
+def test_a_queue_of_the_first_format_goes_on(queue):
+    write_first_format(queue)
     queue.write(
         queue.path / "runs/run", '{"version": 1, "end": {"state": "completed", "status": 0}}'
     )
-    dump = Path(__file__).with_name("format-1.sql").read_text()
-    with closing(sqlite3.connect(queue.path / "queue.db")) as database:
-        database.executescript(dump.replace("DIRECTORY", str(queue.directory)))
     assert [task["status"] for task in queue.tasks("wait", 1, 2, 3).values()] == [3, 0, 0]
     assert queue.lines("rte-3.out") == ["kept"]
+    assert "no longer kept" in queue.refuse("rerun", 1) and queue.submit("true") == "4"
+
+
+def test_the_migration_changes_no_value_and_keeps_limits_waits_and_retries(queue):
+    def contents():
+        with closing(sqlite3.connect(queue.path / "queue.db")) as database:
+            tables = "jobs", "tasks", "waits", "hosts", "settings"
+            return [row for name in tables for row in database.execute(f"SELECT * FROM {name}")]
+
+    write_first_format(queue, "UPDATE jobs SET retries = 2; UPDATE tasks SET attempts = 2;")
+    before = contents()
+    with Store(str(queue.path)) as store, store.reading():
+        query = "SELECT time_limit, blocked, retried FROM tasks ORDER BY job"
+        assert list(map(tuple, store.rows(query))) == [(0, 0, 1), (60, 0, 1), (0, 1, 2)]
+    assert [new[: len(old)] for old, new in zip(before, contents(), strict=True)] == before
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_an_emptied_database_is_no_new_queue(queue, damage):
+    queue.await_begun(queue.submit("hold.sh"))
+    damage(queue.path / "queue.db")
+    for words in (["submit", "true"], ["queue"]):
+        assert "queue.db is empty or gone" in queue.refuse(*words)
 
 
 def test_a_database_of_a_later_release_is_left_alone(queue):

@@ -1,5 +1,10 @@
 """The embedded queue over a pool of hosts."""
 
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
 from harness import wait_until
 
 WHERE = """
@@ -42,3 +47,88 @@ def test_a_host_that_is_down_is_set_aside_and_taken_back(lab):
     lab.check("wait", both)
     assert sorted(lab.lines(f"rte-{both}.out")) == ["node1", "node2"]
     assert "Did you mean node2?" in lab.refuse("pool", "drain", "node22")
+
+
+def test_the_tasks_of_a_host_share_one_login_until_there_is_no_work(lab):
+    lab.pool("node1 slots=2")
+    lab.write("prog.py", "import os\nprint(os.environ['SSH_CONNECTION'])")
+    blocker = lab.submit("hold.sh")
+    script = "echo $SSH_CONNECTION; head -c 3000000 /dev/zero"
+    jobs = lab.submit("--array", "1-4", "sh", "-c", script), lab.submit("prog.py")
+    logs = [Path(task["output"]).read_text() for task in lab.tasks("wait", *jobs).values()]
+    assert len({log.partition("\n")[0] for log in logs}) == 1
+    assert [log.count("\0") for log in logs] == [3_000_000] * 4 + [0]
+    assert list(lab.tasks("ps")) == [blocker]
+    lab.release()
+    wait_until(lambda: not lab.links() and not lab.runner.pids("node1"), "the daemon to leave", 40)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_job_that_loses_a_host_is_lost_and_its_retry_goes_elsewhere(lab, nodes):
+    lab.pool("node[1-3] slots=4")
+    lab.write("prog.py", "import os\nos.system('./hold.sh')")
+    lab.check("pool", "drain", *["node2", "node3"][nodes - 1 :])
+    lost, again = (lab.submit("--retries", n, "--nodes", nodes, "prog.py") for n in (0, 1))
+    wait_until(lambda: len(lab.lines("begun")) == 2 * nodes, "both jobs", 60)
+    lab.check("pool", "resume", "node2", "node3")
+    lab.signal(map(psutil.Process, lab.runner.pids("node1")), signal.SIGKILL)
+    task = lab.tasks("wait", lost)[lost]
+    assert (task["state"], task["status"]) == ("lost", 125) and "node1" in task["cause"]
+
+    wait_until(lambda: lab.lines("begun").count(again) == 2 * nodes, "the retry", 60)
+    assert "down" not in lab.check("nodes")
+    lab.check("requeue", again)  # it keeps off that host even when that is back
+    wait_until(lambda: lab.lines("begun").count(again) == 3 * nodes, "its third run", 60)
+    assert "node1" not in lab.tasks("queue")[again]["hosts"]
+
+
+def test_on_slurm_too(lab, slurm):
+    lab.write("prog.py", "import os\nos.system('./hold.sh')")
+    words = ("--on", "slurm", "--nodes", 2, "--host", "node[1-3]", "prog.py")
+    job = lab.submit("--retries", 1, *words)
+    wait_until(lambda: len(lab.lines("begun")) == 2, "its ranks", 60)
+    task = lab.tasks("queue")[job]
+    there = map(psutil.Process, lab.runner.pids(victim := task["hosts"][1]))
+    lab.signal([each for each in there if "slurmstepd" not in each.name()], signal.SIGKILL)
+    wait_until(lambda: lab.tasks("status", job)[job]["reason"], "its requeue", 60)
+    lab.release()
+    slurm.command("scontrol", "update", f"JobId={task['slurm_id']}", "StartTime=now")
+    task = lab.tasks("wait", job)[job]
+    assert (task["status"], task["attempts"]) == (0, 2) and victim not in task["hosts"]
+
+
+def test_a_script_does_not_outlive_its_task_runner_on_another_host(lab):
+    lab.pool("node1 slots=1")
+    job = lab.submit("sh", "-c", "setsid sleep 600 & ./hold.sh")
+    lab.await_begun(job)
+    lab.signal(lab.task_runners(), signal.SIGSTOP)
+    before = lab.job_processes()
+    lab.signal(lab.managers() + lab.task_runners(), signal.SIGKILL)
+    wait_until(lambda: not lab.job_processes(), "its processes to end")
+    assert before and lab.run("wait", job).returncode == 125
+
+
+def test_hosts_and_gpus_can_be_chosen(lab):
+    lab.pool("node1 slots=2 gpus=2\nnode2 slots=2 gpus=1,3\nnode3 slots=2")
+    show = ("sh", "-c", "echo $(hostname) $CUDA_VISIBLE_DEVICES; mpirun printenv WORLD_SIZE")
+    lab.result("--exclude", "NODE1", "--gpus-per-rank", 1, "-n", 2, "--torch", *show)
+    lab.result("--host", "node3", "--torch", "printenv", "RANK")
+    assert lab.lines("rte-1.out") + lab.lines("rte-2.out") == ["node2 1,3", "2", "2", "0"]
+    assert "never fit its 1 host" in lab.refuse("submit", "--host", "node3", "-n", 3, "true")
+    assert "Did you mean node2?" in lab.refuse("submit", "--exclude", "node22", "true")
+    hosts = lab.write("bad", "node1 gpus=two")
+    assert "bad:1: 'gpus=two' names no GPUs" in lab.refuse("pool", "set", hosts)
+
+
+@pytest.mark.parametrize(
+    "command", ["mpirun --ship prog.py", "--ship prog.py", "--ship plain.sh", "ships.sh"]
+)
+def test_the_directory_is_shipped_to_hosts_that_lack_it(lab, command):
+    lab.pool("node1 slots=1\nnode2 slots=1")
+    lab.write("work/prog.py", "import socket\nopen(socket.gethostname(), 'w').write('was here')")
+    lab.write("work/plain.sh", "mpirun prog.py")
+    work = lab.write("work/ships.sh", "mpirun --ship prog.py").parent
+    lab.runner.hide(work)
+    task = lab.result("-n", 2, *command.split(), cwd=work)
+    assert task["status"] == 0, lab.check("logs", 1)
+    assert lab.lines("work/node1") == lab.lines("work/node2") == ["was here"]

@@ -19,7 +19,7 @@ from sqlite3 import Row
 from rte.base.errors import RteError
 from rte.base.processes import reap
 from rte.batch import transitions
-from rte.batch.embedded import manager_lock, policy, pool, task_runner
+from rte.batch.embedded import manager_lock, policy, pool, results, task_runner
 from rte.batch.model import LOCAL, Host, Need, Seat
 from rte.batch.store import Store, Unusable
 from rte.batch.task.runfile import RunFile
@@ -77,13 +77,13 @@ class Manager:
             reap(self._reaped)
             if self._trouble != "":  # a predecessor, or a turn that failed, may have left files
                 with self._store.writing():
-                    transitions.sweep(self._store)
+                    results.sweep(self._store)
             while self._turn() == STARTS_PER_TURN:
                 continue
             with self._store.writing():
                 busy = transitions.has_work(self._store)
                 if not busy:
-                    transitions.sweep(self._store)
+                    results.sweep(self._store)
         except Unusable:
             raise  # waiting would not help
         except (RteError, OSError) as error:
@@ -97,7 +97,7 @@ class Manager:
         store = self._store
         with ExitStack() as held:
             with store.writing():
-                transitions.collect(store)
+                results.collect(store)
                 running = transitions.holders(store)
                 for task in running:
                     if task["cancelled"] or task["recalled"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -26,6 +27,10 @@ def hold(jobs: Jobs, tasks: Sequence[Row]) -> None:
 
 
 def release(jobs: Jobs, tasks: Sequence[Row]) -> None:
+    if transitions.details_of(tasks[0]).get("nice_at_release"):
+        for nice in {task["nice"] for task in tasks}:
+            alike = [task for task in tasks if task["nice"] == nice]
+            _scontrol(jobs, alike, "update", "JobId={}", f"Nice={nice}")
     _scontrol(jobs, tasks, "release", "{}")
 
 
@@ -43,11 +48,18 @@ def update(
 ) -> None:
     if not tasks or tasks[0]["scheduler"] != SLURM:
         return
-    settings = [f"TimeLimit={math.ceil(seconds / 60)}"] if seconds else []
-    settings += [f"Nice={-priority}"] if priority is not None else []
-    if settings:
-        _scontrol(jobs, tasks, "update", "JobId={}", *settings)
     details = transitions.details_of(tasks[0])
+    if seconds:
+        _scontrol(jobs, tasks, "update", "JobId={}", f"TimeLimit={math.ceil(seconds / 60)}")
+    if priority is not None:
+        if free := [task for task in tasks if not task["held"]]:
+            _scontrol(jobs, free, "update", "JobId={}", f"Nice={-priority}")
+        if len(free) < len(tasks):  # in Slurm 22.05 that would release them, so it has to wait
+            with jobs.store.writing():
+                changed = json.dumps(details | {"nice_at_release": True})
+                jobs.store.rows(
+                    "UPDATE jobs SET details = ? WHERE id = ?", changed, tasks[0]["job"]
+                )
     if throttle is not None:
         whole = f"JobId={details['slurm_id']}"
         _scontrol(jobs, tasks, "update", whole, f"ArrayTaskThrottle={throttle}")

@@ -31,12 +31,13 @@ _MAX_PACKED = 1 << 19  # for source that is mostly data, which does not shrink
 _FILE = r"""[^\s"'`=;&|<>()]+\.py\b"""
 _IMPORT = r"""(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import|import[ \t]+([\w., \t]+))"""
 _NAMED_MODULE = r"""(?:(?<!\S)-m[ \t]*|(?:import_module|__import__)\(\s*f?["'])([\w.]+)"""
-# A job that writes a file means the one that it has written.
-_WRITES = r"""(?mx)
+# A job that writes a file, by its plain name, means the one that it has written.
+_WRITES = r"""(?x)
     (?<![->]) >>? [ \t]* (\S+)
-  | \b(?:cp|mv|ln|rsync) [ \t] [^;&|\n]*? (\S+) [ \t]* (?:$|[;&|])
-  | \b(?:sed[ \t]+-\w*i|tee|patch|wget|curl|shutil\.\w+) \b ([^;&|\n]*)
-  | ^(.*(?:["'][wxa][bt+]?["']|\.write_text|\.write_bytes).*)
+  | \b(?:cp|mv|ln|rsync) [ \t] [^;&|]*? (\S+) [ \t]* (?:$|[;&|])
+  | \b(?:sed[ \t]+-\w*i\S*|tee|patch) [ \t] ([^;&|]*)
+  | \bopen\( (["'][^"']+["']) ,[ ]? (?:mode=)? ["'][wxa]
+  | \bPath\( (["'][^"']+["']) \)\.write_
 """
 _UPDATES_ITSELF = r"\bgit\b[^;&|\n]*[ \t](?:pull|checkout|switch|reset|merge|apply)\b"
 
@@ -144,12 +145,15 @@ class _Project:
                 for start, listed in re.findall(_IMPORT, text):
                     for words in filter(None, map(str.split, (start or listed).split(","))):
                         self._follow_import(words[0], folder)
-        return {p: text for p, text in files.items() if os.path.basename(p) not in self._written}
+        return {path: source for path, source in files.items() if path not in self._written}
 
     def _follow_names(self, text: str, folder: str) -> None:
         for line in (line for line in text.split("\n") if ".py" in line and len(line) < 2000):
             for targets in re.findall(_WRITES, line):
-                self._written.update(map(os.path.basename, re.findall(_FILE, " ".join(targets))))
+                for word in re.findall(_FILE, " ".join(targets)):
+                    self._written |= {
+                        os.path.realpath(os.path.join(each, word)) for each in self._directories
+                    }
             for word in re.findall(_FILE, line):
                 for path in (*self._meanings(word), os.path.join(folder, word)):
                     self.add_script(path)
