@@ -55,10 +55,13 @@ def serve(
         orders = {policy.rank_by for policy in policies}
         if len(orders - {None}) > 1:
             raise RteError("the programs of one spawn cannot have their ranks in different orders.")
-        policy = Policy(rank_by=next(filter(None, orders), None))
+        gpus = state.worlds[0].spec.policy.gpus_per_rank
+        policy = Policy(rank_by=next(filter(None, orders), None), gpus_per_rank=gpus)
+        if gpus:  # they may be shared, as slots may
+            policy = policy.replace(oversubscribe=True)
         spec = state.worlds[0].spec.replace(apps=apps, policy=policy, stdin="none", preload=())
         inventory = _inventory(state, allocation, apps, policies)
-        job_map = rmaps.map_job(ras.allocate(inventory, spec), spec)
+        job_map = rmaps.map_job(ras.allocate(inventory, spec), spec, _busy_gpus(state))
         universe_size = state.worlds[0].universe_size
         start_world(spec, job_map.replace(universe_size=universe_size), values, reply)
     except RteError as error:
@@ -126,16 +129,26 @@ def _policy(info: Mapping[str, str]) -> Policy:
     )
 
 
+def _busy_gpus(state: JobState) -> dict[str, list[str]]:
+    busy: dict[str, list[str]] = {}
+    for rank in state.ranks:
+        if not (rank.exited or rank.world.cancelled):
+            busy.setdefault(rank.host.name, []).extend(rank.gpus or ())
+    return busy
+
+
 def _inventory(
     state: JobState, allocation: Allocation, apps: Sequence[App], policies: Sequence[Policy]
 ) -> Inventory:
     """Offer each app just the slots that it needs."""
-    nodes = [node for node in allocation.nodes if node.slots]
+    own = state.worlds[0].spec.policy
+    nodes = [rmaps.within_gpus(node, apps, own) for node in allocation.nodes]
+    nodes = [node for node in nodes if node.slots]
     load = Counter(r.host.name for r in state.ranks if not (r.exited or r.world.cancelled))
     lists = []
     for app, policy in zip(apps, policies, strict=True):
         if policy.oversubscribe is None:
-            policy = policy.replace(oversubscribe=state.worlds[0].spec.policy.oversubscribe)
+            policy = policy.replace(oversubscribe=own.oversubscribe)
         taken = _deal(app, policy, nodes, load)
         shares = tuple(Share(index, count, declared=False) for index, count in taken.items())
         lists.append(HostList("the spawn", shares, adds=True))

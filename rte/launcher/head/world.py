@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 
 
 class JobRank:
-    def __init__(self, world: World, number: int, app: App, host: Host) -> None:
+    def __init__(
+        self, world: World, number: int, app: App, host: Host, gpus: Sequence[str] | None
+    ) -> None:
         self.world = world
         self.number = number
         self.app = app
         self.host = host
+        self.gpus = gpus
         self.host_name = host.name  # for users; in a simulation, that of the platform's host
         self.programs = 0  # how many have called Init as this rank; a wrapper may run several
         self.finalized = False
@@ -45,7 +48,7 @@ class World:
         self.index = index
         self.hosts = hosts
         self.ranks = [
-            JobRank(self, placed.rank, spec.apps[placed.app], hosts[placed.node])
+            JobRank(self, placed.rank, spec.apps[placed.app], hosts[placed.node], placed.gpus)
             for placed in job_map.ranks
         ]
         self.universe_size = job_map.universe_size
