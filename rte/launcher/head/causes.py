@@ -41,8 +41,6 @@ class Cause(Record):
 
 def raised(rank: JobRank, kind: str, traceback: str) -> Cause:
     remedy = _shipping(rank, "Install it") if kind == "ModuleNotFoundError" else ""
-    if "ValueError: mpi4py.MPI." in traceback and " size changed" in traceback:  # Cython's words
-        remedy = "A compiled extension wants mpi4py's C API. Run with `mpirun --mpi system`."
     if rank.world.spec.torch and rank.world.spec.policy.gpus_per_rank and _lacks_device(traceback):
         remedy = (
             "With --gpus-per-rank a rank sees only its own GPUs, numbered from 0, so LOCAL_RANK "
