@@ -20,7 +20,7 @@ class Process(Endpoint):
         return self.rank if self.job == me.job else None
 
 
-_known: dict[tuple[bytes, int], Process] = {}
+_known: dict[tuple[bytes, int], Process] = {}  # of other jobs
 world: tuple[Process, ...] = ()
 me: Process  # set by `make_world`
 
@@ -31,9 +31,10 @@ def make_world(job: bytes, secret: bytes, hosts: list[int], rank: int) -> None:
     world = tuple(Process(job, index) for index in range(len(hosts)))
     for member, host in zip(world, hosts, strict=True):
         member.host, member.secret = host, secret
-        _known[job, member.rank] = member
     me = world[rank]
 
 
 def find(job: bytes, rank: int) -> Process:
+    if job == me.job:
+        return world[rank]
     return _known.get((job, rank)) or _known.setdefault((job, rank), Process(job, rank))
