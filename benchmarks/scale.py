@@ -1,14 +1,22 @@
 """Show how rte's time and memory grow with the job. The rows with several hosts need root."""
 
+import argparse
+import json
+import os
+import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import contenders
 from compare import ROOT, environment_for, make_cluster
 from jobs import PROGRAMS
 
-[MPIRUN] = contenders.rte().launcher
+RTE = contenders.rte()
+[MPIRUN] = RTE.launcher
+STAR = ("--mca", "plm_rsh_no_tree_spawn", 1)
 
 
 def footprint(title, flags, cluster=None):
@@ -23,14 +31,125 @@ def footprint(title, flags, cluster=None):
     print(f"| {title} | {time.perf_counter() - began:.2f} s | {memory.strip()} |", flush=True)
 
 
-print(
-    "| Start, two Alltoalls, end | Time | Memory of a rank | Memory of mpirun |\n|---|---|---|---|"
-)
-for ranks in (51, 512):
-    footprint(f"{ranks} ranks on one host", ["-n", ranks])
-with ExitStack() as cleanup:
-    cluster = make_cluster(128, cleanup)
-    for hosts in (13, 128):
-        footprint(f"{hosts} hosts", ["--host", ",".join(cluster.nodes[:hosts])], cluster)
-print(flush=True)
-subprocess.run([MPIRUN, "-n", "2", PROGRAMS / "backlog.py"], check=True)
+def footprints(_):
+    table("Start, two Alltoalls, end", "Time", "Memory of a rank", "Memory of mpirun")
+    for ranks in (51, 512):
+        footprint(f"{ranks} ranks on one host", ["-n", ranks])
+    with ExitStack() as cleanup:
+        cluster = make_cluster(128, cleanup)
+        for hosts in (13, 128):
+            footprint(f"{hosts} hosts", ["--host", ",".join(cluster.nodes[:hosts])], cluster)
+
+
+def backlog(_):
+    subprocess.run([MPIRUN, "-n", "2", PROGRAMS / "backlog.py"], check=True)
+
+
+def head(options):
+    """What mpirun and its own children use. The hosts' processes descend from their sshd."""
+    table("Hosts", "Links", "Threads", "CPU time of mpirun", "Time")
+    with ExitStack() as cleanup:
+        cluster = make_cluster(options.hosts or 240, cleanup)
+        for count, flags in ((32, ()), (len(cluster.nodes), ()), (len(cluster.nodes), STAR)):
+            nodes = cluster.nodes[:count]
+            words = [MPIRUN, *map(str, flags), "--host", ",".join(nodes), "sh", "-c", "echo; cat"]
+            began = time.perf_counter()
+            job = subprocess.Popen(
+                [*cluster.enter("head", ROOT), *words],
+                env=environment_for(cluster),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            assert job.stdout.read(len(nodes)) == b"\n" * len(nodes)
+            threads = len(os.listdir(f"/proc/{job.pid}/task"))
+            links = len(cluster.on("head", "ss", "-Htn", "state", "established").splitlines())
+            job.stdin.close()
+            _, status, used = os.wait4(job.pid, 0)
+            assert status == 0
+            times = used.ru_utime + used.ru_stime, time.perf_counter() - began
+            title = f"{len(nodes)}, with no tree" if flags else len(nodes)
+            row(title, links, threads, *(f"{seconds:.2f} s" for seconds in times))
+
+
+def peers(options):
+    """Each starts a rank on each host, which calls Init, Barrier and Finalize."""
+    table("MPI", "Whole job")
+    program = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier(); print(MPI.COMM_WORLD.size)"
+    with ExitStack() as cleanup:
+        cluster = make_cluster(count := options.hosts or 128, cleanup)
+        for each in (RTE, *contenders.peers(options.peers)):
+            hosts = (each.host_flag, ",".join(cluster.nodes), "-n", str(count))
+            words = [*each.launcher, *each.many_hosts, *hosts, each.python, "-c", program]
+            began = time.perf_counter()
+            try:
+                output = subprocess.check_output(
+                    [*cluster.enter("head", ROOT), "timeout", "-k5", str(options.limit), *words],
+                    env=environment_for(cluster),
+                    stdin=subprocess.DEVNULL,
+                    text=True,
+                )
+            except subprocess.CalledProcessError as error:
+                row(each.name, f"status {error.returncode} at {time.perf_counter() - began:.0f} s")
+            else:
+                assert (
+                    output.replace(str(count), "").isspace() and output.count(str(count)) == count
+                )
+                row(each.name, f"{time.perf_counter() - began:.2f} s")
+            cluster.reset()
+
+
+def stand_ins(options):
+    hosts, each = options.hosts or 4096, 64
+    script = Path(__file__).with_name("stand_in_hosts.py")
+    counts = json.loads(subprocess.check_output([sys.executable, script, str(hosts), str(each)]))
+    table(f"{hosts:,} stand-in hosts of {each} ranks", "")
+    for name, count in counts.items():
+        row(name, f"{count:,}")
+    row("MiB of rte's own in a rank", f"{rank_memory(hosts, each):.1f}")
+
+
+def rank_memory(hosts, each):
+    """Be the launcher of one real rank, which has its host to itself, in a world of that size."""
+    values = {"PMI_process_mapping": f"(vector,(0,1,1),(1,{hosts},{each}))"}
+    ours, theirs = socket.socketpair()
+    variables = {"PMI_FD": theirs.fileno(), "PMI_RANK": 0, "PMI_SIZE": 1 + hosts * each}
+    with theirs:
+        rank = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("one_of_many.py")],
+            env=os.environ | {name: str(value) for name, value in variables.items()},
+            pass_fds=[theirs.fileno()],
+            stdout=subprocess.PIPE,
+        )
+    for line in ours.makefile():
+        request = dict(word.split("=", 1) for word in line.split())
+        if "value" in request:
+            values[request["key"]] = request["value"]
+        value = values.get(request.get("key"), "none")
+        ours.sendall(f"cmd=reply rc=0 kvsname=job value={value}\n".encode())
+    return int(rank.communicate()[0]) / 1024
+
+
+def table(*titles):
+    print()
+    row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (footprints, backlog, head, peers, stand_ins)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--hosts", type=int, help="in place of each part's own number")
+    parser.add_argument("--limit", type=int, default=300, help="seconds that each MPI may take")
+    parser.add_argument(
+        "--peers", type=Path, default=ROOT / ".venv-benchmarks", help="where to install"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+    for name in options.parts or parts:
+        parts[name](options)

@@ -140,6 +140,33 @@ class Loop:
                 handler()
 
 
+class Mailbox:
+    """The way by which other threads have a loop call something, in the order posted."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._posted: deque[Callback] = deque()
+        self._is_due = False
+        self._fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        loop.on_readable(self._fd, self._take)
+
+    def __del__(self) -> None:
+        """No sooner, since a thread may post after the loop has ended."""
+        with suppress(AttributeError):
+            os.close(self._fd)
+
+    def post(self, callback: Callback) -> None:
+        self._posted.append(callback)
+        if not self._is_due:
+            self._is_due = True
+            os.eventfd_write(self._fd, 1)
+
+    def _take(self) -> None:
+        os.eventfd_read(self._fd)
+        self._is_due = False
+        for _ in range(len(self._posted)):
+            self._posted.popleft()()
+
+
 class Outbox:
     """Writes to a descriptor of our own without blocking. If the reader has left, it discards."""
 

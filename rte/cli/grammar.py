@@ -106,7 +106,9 @@ def _take_flag(rest: list[str]) -> Iterator[Flag]:
         else:
             raise UsageError(f"{typed} must be followed by {option.values}.", remedy=option.help)
     if option.values == "N":  # now, so that '-n prog.py' is not taken for a job with no program
-        count(values[0], typed, least=0)
+        is_range = option.name == "-n" and ":" in values[0]
+        if not is_range:
+            count(values[0], typed, least=0)
     yield from spelled_out(option.name, values, typed)
 
 

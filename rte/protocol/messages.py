@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, Generic, TypedDict, TypeVar
 
-    from rte.protocol.plan import Plan
+    from rte.protocol.plan import HostPlan, SharedPlan
 
     Result = TypeVar("Result")
     Refusal = tuple[str, str, int]  # why ranks cannot start, the remedy, and mpirun's status
@@ -33,13 +33,12 @@ if TYPE_CHECKING:
         pid: int
         waiting: Mapping[str, Any] | None  # the report on its status page, if it is blocked
 
-    class UsageRow(RankRow):
-        memory_bytes: int
-        cpu_seconds: float
-        cpu_percent: int
+    # A rank's id, pid, bytes of memory, seconds and percent of CPU, and the index of its place.
+    UsageRow = tuple[int, int, int, float, int, int]
 
-    class StackRow(RankRow):
-        threads: Sequence[Sequence[tuple[str, int, str]]] | None  # None if it is not Python
+    class Usage(TypedDict):
+        places: Sequence[Mapping[str, Any] | None]  # where ranks are blocked, as on a status page
+        rows: Sequence[UsageRow]
 
     class _Answered(Generic[Result]): ...
 
@@ -88,10 +87,16 @@ class TryPort(Call["Sequence[str]"]):
     offer: PortOffer
 
 
+class Outline(Message):
+    """It comes just before `Prepare`, and apart so that a tree carries one copy for many hosts."""
+
+    plan: SharedPlan
+
+
 class Prepare(Call["Refusal | None"]):
     """Fork a world's ranks, and leave them waiting."""
 
-    plan: Plan
+    plan: HostPlan
 
 
 class Release(Call["Refusal | None"]):
@@ -104,7 +109,8 @@ class Cancel(Message):
 
 class LeaveFence(Message):
     world: int
-    values: Mapping[str, str]  # the new ones of all hosts
+    values: Mapping[str, str]  # the new ones of all hosts, but for those that are held back
+    held_back: int = 0  # the version of those, if there are any; `LookUp` fetches them
 
 
 class Credit(Message):
@@ -151,12 +157,15 @@ class Describe(Call["Sequence[RankRow]"]):
     pass
 
 
-class Measure(Call["Sequence[UsageRow]"]):
+class Measure(Call["Usage"]):
     pass
 
 
-class Stacks(Call["Sequence[StackRow]"]):
-    pass
+class Stacks(Call["Mapping[str, Sequence[int]]"]):
+    """Say which ranks have each stack. Their ids count from the host's first, so hosts can agree.
+
+    A stack is JSON: where the rank is blocked, and its threads, or null if it is not Python.
+    """
 
 
 class Stop(Call[None]):
@@ -183,6 +192,14 @@ class Joined(Message):
 class EnterFence(Message):
     world: int
     values: Mapping[str, str]  # this host's new ones
+
+
+class LookUp(Call["Mapping[str, str]"]):
+    """Send the values of a block of ranks, which `LeaveFence` has held back."""
+
+    world: int
+    version: int
+    block: int
 
 
 class AskLayout(Call["WorldLayout"]):

@@ -54,8 +54,17 @@ class WorldPlan(TypedDict):
     stdin_file: str | None  # the identity of mpirun's stdin, if a rank may inherit it
     merge_stderr: bool
     terminal: Sequence[int] | None  # lines and columns, if ranks write to a terminal
+    timed: bool  # the head wants to know when each rank got how far
 
 
-class Plan(WorldPlan, AppsPlan):
-    ranks: Sequence[RankPlan]  # this host's
+class SharedPlan(WorldPlan, AppsPlan):
+    """The part that is the same on hosts of one kind."""
+
+
+class HostPlan(TypedDict):
+    ranks: Sequence[RankPlan]
     granted_cpus: int | None
+
+
+class Plan(SharedPlan, HostPlan):
+    pass

@@ -37,14 +37,20 @@ class Client:
         self.ours = ours
         self.connection = connection
         self._turn = _thread.allocate_lock()
+        self._is_owed_reply = False
         self.request("init", pmi_version=1, pmi_subversion=1)
         self.job = self.request("get_my_kvsname")["kvsname"]
 
     def ask(self, cmd: str, **fields: object) -> dict[str, str]:
         """Return the reply, even if it is a refusal."""
         with self._turn:
+            if self._is_owed_reply:  # a signal's handler raised while an address was on its way
+                _read_reply(self.connection)
             self.connection.sendall(pmi_wire.encode(cmd, **fields))
-            return _read_reply(self.connection)
+            self._is_owed_reply = cmd == "get"
+            reply = _read_reply(self.connection)
+            self._is_owed_reply = False
+            return reply
 
     def request(self, cmd: str, **fields: object) -> dict[str, str]:
         reply = self.ask(cmd, **fields)

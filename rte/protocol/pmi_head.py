@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import cycle, groupby
 
-from rte.protocol.pmi_wire import encode
+from rte.protocol.pmi_wire import block_of, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,9 +14,12 @@ _LONGEST_MAPPING = 900  # some clients read a whole reply into 1024 bytes
 
 
 class Fence:
-    """An allgather of one world's new values."""
+    """An allgather of one world's new values. It may hold back those that belong to one rank."""
 
-    def __init__(self, hosts: int) -> None:
+    def __init__(self, hosts: int, holds_back: bool = False) -> None:
+        self.version = 0  # of what is held back
+        self.blocks: dict[int, dict[str, str]] = {}
+        self._holds_back = holds_back
         self._hosts = hosts
         self._arrived = 0
         self._values: dict[str, str] = {}
@@ -28,7 +31,16 @@ class Fence:
         if self._arrived < self._hosts:
             return None
         merged, self._values, self._arrived = self._values, {}, 0
-        return merged
+        return self._hold_back(merged) if self._holds_back else merged
+
+    def _hold_back(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Return the rest."""
+        rest: dict[str, str] = {}
+        for key, value in values.items():
+            block = block_of(key)
+            (rest if block is None else self.blocks.setdefault(block, {}))[key] = value
+        self.version += len(rest) < len(values)
+        return rest
 
 
 class Names:
@@ -52,8 +64,15 @@ class Names:
         return encode(result, rc=-1, msg="already_published" if known else "not_found")
 
 
-def process_mapping(node_of_rank: Sequence[int]) -> str | None:
-    """Return the value of ``PMI_process_mapping``, or None if it would be too long."""
+def mapping_values(node_of_rank: Sequence[int]) -> dict[str, str]:
+    """Return what tells ranks who shares a host."""
+    if mapping := process_mapping(node_of_rank):
+        return {"PMI_process_mapping": mapping}
+    blocks = (f",({first},{nodes},{ranks})" for first, nodes, ranks in _blocks(node_of_rank))
+    return {"rte-long-mapping": f"(vector{''.join(blocks)})"}
+
+
+def _blocks(node_of_rank: Sequence[int]) -> list[list[int]]:
     blocks: list[list[int]] = []  # first node, count of nodes, ranks on each
     for node, run in groupby(node_of_rank):
         ranks = len(list(run))
@@ -61,10 +80,14 @@ def process_mapping(node_of_rank: Sequence[int]) -> str | None:
             blocks[-1][1] += 1
         else:
             blocks.append([node, 1, ranks])
+    return blocks
 
+
+def process_mapping(node_of_rank: Sequence[int]) -> str | None:
+    """Return the value of ``PMI_process_mapping``, or None if it would be too long."""
     text = "(vector"
     dealt: list[int] = []
-    for first, nodes, ranks in blocks:  # readers repeat the list, so one period of it will do
+    for first, nodes, ranks in _blocks(node_of_rank):  # readers repeat the list: a period will do
         text += f",({first},{nodes},{ranks})"
         if len(text) >= _LONGEST_MAPPING:
             break

@@ -13,6 +13,9 @@ Our daemons and our runtime add to it, and use the additions only with each othe
   the children have started, is ``cmd=rte_spawn_result rc=0``, or ``rc=-1 msg=TEXT``.
 - ``RTE_OFFER`` lists the variables that invite other MPIs to join. The runtime unsets them once it
   has joined, since what a rank starts is not a rank.
+- A key such as ``rte-address-7`` belongs to that rank. In a job of many hosts, it reaches another
+  host only when a rank there gets it, or the key of a rank in the same block.
+- ``rte-long-mapping`` stands in for a ``PMI_process_mapping`` that is too long for other clients.
 
 PMI has no quoting, so each TEXT goes through `escape`.
 """
@@ -20,6 +23,7 @@ PMI has no quoting, so each TEXT goes through `escape`.
 import os
 
 ADDRESS_VARIABLE = "RTE_REGISTRY"
+_RANKS_IN_BLOCK = 64
 
 
 def encode(cmd: str, **fields: object) -> bytes:
@@ -30,6 +34,13 @@ def encode(cmd: str, **fields: object) -> bytes:
 def decode(line: bytes) -> dict[str, str]:
     words = (word.partition("=") for word in line.decode(errors="replace").split())
     return {key: value for key, _, value in words}
+
+
+def block_of(key: str) -> int | None:
+    """Return None unless the key belongs to one rank."""
+    rank = key.rpartition("-")[2]
+    is_own = key.startswith("rte-") and rank.isdecimal() and len(rank) < 10
+    return int(rank) // _RANKS_IN_BLOCK if is_own else None
 
 
 def escape(text: str) -> str:

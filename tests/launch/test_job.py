@@ -64,7 +64,7 @@ class Bench:
         self.state = self.job.state
         self.job.events.on(events.PhaseChanged, lambda event: self.phases.append(event.phase))
 
-    def start(self, nodes):
+    def attempt(self, nodes):
         self.daemons |= {node.name: Daemon(self.hosts.loop, node) for node in nodes}
         return [self.daemons[node.name].link for node in nodes]
 
@@ -72,6 +72,7 @@ class Bench:
         self.hosts.loop.run_until(finished)
 
     def running(self):
+        self.hosts.start(NODES)
         self.job.start(MAP)
         self.until(lambda: all(self.daemons[name].got(messages.Release) for name in ("n1", "n2")))
         return self.daemons["n1"], self.daemons["n2"]
@@ -115,6 +116,7 @@ def test_a_lost_host_with_no_ranks_ends_nothing(bench):
 
 def test_a_watcher_can_keep_a_world_from_starting(bench):
     bench.job.events.on(events.WorldPlanned, lambda _: bench.job.end(Cause(7)))
+    bench.hosts.start(NODES)
     bench.job.start(MAP)
     bench.until(lambda: all(daemon.heard for daemon in bench.daemons.values()))
     assert [type(daemon.heard[0]) for daemon in bench.daemons.values()] == [messages.Stop] * 2

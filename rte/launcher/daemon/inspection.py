@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from contextlib import closing
 
@@ -9,12 +10,12 @@ from rte.base import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
     from rte.base.loop import Loop
     from rte.launcher.daemon.rank import LocalRank
-    from rte.protocol.messages import RankRow, StackRow, UsageRow
+    from rte.protocol.messages import RankRow, Usage, UsageRow
 
 _SAMPLE_SECONDS = 0.25
 _STOP_SECONDS = 3.0
@@ -76,9 +77,7 @@ def _find_sources(callers: Sequence[dict[str, Any]]) -> None:
                     caller["function"] = function or caller["function"]
 
 
-def measure(
-    loop: Loop, ranks: Sequence[LocalRank], answer: Callable[[list[UsageRow]], object]
-) -> None:
+def measure(loop: Loop, ranks: Sequence[LocalRank], answer: Callable[[Usage], object]) -> None:
     """Describe the ranks, each with the CPU and memory of its whole process group."""
     before = processes.usage(rank.pid for rank in ranks)
     began = time.monotonic()
@@ -86,27 +85,33 @@ def measure(
     def finish() -> None:
         after = processes.usage(before)
         elapsed = time.monotonic() - began
+        places: list[Mapping[str, Any] | None] = []
         rows: list[UsageRow] = []
         for rank, row in zip(ranks, describe(ranks), strict=True):
             seconds, memory = after[rank.pid]
             percent = round(100 * max(0, seconds - before[rank.pid][0]) / elapsed)
+            if (place := _place(row)) not in places:
+                places.append(place)
             rows.append(
-                {
-                    **row,
-                    "memory_bytes": memory,
-                    "cpu_seconds": round(seconds, 2),
-                    "cpu_percent": percent,
-                }
+                (rank.id, row["pid"], memory, round(seconds, 2), percent, places.index(place))
             )
-        answer(rows)
+        answer({"places": places, "rows": rows})
 
     loop.after(_SAMPLE_SECONDS, finish)
 
 
-def stacks(ranks: Sequence[LocalRank]) -> list[StackRow]:
-    """Describe the ranks, each with its threads: None if it is not Python, [] if unreadable."""
-    rows: list[StackRow] = []
+def stacks(ranks: Sequence[LocalRank], first_id: int) -> dict[str, list[int]]:
+    """Answer `Stacks`. A Python whose memory cannot be read has no threads."""
+    alike: dict[str, list[int]] = {}
+    ranks = sorted(ranks, key=lambda rank: rank.id)
     for rank, row in zip(ranks, describe(ranks), strict=True):
         pid = rank.python()
-        rows.append({**row, "threads": (rank.interpreters[pid].stacks() or []) if pid else None})
-    return rows
+        threads = (rank.interpreters[pid].stacks() or []) if pid else None
+        alike.setdefault(json.dumps([_place(row), threads]), []).append(rank.id - first_id)
+    return alike
+
+
+def _place(row: RankRow) -> dict[str, Any] | None:
+    """Return where a rank is blocked, without what it waits for, in which ranks differ."""
+    page = row["waiting"]
+    return {name: page.get(name) for name in ("call", "file", "line", "c")} if page else None

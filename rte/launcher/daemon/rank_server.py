@@ -78,6 +78,9 @@ class RankServer:
             len(self.ranks),
             -1 if plan["unlimited"] else plan["universe_size"],
             lambda values: link.send(messages.EnterFence(plan["world"], values)),
+            lambda version, block, then: link.call(
+                messages.LookUp(plan["world"], version, block), then
+            ),
         )
         self._plan = plan
         self._holders: dict[LocalRank, Connection] = {}
@@ -105,13 +108,13 @@ class RankServer:
         """Serve PMI-1 to a process of a rank: the far end of its PMI_FD, or a call to PMI_PORT."""
         self._listen_to(Connection(self._loop, _socket.socket(fileno=fd), pid, rank))
 
-    def finish_fence(self, values: Mapping[str, str]) -> None:
+    def finish_fence(self, values: Mapping[str, str], held_back: int) -> None:
         for rank in self.ranks.values():
             rank.mark("exchanged")
         if self._pmi_port and self._pmi_port.pmix.in_fence:
             self._pmi_port.pmix.finish_fence(values)
         else:
-            self._store.finish_fence(values)
+            self._store.finish_fence(values, held_back)
 
     def finish_own_fence(self) -> None:
         """A world that is all on this host can pass a fence without the head."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rte.launcher.daemon.rank import LocalRank
     from rte.launcher.daemon.torch_port import Offer
     from rte.launcher.daemon.trace_forwarder import TraceForwarder
+    from rte.protocol.plan import Plan, SharedPlan
 
 _OOM_SECONDS = 30  # the kernel counts a victim first, and may take this long to free its memory
 
@@ -36,6 +37,7 @@ _OOM_SECONDS = 30  # the kernel counts a victim first, and may take this long to
 class Daemon:
     _output: dict[int, Forwarder]
     _input: Feeder
+    _outline: SharedPlan
 
     def __init__(
         self, read_fd: int, write_fd: int, guardian_ended: int, early: ForkServerClient | None
@@ -63,6 +65,7 @@ class Daemon:
         self._traces: TraceForwarder | None = None
         self._oom_kills = deque([processes.oom_kills()], _OOM_SECONDS)  # one reading a second
         self._head_watch: HeadWatch | None = None
+        self._first_id = 0  # of this host's first rank
         self._paused = False
         self._logs = False
 
@@ -104,14 +107,16 @@ class Daemon:
         match message:
             case messages.Credit():
                 self._output[message.kind].grant(message.size)
+            case messages.Outline():
+                self._outline = message.plan
             case messages.Prepare():
-                self._prepare(message)
+                self._prepare({**self._outline, **message.plan}, message)
             case messages.Release():
                 self._release(message)
             case messages.Cancel():
                 self._cancel(message.world)
             case messages.LeaveFence():
-                self._servers[message.world].finish_fence(message.values)
+                self._servers[message.world].finish_fence(message.values, message.held_back)
             case messages.Stop():
                 self._stop(message.number, message.grace)
                 message.answer(None)
@@ -136,7 +141,7 @@ class Daemon:
             case messages.Measure():
                 inspection.measure(self._loop, self._ranks(), message.answer)
             case messages.Stacks():
-                message.answer(inspection.stacks(self._ranks()))
+                message.answer(inspection.stacks(self._ranks(), self._first_id))
             case messages.OfferPort():
                 from rte.launcher.daemon import torch_port
 
@@ -163,8 +168,9 @@ class Daemon:
 
     # Starting
 
-    def _prepare(self, call: messages.Prepare) -> None:
-        plan = call.plan
+    def _prepare(self, plan: Plan, call: messages.Prepare) -> None:
+        if not self._launches:
+            self._first_id = plan["first_id"] + plan["ranks"][0]["rank"]
         if self._offer and plan["torch"]:
             self._offer.stop_answering()
         if plan["umask"] is not None:
@@ -295,7 +301,7 @@ class Daemon:
                 finalized=rank.finalized,
                 out_of_memory=killed and processes.oom_kills() > self._oom_kills[0],
                 crash=rank.crash(),
-                moments=rank.moments(),
+                moments=rank.moments() if self._outline["timed"] else {},
             )
         )
         rank.close_page()

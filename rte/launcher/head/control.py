@@ -19,11 +19,13 @@ from rte.protocol import messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Iterable, Iterator
 
     from rte.base.model import JobSpec
     from rte.launcher.head.hosts import Answers, Hosts
     from rte.launcher.head.state import JobState
+
+_ROWS_AT_ONCE = 1000
 
 
 def address_prefix() -> str:
@@ -53,43 +55,49 @@ class Server:
         self._loop.on_readable(client.fileno(), None)
         outbox = Outbox(self._loop, client.fileno())
 
-        def answer(document: object) -> None:
-            outbox.write(json.dumps(document).encode())
+        def answer(pieces: Iterable[str]) -> None:
+            outbox.write(*map(str.encode, pieces))
             outbox.when_empty(client.close)
 
         request = b""
         with suppress(OSError):
             request = client.recv(64)
         if request == b"ps":
-            self._hosts.ask(messages.Measure(), lambda rows: self._list(rows, answer))
+            self._hosts.ask(messages.Measure(), lambda usages: answer(self._list(usages)))
         elif request == b"stacks":
             from rte.launcher.head import stacks
 
             self._hosts.ask(
-                messages.Stacks(), lambda rows: answer(stacks.merge(self._state.ranks, rows))
+                messages.Stacks(),
+                lambda rows: answer([json.dumps(stacks.merge(self._state.ranks, rows))]),
             )
         else:
             client.close()
 
-    def _list(
-        self, answers: Answers[Sequence[messages.UsageRow]], answer: Callable[[object], None]
-    ) -> None:
+    def _list(self, answers: Answers[messages.Usage]) -> Iterator[str]:
+        """Yield the document in pieces, since a large job's would take much memory as a whole."""
         from rte.launcher.head import deadlock
 
-        rows = sorted(
-            (row for rows in answers.values() for row in rows or ()), key=lambda r: r["id"]
-        )
-        ranks = []
-        for row in rows:
-            rank, waiting = self._state.ranks[row["id"]], row["waiting"]
+        usages = {host: usage for host, usage in answers.items() if usage}
+        places = {
+            host: [page and deadlock.place(page) for page in usage["places"]]
+            for host, usage in usages.items()
+        }
+
+        def described(row: messages.UsageRow) -> dict[str, object]:
+            rank = self._state.ranks[row[0]]
             who = {"world": rank.world.index, "rank": rank.number, "host": rank.host_name}
-            used = {name: value for name, value in row.items() if name not in ("id", "waiting")}
-            ranks.append({**who, **used, "waits_in": waiting and deadlock.place(waiting)})
-        answer(
-            {
-                "state": "stopping" if self._state.stopped_at else "running",
-                "wall_seconds": round(time.monotonic() - self._began, 1),
-                "command": [app.argv for app in self._spec.apps],
-                "ranks": ranks,
-            }
-        )
+            used = zip(("pid", "memory_bytes", "cpu_seconds", "cpu_percent"), row[1:], strict=False)
+            return {**who, **dict(used), "waits_in": places[rank.host][row[5]]}
+
+        job = {
+            "state": "stopping" if self._state.stopped_at else "running",
+            "wall_seconds": round(time.monotonic() - self._began, 1),
+            "command": [app.argv for app in self._spec.apps],
+        }
+        yield json.dumps(job)[:-1] + ', "ranks": ['
+        rows = sorted(row for usage in usages.values() for row in usage["rows"])
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            piece = list(map(described, rows[start : start + _ROWS_AT_ONCE]))
+            yield ", " * bool(start) + json.dumps(piece)[1:-1]
+        yield "]}"

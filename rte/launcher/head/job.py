@@ -17,10 +17,11 @@ from rte.launcher.head.fault_policy import ABORT
 from rte.launcher.head.state import DRAINING, RUNNING, STOPPING, JobState
 from rte.launcher.head.world import World
 from rte.protocol import messages
+from rte.protocol.link import call_each
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import TypeVar
 
     from rte.base.model import JobMap, JobSpec
@@ -46,6 +47,8 @@ class Job:
 
         hosts.on_lost = self._on_lost
         hosts.on(messages.AskLayout, self._on_ask_layout)
+        hosts.look_up = self._look_up
+        hosts.on(messages.LookUp, lambda _, call: call.answer(self._look_up(call)))
         hosts.on(messages.EnterFence, self._on_enter_fence)
         hosts.on(messages.Signalled, self._on_signalled)
         hosts.on(messages.Reaped, self._on_reaped)
@@ -86,9 +89,24 @@ class Job:
         torch: Mapping[str, str] | None = None,
     ) -> None:
         """Start ranks on all their hosts, or on none. `on_started` is told of a refusal."""
-        state, hosts = self.state, self._hosts.start(job_map.nodes)
+        self._hosts.start_then(
+            job_map.nodes,
+            partial(self._plan_world, spec, job_map, values, on_started, torch),
+            lambda error: on_started(causes.Cause(error.status, str(error), final=True)),
+        )
+
+    def _plan_world(
+        self,
+        spec: JobSpec,
+        job_map: JobMap,
+        values: Mapping[str, str],
+        on_started: Callable[[Cause | None], object],
+        torch: Mapping[str, str] | None,
+        hosts: Sequence[Host],
+    ) -> None:
+        state = self.state
         world = World(len(state.worlds), len(state.ranks), spec, job_map, hosts)
-        calls = {host: messages.Prepare(plan) for host, plan in world.plans(values, torch).items()}
+        outlines = world.outlines(values, torch)
         state.worlds.append(world)
         state.ranks += world.ranks
 
@@ -110,6 +128,9 @@ class Job:
 
         self.events.emit(events.WorldPlanned(world))
         if state.phase == RUNNING:
+            for outline, alike in outlines:
+                self._hosts.tell(messages.Outline(outline), alike)
+            calls = ((host, messages.Prepare(plan)) for host, plan in world.plans())
             self._hosts.ask_each(calls, partial(proceed, release))
 
     # What the daemons tell
@@ -144,7 +165,12 @@ class Job:
         merged = world.fence.enter(entry.values)
         is_too_late = self.state.cause and world.programs > 1  # for a wrapper's next
         if merged is not None and not (world.cancelled or is_too_late):
-            self._hosts.tell(messages.LeaveFence(world.index, merged), world.hosts)
+            leave = messages.LeaveFence(world.index, merged, world.fence.version)
+            self._hosts.tell(leave, world.hosts)
+
+    def _look_up(self, call: messages.LookUp) -> Mapping[str, str]:
+        """It changes nothing, and so may be called by the tree's thread."""
+        return self.state.worlds[call.world].fence.blocks.get(call.block, {})
 
     def _on_raised(self, rank: JobRank, raised: messages.Raised) -> None:
         is_cause = raised.fatal and not self.state.cause and self._aborts(rank, 1)
@@ -179,7 +205,8 @@ class Job:
 
     def _on_exited(self, rank: JobRank, exited: messages.Exited) -> None:
         spec, state, world, code = self._spec, self.state, rank.world, exited.code
-        rank.exited, rank.finalized, rank.moments = True, exited.finalized, exited.moments
+        rank.exited, rank.finalized = True, exited.finalized
+        rank.moments = exited.moments or rank.moments
         world.running -= 1
         if state.phase == RUNNING:
             if self._aborts(rank, code):
@@ -236,9 +263,13 @@ class Job:
             return
         self.state.stopped_at = time.monotonic()
         self._enter(STOPPING)
-        for host in list(self._hosts.connected):  # not `ask`: the first answer is enough
-            sent = 0 if self._scheduler_keeps_time and not host.link.is_child else number
-            host.link_end.call(messages.Stop(sent, grace), self._stop_was_heard)
+        self._hosts.takes_more = False
+        own = messages.Stop(number, grace)
+        other = messages.Stop(0, grace) if self._scheduler_keeps_time else own
+        call_each(  # not `ask`: the first answer is enough
+            (host.link_end, own if host.link.is_child else other, self._stop_was_heard)
+            for host in list(self._hosts.connected)
+        )
         self._await_reaping(int(grace + KILL_SECONDS) + 3)
 
     def _stop_was_heard(self, _: object) -> None:

@@ -25,6 +25,8 @@ _LINE_START = rb"(\n|\r(?![\r\n]))(?!\Z)"
 class Source:
     """One stream of one rank."""
 
+    __slots__ = ("cut", "ended", "held", "tag")
+
     def __init__(self, tag: Callable[[], bytes] | None = None) -> None:
         self.tag = tag
         self.held = bytearray()

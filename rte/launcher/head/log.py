@@ -48,9 +48,9 @@ class Log:
 
     def follow_host(self, host: Host) -> None:
         link = host.link
-        self.note(
-            f"started a daemon on {host.name} in {link.connect_seconds + link.start_seconds:.3f} s"
-        )
+        seconds = link.connect_seconds + link.start_seconds
+        who = link.started_by and f"relay on {link.started_by}"
+        self.note(f"started a daemon on {host.name} in {seconds:.3f} s", who)
         host.link_end.log = partial(self._message, host)
         host.link_end.send(messages.StartLog())
 
@@ -86,8 +86,10 @@ def _details(message: messages.Message) -> list[str]:
         name: value for name, value in message.as_dict().items() if isinstance(value, int | float)
     }
     match message:
-        case messages.Prepare(plan=plan):
-            shown |= {"world": plan["world"], "ranks": len(plan["ranks"]), "mpi": plan["mpi"]}
+        case messages.Outline():
+            shown |= {"world": message.plan["world"], "mpi": message.plan["mpi"]}
+        case messages.Prepare():
+            shown["ranks"] = len(message.plan["ranks"])
         case messages.Joined():
             shown["mpi"] = f"({message.mpi})"
         case messages.Raised():

@@ -74,7 +74,10 @@ class Output:
 
     def take(self, host: Host, rank: JobRank | None, kind: int, data: bytes) -> None:
         """With no rank, it is what a fork server printed."""
-        self.show(rank, kind, data)
+        if data or (rank, kind) in self._routes:
+            self.show(rank, kind, data)
+        if not data and rank:
+            self._routes.pop((rank, kind), None)
         owed = self._owed[kind]
         owed[host] = owed.get(host, 0) + len(data)
         self._repay(kind, host)

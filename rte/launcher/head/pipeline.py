@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from rte.base.errors import RteError
 from rte.base.model import HostFacts
-from rte.launcher import ras, rds, rmaps
+from rte.launcher import hostinfo, ras, rds, rmaps
 from rte.launcher.head import causes, control, fault_policy, parent
 from rte.launcher.head.console import Console
 from rte.launcher.head.events import WorldPlanned
@@ -34,34 +34,45 @@ if TYPE_CHECKING:
     from rte.launcher.head.requests import Requests
     from rte.launcher.head.simulation import Simulation
     from rte.launcher.pls import Launcher, Link
+    from rte.launcher.pls.failure import HostFailure
 
 
 def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
     """`early` leads to a daemon that already runs on this host."""
     log = _log(spec)
     reporter = Reporter(spec, log)
-    on_started = log.follow_host if log else None
-    hosts = Hosts(spec, launcher, early, on_started)
+    hosts = Hosts(spec, launcher, early, log)
+    down: dict[str, HostFailure] | None = {} if spec.fewest_ranks else None
     with reporter.stage("RDS"):
         simulation = _simulation(spec)
-        probe = partial(_probe, hosts)
+        probe = partial(_probe, hosts, down)
         inventory = simulation.discover() if simulation else rds.discover(spec, probe)
     with reporter.stage("RAS"):
         allocation = ras.allocate(inventory, spec)
+    restarts = None
     with reporter.stage("RMAPS"):
-        job_map = rmaps.map_job(allocation, spec)
+        if spec.max_restarts or spec.fewest_ranks:
+            from rte.launcher.head.restarts import Restarts
+
+            new_hosts = partial(Hosts, launcher=launcher, early=None, log=log)
+            restarts = Restarts(spec, inventory, down or {}, launcher, new_hosts)
+        allocation, job_map = (
+            restarts.place() if restarts else (allocation, rmaps.map_job(allocation, spec))
+        )
     reporter.show_plan(inventory, allocation, job_map)
     if spec.mpi == "system" and len(job_map.nodes) > 1:
         from rte.launcher.mpi_choice import netmod
 
         spec = netmod.for_several_hosts(spec)
     spec, real_map = simulation.bring_here(spec, job_map) if simulation else (spec, job_map)
-    if spec.max_restarts:
-        from rte.launcher.head.restarts import Restarts
-
-        restarts = Restarts(launcher)
 
     while True:
+        if restarts and (spec.restarts or spec.fewest_ranks) and not (simulation or spec.dry_run):
+            with reporter.stage("PLS"):
+                hosts, (allocation, job_map) = restarts.start(
+                    spec, None if spec.restarts else hosts
+                )
+            real_map = job_map
         attempt = _Attempt(spec, hosts)
         state, recorder = attempt.job.state, None
         if not spec.dry_run:
@@ -74,10 +85,9 @@ def run(spec: JobSpec, launcher: Launcher, early: Link | None) -> int:
         hosts.loop.release_signals()  # from here on, a signal ends mpirun at once
         reporter.show_notices(notices)
         reporter.conclude(state, hosts, recorder)
-        if fault_policy.attempt_over(spec, state) != fault_policy.RESTART:
+        if not restarts or fault_policy.attempt_over(spec, state) != fault_policy.RESTART:
             return status
-        spec = restarts.prepare(spec, hosts.loop, attempt.output)
-        hosts = Hosts(spec, launcher, None, on_started)
+        spec = restarts.prepare(spec, hosts, attempt.output)
 
 
 class _Attempt:
@@ -158,14 +168,23 @@ class _Attempt:
         job.on_rank(messages.Request, lambda rank, call: requests().serve(rank, call))
 
 
-def _probe(hosts: Hosts, nodes: Sequence[Node]) -> dict[str, HostFacts]:
-    probed = hosts.start(nodes)
+def _probe(
+    hosts: Hosts, down: dict[str, HostFailure] | None, nodes: Sequence[Node]
+) -> dict[str, HostFacts]:
+    """With `down`, hosts that do not answer are noted there, and are no error."""
+    if down is not None:
+        down |= hosts.attempt(nodes)
+    probed = hosts.start([node for node in nodes if node.name not in (down or ())])
     done: list[Answers[Mapping[str, Any]]] = []
     hosts.ask(messages.Probe(), done.append, probed)
     hosts.loop.run_until(lambda: done)
     if lost := [causes.host_lost(host, ()) for host in probed if host.loss]:
         raise RteError("\n".join(map(str, lost)))
-    return {host.name: HostFacts.from_json(facts) for host, facts in done[0].items() if facts}
+    found = {host.name: HostFacts.from_json(facts) for host, facts in done[0].items() if facts}
+    if down:  # any facts will do, since these hosts get no rank
+        usual = next(iter(found.values()), None) or HostFacts.from_json(hostinfo.gather())
+        found |= dict.fromkeys(down, usual)
+    return found
 
 
 def _log(spec: JobSpec) -> Log | None:

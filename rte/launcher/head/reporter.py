@@ -47,7 +47,7 @@ class Reporter:
             self._log.note(_STAGES[name])
         began = time.monotonic()
         yield
-        self._stages[name] = time.monotonic() - began
+        self._stages[name] = self._stages.get(name, 0) + time.monotonic() - began
 
     def show_notices(self, notices: Iterable[str]) -> None:
         for notice in () if self._spec.quiet else notices:

@@ -53,7 +53,7 @@ class Signals:
                 on_signal(number, partial(self._on_ending, number))
         for number in forwarded(self._params):
             on_signal(number, partial(hosts.tell, messages.Signal(number)))
-        on_signal(signal.SIGTSTP, lambda: hosts.ask(messages.Pause(), self._suspend))
+        on_signal(signal.SIGTSTP, self._pause)
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
 
     def _on_ending(self, number: int) -> None:
@@ -72,9 +72,14 @@ class Signals:
                 f"giving the ranks up to {grace:g} s to finish. Ctrl-C again kills them."
             )
 
+    def _pause(self) -> None:
+        self._hosts.expect_silence(True)
+        self._hosts.ask(messages.Pause(), self._suspend)
+
     def _suspend(self, _: object) -> None:
         """Every daemon has stopped its ranks and its timer, so the head may fall silent."""
         os.kill(os.getpid(), signal.SIGSTOP)
+        self._hosts.expect_silence(False)
         self._hosts.ask(messages.Resume(), lambda _: None)
 
 

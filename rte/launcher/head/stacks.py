@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import defaultdict
+from functools import cache
 
 from rte.launcher.head import deadlock, wording
 
@@ -15,21 +17,23 @@ if TYPE_CHECKING:
 
     from rte.launcher.head.hosts import Answers
     from rte.launcher.head.world import JobRank
-    from rte.protocol.messages import StackRow
 
     Frame = dict[str, Any]
 
 _NOT_THE_USERS = re.compile(r"^<frozen |/rte/(mpi/|agent/|base/|protocol/|MPI\.py)")
 
 
-def merge(ranks: Sequence[JobRank], answers: Answers[Sequence[StackRow]]) -> list[dict[str, Any]]:
+def merge(
+    ranks: Sequence[JobRank], answers: Answers[Mapping[str, Sequence[int]]]
+) -> list[dict[str, Any]]:
     """Return one JSON-able entry for each distinct set of stacks, in the order of their ranks."""
-    groups: dict[str, list[JobRank]] = {}
-    rows = (row for rows in answers.values() for row in rows or ())
-    for row in sorted(rows, key=lambda row: row["id"]):
-        threads = _threads(row["threads"] or [])
-        key = json.dumps({"where": _where(row, threads), "threads": threads})
-        groups.setdefault(key, []).append(ranks[row["id"]])
+    shown = cache(_shown)
+    ids: dict[str, list[int]] = defaultdict(list)
+    for host, alike in answers.items():
+        for stack, offsets in (alike or {}).items():
+            ids[shown(stack)] += [host.first_id + offset for offset in offsets]
+    in_order = sorted(ids, key=lambda key: min(ids[key]))
+    groups = {key: [ranks[each] for each in sorted(ids[key])] for key in in_order}
     return [
         {
             "title": wording.ranks(group),
@@ -53,6 +57,14 @@ def render(groups: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines) or "no rank is running"
 
 
+def _shown(stack: str) -> str:
+    """Stacks that differ only in frames of ours come out the same."""
+    waiting, all_threads = json.loads(stack)
+    threads = _threads(all_threads or [])
+    where = _where(waiting, threads, is_unreadable=all_threads == [])
+    return json.dumps({"where": where, "threads": threads})
+
+
 def _threads(stacks: Sequence[Sequence[tuple[str, int, str]]]) -> list[list[Frame]]:
     """Keep the user's frames, and the other threads that have any."""
     threads = [
@@ -66,12 +78,14 @@ def _threads(stacks: Sequence[Sequence[tuple[str, int, str]]]) -> list[list[Fram
     return threads[:1] + [frames for frames in threads[1:] if frames]
 
 
-def _where(row: StackRow, threads: Sequence[Sequence[Frame]]) -> str:
-    if row["waiting"]:
-        return f"in {deadlock.place(row['waiting'])}"
+def _where(
+    waiting: Mapping[str, Any] | None, threads: Sequence[Sequence[Frame]], is_unreadable: bool
+) -> str:
+    if waiting:
+        return f"in {deadlock.place(waiting)}"
     if threads and threads[0]:
         frame = threads[0][-1]
         return f"in {frame['function']} at {os.path.basename(frame['file'])}:{frame['line']}"
-    if row["threads"] == []:
+    if is_unreadable:
         return "in a Python whose memory cannot be read"
     return "outside Python"

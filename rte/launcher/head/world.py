@@ -6,20 +6,28 @@ import os
 import stat
 
 from rte.launcher.head import apps
-from rte.protocol.pmi_head import Fence, process_mapping
+from rte.protocol.pmi_head import Fence, mapping_values
 from rte.protocol.pmi_wire import file_identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
     from rte.base.model import App, JobMap, JobSpec, Placement
     from rte.launcher.head.hosts import Host
     from rte.protocol.messages import WorldLayout
-    from rte.protocol.plan import Plan, RankPlan, WorldPlan
+    from rte.protocol.plan import HostPlan, RankPlan, SharedPlan, WorldPlan
+
+_UNTIMED: Mapping[str, float] = {}
+_TIMING_PARAMETERS = ("orte_timing", "orte_timing_file", "mpi_trace", "mpi_profile")
 
 
 class JobRank:
+    __slots__ = (
+        *("world", "number", "app", "host", "gpus", "host_name"),
+        *("programs", "finalized", "awaits", "exited", "moments"),
+    )
+
     def __init__(
         self, world: World, number: int, app: App, host: Host, gpus: Sequence[str] | None
     ) -> None:
@@ -33,7 +41,7 @@ class JobRank:
         self.finalized = False
         self.awaits = ""  # what keeps Python from exiting, though the program has ended
         self.exited = False
-        self.moments: Mapping[str, float] = {}  # by its daemon's clock, once it has exited
+        self.moments: Mapping[str, float] = _UNTIMED  # by its daemon's clock, once it has exited
 
     @property
     def joined(self) -> bool:
@@ -52,7 +60,7 @@ class World:
             for placed in job_map.ranks
         ]
         self.universe_size = job_map.universe_size
-        self.fence = Fence(len(hosts))
+        self.fence = Fence(len(hosts), len(hosts) > spec.params.integer("routed_radix") > 0)
         self.running = len(self.ranks)
         self.released = False
         self.programs = 0  # the most calls of Init that any rank has made or is expected to
@@ -62,14 +70,18 @@ class World:
         self._first_id = first_id
         self.spec = spec
         self._map = job_map
+        for rank_id, rank in enumerate(self.ranks, first_id):
+            if not rank.host.link.had_ranks:
+                rank.host.link.had_ranks, rank.host.first_id = True, rank_id
 
-    def plans(self, values: Mapping[str, str], torch: Mapping[str, str] | None) -> dict[Host, Plan]:
-        """Return all that each daemon needs to start its ranks.
+    def outlines(
+        self, values: Mapping[str, str], torch: Mapping[str, str] | None
+    ) -> list[tuple[SharedPlan, list[Host]]]:
+        """Return what the daemons need to start ranks, once for all hosts that are set up alike.
 
         `values` are in their store, and `torch` has the variables of torch.distributed's meeting.
         """
         spec = self.spec
-        mapping = process_mapping([placed.node for placed in self._map.ranks])
         common: WorldPlan = {
             "world": self.index,
             "name": f"rte_{os.urandom(8).hex()}",  # MPICH names shared memory after it
@@ -78,7 +90,7 @@ class World:
             "hosts": len(self.hosts),
             "universe_size": max(spec.universe_size or 0, 0) or self.universe_size,
             "unlimited": spec.universe_size == -1,
-            "values": {**values, **({"PMI_process_mapping": mapping} if mapping else {})},
+            "values": {**values, **mapping_values([placed.node for placed in self._map.ranks])},
             "pmi": spec.pmi,
             "torch": torch,
             "preload": spec.preload,
@@ -86,16 +98,18 @@ class World:
             "stdin_file": None if spec.stdin == "all" and self.ranks[1:] else _inheritable_stdin(),
             "merge_stderr": spec.merge_stderr,
             "terminal": _terminal_size(spec),
+            "timed": any(map(spec.params.value, _TIMING_PARAMETERS)),
         }
-        return {
-            host: {
-                **common,
-                **apps.plan(spec, host.link),
-                "ranks": [_rank_plan(placed) for placed in placements],
-                "granted_cpus": self._map.nodes[placements[0].node].cpus,
-            }
-            for host, placements in zip(self.hosts, self._map.by_node(), strict=True)
-        }
+        alike: dict[object, list[Host]] = {}
+        for host in self.hosts:
+            alike.setdefault(host.link.setting(), []).append(host)
+        return [({**common, **apps.plan(spec, hosts[0].link)}, hosts) for hosts in alike.values()]
+
+    def plans(self) -> Iterator[tuple[Host, HostPlan]]:
+        for host, node, placed in zip(
+            self.hosts, self._map.nodes, self._map.by_node(), strict=True
+        ):
+            yield host, {"ranks": list(map(_rank_plan, placed)), "granted_cpus": node.cpus}
 
     def layout(self) -> WorldLayout:
         """Return what only a PMIx server needs: it is too long to put in every plan."""

@@ -15,13 +15,15 @@ from rte.launcher.pls.link import CLOSE_SECONDS, Link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from rte.base.model import JobSpec, Node
     from rte.launcher.pls.copies import Copies
     from rte.launcher.pls.failure import HostFailure
     from rte.launcher.pls.remote import Remote
     from rte.launcher.pls.shipping import Cargo
+
+    Start = Callable[[Sequence[Node]], dict[str, Link | HostFailure]]
 
 __all__ = ["Launcher", "Link", "needs_agent", "select"]
 
@@ -41,11 +43,14 @@ class Launcher:
         self._spec = spec
         self.component = component
         self.srun_here = component == "slurm" and _slurm_signals_miss_us()
-        self._entry = entry
+        self.entry = entry
         self._links: list[Link] = []
         self._remotes: dict[str, Remote] = {}  # by entry
         self._cargo: Cargo | None = None
         self._copies: Copies | None = None  # if the job has files to copy
+        self._closers: list[Callable[[float], object]] = []
+        # How a question to the user gets to the main thread, while that runs a loop.
+        self.post: Callable[[Callable[[], object]], object] = lambda errand: errand()
 
     def start(self, nodes: Sequence[Node]) -> list[Link]:
         """Return a link for each node, in order, or raise one error that lists every failure."""
@@ -58,17 +63,51 @@ class Launcher:
             raise launch_error({n.name: why for n, why in pairs if not isinstance(why, Link)})
         return links
 
-    def attempt(self, nodes: Sequence[Node]) -> list[Link | HostFailure]:
-        """Return each node's link, or why there is none."""
+    def attempt(self, nodes: Sequence[Node], tree: Start | None = None) -> list[Link | HostFailure]:
+        """Return each node's link, or why there is none. A `tree` starts those that are far."""
         outcomes: dict[str, Link | HostFailure] = {}
         if not _preloads_from_elsewhere(self._spec):  # fork now, before there are threads
-            here = [n for n in nodes if self._is_here(n) and not needs_agent(self._spec, n.local)]
-            outcomes = {node.name: local.start(node, self._entry) for node in here}
+            here = [n for n in nodes if self.is_here(n) and not needs_agent(self._spec, n.local)]
+            outcomes = {node.name: local.start(node, self.entry) for node in here}
             self._links += [each for each in outcomes.values() if isinstance(each, Link)]
-        if others := [node for node in nodes if node.name not in outcomes]:
-            outcomes |= (started := self._connect(others, self._entry))
+        others = [node for node in nodes if node.name not in outcomes]
+        if singly := [node for node in others if not tree or self.is_here(node)]:
+            outcomes |= (started := self._connect(singly, self.entry))
+            self._follow_copies(started)
+        if tree and (far := [node for node in others if node.name not in outcomes]):
+            outcomes |= (started := tree(far))
+            self._links += [each for each in started.values() if isinstance(each, Link)]
             self._follow_copies(started)
         return [outcomes[node.name] for node in nodes]
+
+    def cargo(self) -> Cargo:
+        from rte.launcher.pls.shipping import Cargo
+
+        self._cargo = self._cargo or Cargo(self._spec)
+        return self._cargo
+
+    def remote(self, entry: str = "", beside: Remote | None = None, **changes: object) -> Remote:
+        """Return a new way to start a module on other hosts, with `changes` to its request."""
+        from rte.launcher.pls.fanout import Fanout
+        from rte.launcher.pls.handshake import Handshake
+        from rte.launcher.pls.remote import Remote, request_for
+
+        handshake = Handshake(request_for(self._spec, entry, self.cargo()) | changes, self.cargo())
+        fanout = beside.fanout if beside else Fanout(lambda errand: self.post(errand))
+        return Remote(self._spec, self.component, handshake, fanout, beside)
+
+    def on_close(self, closer: Callable[[float], object]) -> None:
+        """Have something called once, with a deadline, when the links have been closed."""
+        self._closers.append(closer)
+
+    def lacks_checkpoints(self, nodes: Sequence[Node]) -> bool:
+        """Whether a host would join the job without what its earlier attempts wrote."""
+        return bool(self._copies and self._copies.lacks_checkpoints(self._links, nodes))
+
+    def gather_checkpoints(self, nodes: Sequence[Node]) -> None:
+        """Fetch them for those of `nodes` that are new. No daemon outlasts this."""
+        if self._copies:
+            self._copies.gather_checkpoints(self._links[:], self._reconnect, nodes)
 
     def close(self) -> None:
         """Close every link. It may then start daemons anew, in the same directories."""
@@ -80,32 +119,29 @@ class Launcher:
             link.hang_up()
         for link in links:
             link.close(deadline - time.monotonic())
-        for remote in remotes.values():
-            remote.close(deadline)
-        self._links, self._remotes = [], {}
+        for closer in (*self._closers, *(remote.close for remote in remotes.values())):
+            closer(deadline)
+        self._links, self._remotes, self._closers = [], {}, []
 
     def finish(self) -> bool:
         """Fetch what ranks wrote in copied directories, and close. Return whether it all came."""
         try:
-            return not self._copies or self._copies.fetch(
-                self._links[:], lambda nodes: self._connect(nodes, entry="")
-            )
+            return not self._copies or self._copies.fetch(self._links[:], self._reconnect)
         finally:
             self.close()
 
-    def _is_here(self, node: Node) -> bool:
+    def is_here(self, node: Node) -> bool:
         return (node.local and not (self.srun_here and node.cpus)) or self.component == "local"
 
     def _connect(self, nodes: Sequence[Node], entry: str) -> dict[str, Link | HostFailure]:
-        from rte.launcher.pls.remote import Remote
-        from rte.launcher.pls.shipping import Cargo
-
-        self._cargo = self._cargo or Cargo(self._spec)
         if entry not in self._remotes:
-            self._remotes[entry] = Remote(self._spec, self.component, entry, self._cargo)
-        outcomes = self._remotes[entry].start(nodes, {n.name for n in nodes if self._is_here(n)})
+            self._remotes[entry] = self.remote(entry)
+        outcomes = self._remotes[entry].start(nodes, {n.name for n in nodes if self.is_here(n)})
         self._links += [each for each in outcomes.values() if isinstance(each, Link)]
         return outcomes
+
+    def _reconnect(self, nodes: Sequence[Node]) -> dict[str, Link | HostFailure]:
+        return self._connect(nodes, entry="")
 
     def _follow_copies(self, outcomes: dict[str, Link | HostFailure]) -> None:
         if self._cargo and self._cargo.root:

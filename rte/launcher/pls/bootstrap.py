@@ -16,13 +16,17 @@ import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import socket
     from collections.abc import Iterator
     from typing import Any, BinaryIO
+
+    from rte.launcher.pls.jobdir import Directory
 
 MARKER = "@rte-1@"
 CACHE_FORMAT = "v1"
 LOCK = ".lock"  # in a cached bundle; each job that uses it holds a shared lock
 OUTSIDE = "RTE_OUTSIDE_AGENT"  # the environment before the launch agent, if that passes it on
+PARENT_SECONDS = 5  # for a host and its parent in a tree to meet; then the head starts it itself
 BUILD_INPUTS = (".c", ".h", ".pyx", ".pxd", ".pxi")
 
 
@@ -63,7 +67,7 @@ class Head:
 
 def main() -> None:
     request = marshal.load(sys.stdin.buffer)
-    head = call_back(*request["call"]) if request["call"] else take_standard_streams()
+    head = call_back(request) if request["call"] else take_standard_streams()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path[:] = filter(None, sys.path)  # a stray file in the home directory must not be imported
@@ -81,13 +85,21 @@ def main() -> None:
             from rte.launcher.pls import cache
 
             cache.evict_bundles(private_directory(CACHE_FORMAT), LOCK)
-        workdir = job_directory(head, request) if request["files"] else None
+        directory, resumed = job_directory(head, request) if request["files"] else (None, False)
+        if relay := request["relay"]:  # it takes the link, and leaves us one to itself
+            split = __import__(relay["module"], fromlist=["split"]).split
+            split(head.reader.fileno(), head.write_fd, request, directory and directory.manifest)
+        workdir = None
+        if directory:
+            from rte.launcher.pls.jobdir import enter
+
+            workdir = enter(directory, head.reader, head.write_fd, resumed, request["restarts"])
     except OSError as error:
         head.say("no-room", str(error))
         return
     except EOFError:  # the head has left, and knows why
         return
-    agent_env = agent_variables() if request["in_agent"] else {}
+    agent_env = agent_variables() if request["agent"] else {}
     head.say("ready", (sys.executable, tuple(package_path), workdir, agent_env))
     if request["entry"]:  # or else the head has come only for what a job wrote
         __import__(request["entry"], fromlist=["main"]).main(head.reader.fileno(), head.write_fd)
@@ -98,17 +110,47 @@ def take_standard_streams() -> Head:
     return Head(open(os.dup(0), "rb"), os.dup(1))
 
 
-def call_back(port: int, secret: str) -> Head:
+def call_back(request: dict[str, Any]) -> Head:
     """Under srun all hosts share one standard input, so each opens a connection of its own."""
     import socket
 
+    (head_port, secret), name = request["call"], os.environ["SLURMD_NODENAME"]
+    for address, port in parents(name) if request["relay"] else ():
+        try:
+            with socket.create_connection((address, port), PARENT_SECONDS) as stream:
+                stream.settimeout(None)
+                stream.sendall(f"{secret} {name}\n".encode())
+                if stream.recv(1):  # or it has given us up
+                    return over(stream)
+        except OSError:
+            continue
     address = os.environ["SLURM_LAUNCH_NODE_IPADDR"]
     try:
-        stream = socket.create_connection((address, port))
+        stream = socket.create_connection((address, head_port))
     except OSError as error:
-        sys.exit(f"mpirun could not be called back at {address}, port {port}: {error.strerror}")
+        place = f"{address}, port {head_port}"
+        sys.exit(f"mpirun could not be called back at {place}: {error.strerror}")
+    stream.sendall(f"{secret} {name}\n".encode())
+    return over(stream)
+
+
+def parents(name: str) -> Iterator[tuple[str, int]]:
+    """In a tree, the head tells all hosts whom each is to call, until that is the head itself."""
+    while True:
+        try:
+            names, parent = marshal.load(sys.stdin.buffer)
+        except EOFError:
+            sys.exit()
+        if name in names:
+            if not parent:
+                return
+            yield parent
+
+
+def over(stream: socket.socket) -> Head:
+    import socket
+
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    stream.sendall(f"{secret} {os.environ['SLURMD_NODENAME']}\n".encode())
     fd = stream.detach()
     return Head(open(fd, "rb"), os.dup(fd))
 
@@ -311,20 +353,19 @@ def first_lines(python: bytes) -> bytes:
     return b"""#!/bin/sh\n'''exec' "${0%/*}/python" "$0" "$@"\n' '''\n"""
 
 
-def job_directory(head: Head, request: dict[str, Any]) -> str | None:
-    """Return None if we see the head's files. A restart does as the first attempt did."""
+def job_directory(head: Head, request: dict[str, Any]) -> tuple[Directory | None, bool]:
+    """Return our copy, unless we see the head's files, and whether an earlier attempt made it."""
     former = head.ask("directory", None)
     if former == "" or (former is None and all(visible(*file) for file in request["files"])):
-        return None
+        return None, False  # a restart does as the first attempt did
     from rte.launcher.pls import jobdir
 
-    directory = jobdir.Directory.resume(former) if former else None
-    if not (resumed := directory is not None) and not request["entry"]:
-        return None  # the head has come only to fetch, and nothing is left
-    directory = directory or jobdir.Directory.receive(
-        private_directory("jobs"), lambda root: head.receive("files", root)
-    )
-    return jobdir.enter(directory, head.reader, head.write_fd, resumed, request["restarts"])
+    if former and (directory := jobdir.Directory.resume(former)):
+        return directory, True
+    if not request["entry"]:
+        return None, False  # the head has come only to fetch, and nothing is left
+    jobs = private_directory("jobs")
+    return jobdir.Directory.receive(jobs, lambda root: head.receive("files", root)), False
 
 
 if __name__ == "__main__":

@@ -11,15 +11,16 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory, mkdtemp
 
 from rte.base.errors import RteError
 from rte.base.loop import is_repeated
 from rte.base.model import JobSpec, Node
 from rte.base.text import counted
-from rte.launcher.pls import jobdir
+from rte.launcher.pls import bootstrap, jobdir
 from rte.launcher.pls.failure import HostFailure, listed
 from rte.launcher.pls.fetching import Source
 from rte.launcher.pls.link import CLOSE_SECONDS, Link
@@ -43,9 +44,13 @@ class Copies:
         self._results: Results | None = None
         self._nodes: dict[str, Node] = {}  # that have a copy
         self._used: set[str] = set()  # where ranks may have run
+        self._had_ranks: set[str] = set()
         self._unreachable: dict[str, str] = {}  # and why
         self._sources: dict[str, Source] = {}
         self._announced = False
+        self._ended: set[Link] = set()  # those of the latest attempt that ran
+        self._has_checkpoints = False  # of that attempt
+        self._staging: TemporaryDirectory[str] | None = None
 
     def started(self, outcomes: Outcomes) -> None:
         directories = self._cargo.directories
@@ -54,7 +59,8 @@ class Copies:
                 self._unreachable[host] = link.cause
                 continue
             self._unreachable.pop(host, None)
-            if (former := directories.get(host)) and former != link.workdir:
+            former = directories.get(host)
+            if former and former != link.workdir and host in self._used:
                 _say(f"{host} no longer has {former}, the job's directory of the last attempt.")
             directories[host] = link.workdir or ""
             if link.workdir:
@@ -66,11 +72,83 @@ class Copies:
 
     def ended(self, links: Iterable[Link]) -> None:
         """Take note of how an attempt ended, before its links are closed."""
-        for link in links:
-            if link.workdir and (link.done or link.lost):
-                self._used.add(link.node.name)
-                if link.lost and not link.left_results():  # or else only its daemon died
-                    self._unreachable[link.node.name] = "the host was lost"
+        ran = {link for link in links if link.done or link.lost}
+        if fresh := ran - self._ended:
+            self._ended, self._has_checkpoints = ran, False
+            self._had_ranks |= {link.node.name for link in fresh if link.had_ranks}
+        for link in (link for link in fresh if link.workdir):
+            self._used.add(link.node.name)
+            if link.lost and not link.left_results():  # or else only its daemon died
+                self._unreachable[link.node.name] = "the host was lost"
+
+    def lacks_checkpoints(self, links: Sequence[Link], nodes: Sequence[Node]) -> bool:
+        self.ended(links)
+        is_new = any(not (node.local or node.name in self._had_ranks) for node in nodes)
+        return bool(self._used) and is_new and not self._has_checkpoints
+
+    def gather_checkpoints(
+        self,
+        links: Sequence[Link],
+        reconnect: Callable[[list[Node]], Outcomes],
+        nodes: Sequence[Node],
+    ) -> None:
+        """Add what the job has written so far to the cargo. The hosts keep their own."""
+        try:
+            with _interruptible():
+                self._read_changes([link for link in links if link.workdir and link.done])
+                self._try_again(links, reconnect)
+                self._remove_idle()
+                self._stage(leaving=self._sources.keys() - {node.name for node in nodes})
+        except OSError as error:
+            raise RteError(
+                f"cannot keep the job's checkpoints for a new host: {error.strerror}.",
+                remedy="Make room in ~/.cache/rte, or set XDG_CACHE_HOME.",
+            ) from None
+        finally:
+            for source in self._sources.values():
+                source.break_off()
+                source.close()
+            self._sources, self._announced = {}, False
+        self._has_checkpoints = True
+
+    def _remove_idle(self) -> None:
+        """A host that was only probed has a copy too. If it joins, it gets a new one."""
+        idle = [self._sources.pop(host) for host in self._sources.keys() - self._had_ranks]
+        self._each(Source.discard, idle)
+        for source in idle:
+            source.close()
+        for host in self._nodes.keys() - self._had_ranks:
+            del self._nodes[host], self._cargo.directories[host]
+            self._used.discard(host)
+
+    def _stage(self, leaving: Container[str]) -> None:
+        """Of files of one name, the newest wins, unless one is from a host that is replaced."""
+        cache = bootstrap.private_directory("checkpoints")
+        self._staging = self._staging or TemporaryDirectory(prefix="job-", dir=cache)
+        staged = Results(mkdtemp(dir=self._staging.name), sent={})
+        offers = [
+            (source, change)
+            for source in self._sources.values()
+            for change in (() if source.trouble else source.changes.values())
+            if change.mode != jobdir.UNREADABLE and not staged.refusal(change)
+        ]
+        offers.sort(key=lambda offer: (offer[0].host in leaving, offer[1].mtime_ns))
+        chosen = {change.name: (source, change) for source, change in offers}
+        for source, change in chosen.values():
+            if stat.S_ISDIR(change.mode):
+                staged.make_directory(change, source.host)
+            else:
+                source.wanted.append((change, False))
+        self._each(lambda source: source.download(staged))
+        paths = {name: os.path.join(staged.root, name) for name in chosen}
+        here = {name: path for name, path in paths.items() if os.path.lexists(path)}
+        self._cargo.checkpoints |= here
+        self._notify(f"new hosts get {counted(len(staged.written), 'file')} that the job wrote.")
+        heard = {host for host, source in self._sources.items() if source.downloaded}
+        if missed := sorted(self._used - heard):
+            _say(f"new hosts lack what the job wrote on {listed(missed)}.")
+        if failed := {n: why for each in self._sources.values() for n, why in each.failed.items()}:
+            _say(f"new hosts lack these files:{_rows(failed)}")
 
     def fetch(self, links: Sequence[Link], reconnect: Callable[[list[Node]], Outcomes]) -> bool:
         """Return whether all is here. `reconnect` reaches hosts' directories with no daemon."""
@@ -89,6 +167,8 @@ class Copies:
             complete = self._report(results)
             for source in self._sources.values():
                 source.close()
+            if self._staging:
+                self._staging.cleanup()
         return complete
 
     def _read_changes(self, links: Iterable[Link]) -> None:
@@ -212,7 +292,7 @@ class Copies:
                 f"results of earlier jobs were never fetched from {hosts}, such as "
                 f"{host}:{_printable(path)}. They stay until you remove them."
             )
-        complete = True
+        complete, last_hosts = True, {link.node.name for link in self._ended}
         for host in sorted(self._used):
             source = self._sources.get(host)
             if source and source.downloaded:
@@ -220,7 +300,7 @@ class Copies:
                     _say(f"these were not fetched, and stay in {self._place(host)}:{_rows(left)}")
                 complete &= not source.failed
             else:
-                complete = False
+                complete &= host not in last_hosts  # or the job has gone on without it
                 why = self._unreachable.get(host) or (source and source.trouble)
                 _say(
                     f"could not fetch from {host}: {why or 'mpirun was interrupted'}.\n"

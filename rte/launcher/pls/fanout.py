@@ -18,6 +18,7 @@ PATIENCE = 4.0  # seconds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Errand = Callable[[], object]
 
 
 def settle(future: Future[Result], work: Callable[[], Result]) -> None:
@@ -42,33 +43,57 @@ class Once(Generic[Item, Result]):
 
 
 class Fanout:
-    """Only the main thread touches the terminal, so that Ctrl-C at a prompt restores its echo."""
+    """Only the main thread touches the terminal, so that Ctrl-C at a prompt restores its echo.
 
-    def __init__(self) -> None:
+    If that thread does not wait here itself, `post` hands it the questions.
+    """
+
+    def __init__(self, post: Callable[[Errand], object] | None = None) -> None:
         self.turn = threading.Lock()  # held over one host's questions, to keep them together
-        self._errands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._post = post or (lambda errand: errand())
+        self._errands: queue.SimpleQueue[Errand] | None = None  # while the main thread waits
 
     def run(
         self, starts: Mapping[str, Callable[[], Result]], quiet: bool
     ) -> dict[str, Result | HostFailure]:
-        """Call each host's function in a thread. A terminal is told which hosts are slow."""
+        """Call each host's function in a thread."""
         futures: dict[str, Future[Result]] = {host: Future() for host in starts}
-        pending = dict.fromkeys(starts)
+        return self.wait(
+            futures,
+            lambda: [background(settle, futures[host], start) for host, start in starts.items()],
+            quiet,
+        )
 
-        def work(host: str) -> None:
-            settle(futures[host], starts[host])
-            self._errands.put(lambda: pending.pop(host))
-
-        for host in starts:
-            background(work, host)
+    def wait(
+        self, futures: Mapping[str, Future[Result]], begin: Errand, quiet: bool
+    ) -> dict[str, Result | HostFailure]:
+        """Call `begin`, and wait for each host's result. A terminal is told which are slow."""
+        errands: queue.SimpleQueue[Errand] = queue.SimpleQueue()
+        pending = {future: host for host, future in futures.items()}
+        for future in futures.values():
+            future.add_done_callback(lambda done: errands.put(lambda: pending.pop(done)))
         patience = None if quiet or not os.isatty(2) else PATIENCE
-        while pending:
-            try:
-                self._errands.get(timeout=patience)()
-            except queue.Empty:
-                print(f"mpirun: still starting {listed(list(pending))}", file=sys.stderr)
-                patience = None
+        with self._taking_questions(errands):
+            begin()
+            while pending:
+                try:
+                    errands.get(timeout=patience)()
+                except queue.Empty:
+                    slow = listed(list(pending.values()))
+                    print(f"mpirun: still starting {slow}", file=sys.stderr)
+                    patience = None
         return {host: _result_or_failure(future) for host, future in futures.items()}
+
+    @contextmanager
+    def _taking_questions(self, errands: queue.SimpleQueue[Errand]) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._errands = errands
+        try:
+            yield
+        finally:
+            self._errands = None
 
     def can_ask(self) -> bool:
         """Whether there is a terminal, and we are not a job in its background."""
@@ -81,7 +106,8 @@ class Fanout:
     def ask(self, prompt: str, echo: bool = False) -> str:
         """Wait for the user's answer. The host's thread must hold `turn`."""
         answer: Future[str] = Future()
-        self._errands.put(lambda: settle(answer, lambda: _prompt(prompt, echo)))
+        hand_over = errands.put if (errands := self._errands) else self._post
+        hand_over(lambda: settle(answer, lambda: _prompt(prompt, echo)))
         return answer.result()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import socket
 import stat
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ class Source:
         self.downloaded = False
         self.trouble = ""  # why the talk broke off
         self._root = link.workdir or ""
-        self._stream = socket.socket(fileno=os.dup(link.read_fd))
+        self._stream = socket.socket(fileno=link.open_stream())
         self._stream.settimeout(timeout)
         self._reader = self._stream.makefile("rb", jobdir.CHUNK)
 
@@ -65,6 +64,12 @@ class Source:
         """Let the host remove what is safely here."""
         left = self.refused | self.failed
         self._say([name for name in self.changes if name not in left])
+        self._listen()
+
+    def discard(self) -> None:
+        """Let the host remove what it was sent, and fetch nothing."""
+        self._say([])
+        self._say([])
         self._listen()
 
     def break_off(self) -> None:

@@ -8,22 +8,20 @@ from __future__ import annotations
 
 import ast
 import marshal
-import os
 import shlex
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from typing import Any
+from typing import Any, Protocol
 
-from rte.base.model import JobSpec
 from rte.launcher.pls import bootstrap
 from rte.launcher.pls.bootstrap import MARKER
 from rte.launcher.pls.failure import HostFailure, timed_out
 from rte.launcher.pls.link import PRINTED_LIMIT, Link, readable
-from rte.launcher.pls.shipping import CHUNK, Cargo
+from rte.launcher.pls.shipping import CHUNK
 
 VERSION = "{}.{}".format(*sys.version_info)
 WRONG_PYTHON = 86
@@ -77,16 +75,26 @@ class NoInput(HostFailure):
     """Python heard nothing from us, so what started it may pass no standard input."""
 
 
-class Handshake:
-    """What one job says to each of its hosts."""
+class Supplier(Protocol):
+    """Where the answers to a host's questions come from: `Cargo`, or a relay's way to it."""
 
-    def __init__(self, spec: JobSpec, entry: str, cargo: Cargo, agent: Sequence[str]) -> None:
+    directories: dict[str, str]
+
+    def checksum(self) -> int: ...
+    def key(self, bundle: str, glibc: tuple[int, ...] | None) -> str: ...
+    def packed(self, bundle: str) -> Iterator[bytes]: ...
+    def moves(self, python: str, workdir: str | None) -> dict[str, str]: ...
+
+
+class Handshake:
+    """What one job says to each of its hosts. `remote.request_for` makes the `request`."""
+
+    def __init__(self, request: dict[str, Any], cargo: Supplier) -> None:
+        self.request = request
         self.cargo = cargo
+        agent = request["agent"]
         self._agent = ["/bin/sh", "-c", ENTER_AGENT, "rte-agent", *agent] if agent else []
-        own = [sys.executable, os.path.realpath(sys.executable), f"python{VERSION}", "python3"]
-        self._pythons = [spec.remote_python] if spec.remote_python else list(dict.fromkeys(own))
-        self._request = {"abi": bootstrap.abi(), "entry": entry, "in_agent": bool(agent)}
-        self._request |= self.cargo.manifest()
+        self._pythons = request["pythons"]
         loader = SourceFileLoader(bootstrap.__name__, bootstrap.__file__)
         self._code = marshal.dumps(loader.get_code(bootstrap.__name__))
 
@@ -95,7 +103,7 @@ class Handshake:
 
     def opening(self, call: tuple[int, str] | None = None) -> bytes:
         """Return what the interpreter must find on its standard input."""
-        return self._code + marshal.dumps(self._request | {"call": call})
+        return self._code + marshal.dumps(self.request | {"call": call})
 
     def complete(self, link: Link, stream: socket.socket, timeout: float) -> None:
         """Answer the far side until it is ready, and fill in `link` with what it made."""
@@ -135,8 +143,7 @@ class Handshake:
             stream.sendall(marshal.dumps(self.cargo.directories.get(link.node.name)))
         elif word == "send":
             with stream.makefile("wb", CHUNK) as writer:
-                for piece in self.cargo.pieces(value):
-                    writer.write(marshal.dumps(piece))
+                writer.writelines(self.cargo.packed(value))
         else:
             raise self.refusal(word, value, link.printed())
 

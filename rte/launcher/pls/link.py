@@ -44,10 +44,13 @@ class Link:
     The end of the stream means that the daemon, or the way to it, is gone.
     """
 
+    is_routed = False  # it leads through a tree
+
     def __init__(self, node: Node, stream: _socket.socket, carrier: Carrier) -> None:
         self.node = node
         self.read_fd = self.write_fd = stream.fileno()
         self.is_child = node.local and carrier.is_child
+        self.started_by = ""  # its parent in a tree, unless that is the head
         self.connect_seconds = 0.0  # to reach the host and log in
         self.start_seconds = 0.0  # from there until the daemon's code was about to run
         self.python = sys.executable  # what stands for mpirun's interpreter on that host
@@ -56,6 +59,7 @@ class Link:
         self.moves: dict[str, str] = {}  # paths here, and their shipped copies there
         self.agent_env: dict[str, str] = {}  # what --launch-agent has set there
         self.noise = b""  # what a login script printed before the link began
+        self.had_ranks = False
         self.done = False  # the daemon has said its last, so the stream is free for other use
         self.lost = False  # the daemon, or the way to it, went before that
         self._stream = stream
@@ -69,6 +73,11 @@ class Link:
 
     def left_results(self) -> bool:
         return KEPT in self.carrier.printed()
+
+    def setting(self) -> object:
+        """Return a value that is equal for hosts whose ranks get the same paths and variables."""
+        variables = tuple(self.agent_env.items())
+        return self.node.local, self.package_path, self.workdir, *self.moves.items(), variables
 
     def relocate(self, app: App) -> App:
         """Return an app as it is on this host: where shipping put it, inside the launch agent."""
@@ -86,6 +95,10 @@ class Link:
         from rte.launcher.pls import programs
 
         return programs.restore(app, self.workdir)
+
+    def open_stream(self) -> int:
+        """Return a new descriptor of the stream, for use once the daemon is done."""
+        return os.dup(self.read_fd)
 
     def hang_up(self) -> None:
         """End the stream towards the daemon, after all that was written to it."""

@@ -8,6 +8,7 @@ restarts included.
 from __future__ import annotations
 
 import hashlib
+import marshal
 import os
 import re
 import stat
@@ -47,6 +48,7 @@ class Cargo:
                 os.utime(".")
             self._tree = {".": os.getcwd()} | _ignored_programs(spec) | self._tree
         self._spec = spec
+        self.checkpoints: Files = {}  # what earlier attempts wrote, for hosts that join later
         self._keys: Once[str, tuple[str, tuple[int, ...]]] = Once()
         self._checksum: Once[None, int] = Once()
         self._stamp = bootstrap.stamp(self._site_packages()) if self._environment else 0
@@ -105,8 +107,11 @@ class Cargo:
             )
         return digest
 
-    def pieces(self, bundle: str) -> Iterator[tuple[str, int, int] | str | bytes | None]:
-        """Yield the values that `bootstrap.Head.receive` reads."""
+    def packed(self, bundle: str) -> Iterator[bytes]:
+        """Yield what `bootstrap.Head.receive` reads."""
+        return map(marshal.dumps, self._pieces(bundle))
+
+    def _pieces(self, bundle: str) -> Iterator[tuple[str, int, int] | str | bytes | None]:
         for name, path in self._files(bundle).items():
             try:
                 keep_link = bundle == "files" and self._keeps_link(name)
@@ -123,7 +128,8 @@ class Cargo:
 
     def _keeps_link(self, name: str) -> bool:
         """For a link that the user named, the job needs what it leads to."""
-        return name not in self._preloaded and name not in self._programs
+        named = name in self._preloaded or name in self._programs
+        return not named or name in self.checkpoints
 
     def _note(self, name: str, path: str) -> None:
         try:
@@ -147,7 +153,10 @@ class Cargo:
 
     def _files(self, bundle: str) -> Files:
         if bundle == "files":
-            return self._tree | self._preloaded | self._programs
+            files = self._tree | self._preloaded | self._programs
+            for name in _parents(self.checkpoints):  # the job may have put it in a link's place
+                files.pop(name, None)
+            return files | self.checkpoints
         if bundle == "env":
             names = [f"{SITE_PACKAGES}/{name}" for name in bootstrap.walk(self._site_packages())]
             names += [f"bin/{name}" for name in _python_scripts(f"{self._environment}/bin")]

@@ -1,12 +1,12 @@
 """Start daemons with ``srun``, as a step of the Slurm job that mpirun runs in.
 
-`request` words the step for the version of Slurm at hand, `step` runs srun and takes the calls that
-come back, and `task` is the process that Slurm starts on each host.
+`request` words the step for the version of Slurm at hand, `step` runs srun, `callers` takes the
+calls that come back, and `task` is the process that Slurm starts on each host.
 """
 
 from __future__ import annotations
 
-import queue
+import secrets
 import socket
 from collections.abc import Sequence
 
@@ -18,11 +18,14 @@ from rte.launcher.pls.failure import HostFailure, timed_out
 from rte.launcher.pls.handshake import Handshake
 from rte.launcher.pls.link import Carrier
 from rte.launcher.pls.slurm import request
+from rte.launcher.pls.slurm.callers import Callers
 from rte.launcher.pls.slurm.step import TRY_SRUN, Step
 
 
 class Srun:
     def __init__(self, handshake: Handshake, params: Params) -> None:
+        self.secret = secrets.token_hex(16)
+        self.ports: range | None = None  # those on which a firewall lets hosts be called
         self._handshake = handshake
         self._params = params
         self._steps: list[Step] = []
@@ -35,10 +38,15 @@ class Srun:
             extra = shell_words(params.text("plm_slurm_args"))
         except UsageError as error:
             raise UsageError(f"plm_slurm_args: {error}", "Quote it as for a shell.") from None
-        ports = None if all(node.local for node in nodes) else request.open_ports(timeout)
+        if not all(node.local for node in nodes):
+            self.ports = request.open_ports(timeout)
+        for node in nodes:
+            if node.name in self._step_of:
+                self.forget(node.name)
         for options, group in request.steps(nodes, timeout).items():
             try:
-                step = Step(self._handshake, group, [*options, *extra], ports, grace, timeout)
+                callers = Callers([node.name for node in group], self.secret, self.ports, timeout)
+                step = Step(self._handshake, group, [*options, *extra], callers, self.secret, grace)
             except OSError as error:
                 raise RteError(
                     f"srun could not be run: {error.strerror}.",
@@ -50,16 +58,23 @@ class Srun:
     def connect(self, node: Node, timeout: float) -> tuple[socket.socket, Carrier]:
         step = self._step_of[node.name]
         task = step.tasks[node.name]
-        try:
-            arrival = task.arrival.get(timeout=timeout)
-        except queue.Empty:
+        step.direct([node.name], None)
+        arrival = step.callers.wait_for(node.name, timeout)
+        step.forget(node.name)
+        if arrival is None:
             printed = task.output.decode(errors="replace") or step.complaints
-            raise timed_out("srun's task did not call back", timeout, TRY_SRUN, printed) from None
-        finally:
-            step.done_waiting_for(node.name)
+            raise timed_out("srun's task did not call back", timeout, TRY_SRUN, printed)
         if isinstance(arrival, HostFailure):
             raise arrival
         return arrival, task
+
+    def direct(self, names: Sequence[str], parent: tuple[str, int]) -> None:
+        """Have some hosts call their parent in a tree, and not the head."""
+        for step in {self._step_of[name] for name in names}:
+            step.direct(names, parent)
+
+    def forget(self, name: str) -> None:
+        self._step_of[name].forget(name)
 
     def close(self, deadline: float) -> None:
         for step in self._steps:

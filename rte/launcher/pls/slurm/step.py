@@ -1,20 +1,15 @@
 """One ``srun``, and the calls that come back from its tasks.
 
 srun gives all its tasks the same standard input, so that carries only the bootstrap and a secret.
-Each host then calls the head back on a port that is open only while the hosts start.
+Each host then calls the head back. In a tree, the same input goes on to say whom each is to call.
 """
 
 from __future__ import annotations
 
-import errno
-import hmac
 import marshal
 import os
 import queue
-import random
 import re
-import secrets
-import socket
 import subprocess
 import sys
 import time
@@ -23,7 +18,6 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from typing import IO
 
-from rte.base.errors import RteError
 from rte.base.model import Node
 from rte.launcher.pls.bootstrap import MARKER
 from rte.launcher.pls.command import stop
@@ -33,6 +27,7 @@ from rte.launcher.pls.handshake import Handshake, parse
 from rte.launcher.pls.link import PRINTED_LIMIT, Carrier
 from rte.launcher.pls.slurm import request
 from rte.launcher.pls.slurm import task as slurm_task
+from rte.launcher.pls.slurm.callers import Callers
 
 # Unlike the handshake's own script, this one leaves no shell between Slurm and `task`.
 _IS_OURS = f"import sys;sys.exit(sys.implementation.cache_tag!={sys.implementation.cache_tag!r})"
@@ -54,8 +49,8 @@ class Task(Carrier):
 
     is_child = False
 
-    def __init__(self) -> None:
-        self.arrival: queue.SimpleQueue[socket.socket | HostFailure] = queue.SimpleQueue()
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.output = b""
 
     def printed(self) -> bytes:
@@ -71,16 +66,16 @@ class Step:
         handshake: Handshake,
         nodes: Sequence[Node],
         options: Sequence[str],
-        ports: range | None,
+        callers: Callers,
+        secret: str,
         grace: float | None,
-        timeout: float,
     ) -> None:
-        self.tasks = {node.name: Task() for node in nodes}
+        self.tasks = {node.name: Task(node.name) for node in nodes}
         self.complaints = ""  # srun's own
         self._handshake = handshake
-        self._awaited = set(self.tasks)
-        self._secret = secrets.token_hex(16)
-        self._listener = _listen(len(nodes), ports)
+        self.callers = callers
+        self._undirected = set(self.tasks) if handshake.request["relay"] else set()
+        self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         count = len(nodes)
         where = [f"--nodes={count}", f"--ntasks={count}", f"--nodelist={','.join(self.tasks)}"]
         self._srun = subprocess.Popen(
@@ -91,40 +86,35 @@ class Step:
             env=request.environment(),
             start_new_session=True,
         )
-        opening = handshake.opening((self._listener.getsockname()[1], self._secret))
-        background(_feed, self._srun.stdin, _task_code(nodes, grace) + opening)
-        background(self._accept, timeout)
+        self._input.put(_task_code(nodes, grace) + handshake.opening((callers.port, secret)))
+        self._end_input_when_done()
+        background(_feed, self._srun.stdin, self._input)
         self._reader = background(self._read_output, self._srun.stdout)
 
-    def done_waiting_for(self, name: str) -> None:
-        self._awaited.discard(name)
-        if not self._awaited:
-            with suppress(OSError):
-                self._listener.shutdown(socket.SHUT_RDWR)
+    def direct(self, names: Sequence[str], parent: tuple[str, int] | None) -> None:
+        """Tell some hosts of a tree where to call. With no parent, they call the head."""
+        if not self._undirected.isdisjoint(names):
+            self._input.put(marshal.dumps((list(names), parent)))
+
+    def forget(self, name: str) -> None:
+        """It has called someone, or is no longer expected to."""
+        self.callers.forget(name)
+        self._undirected.discard(name)
+        self._end_input_when_done()
+
+    def _end_input_when_done(self) -> None:
+        if not self._undirected:
+            self._input.put(b"")
 
     def close(self, deadline: float) -> None:
         """On SIGTERM srun cancels its step; SIGKILL alone would leave the step behind."""
+        self._input.put(b"")
         try:
             self._srun.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             self._srun.terminate()
             stop(self._srun, time.monotonic() + 1)
         self._reader.join(1)
-
-    def _accept(self, timeout: float) -> None:
-        with self._listener, suppress(OSError):
-            while True:
-                background(self._admit, self._listener.accept()[0], timeout)
-
-    def _admit(self, stream: socket.socket, timeout: float) -> None:
-        with suppress(OSError), stream:
-            stream.settimeout(timeout)
-            with stream.makefile("rb", buffering=0) as unbuffered:
-                secret, _, name = unbuffered.readline(512).strip().partition(b" ")
-            task = self.tasks.get(name.decode(errors="replace"))
-            if task and hmac.compare_digest(secret, self._secret.encode()):
-                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                task.arrival.put(socket.socket(fileno=stream.detach()))
 
     def _read_output(self, output: IO[bytes]) -> None:
         """Sort srun's output by host. A task's label is its number; its hello gives the name."""
@@ -138,7 +128,7 @@ class Step:
             elif task := by_label.get(label):
                 task.output = (task.output + text)[-PRINTED_LIMIT:]
                 if word == "no-python":
-                    task.arrival.put(self._handshake.refusal(word, value, ""))
+                    self.callers.give_up(task.name, self._handshake.refusal(word, value, ""))
             else:
                 self.complaints = (self.complaints + line.decode(errors="replace"))[-PRINTED_LIMIT:]
                 if ended := re.match(rb"srun: error: (\S+): task \d+: ", line):
@@ -149,7 +139,8 @@ class Step:
     def _give_up(self, name: str) -> None:
         if task := self.tasks.get(name):
             printed = task.output.decode(errors="replace") or self.complaints
-            task.arrival.put(HostFailure("srun could not start rte there", TRY_SRUN, printed))
+            failure = HostFailure("srun could not start rte there", TRY_SRUN, printed)
+            self.callers.give_up(name, failure)
 
 
 def _task_code(nodes: Sequence[Node], grace: float | None) -> bytes:
@@ -158,23 +149,8 @@ def _task_code(nodes: Sequence[Node], grace: float | None) -> bytes:
     return marshal.dumps(code) + marshal.dumps((grace, here, os.sched_getaffinity(0), os.nice(0)))
 
 
-def _listen(backlog: int, ports: range | None) -> socket.socket:
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    for port in random.sample(ports, len(ports)) if ports else [0]:
-        try:
-            return socket.create_server(
-                ("", port), family=family, backlog=backlog + 16, dualstack_ipv6=both
-            )
-        except OSError as error:
-            if not ports or error.errno != errno.EADDRINUSE:
-                raise
-    raise RteError(
-        "every port of Slurm's SrunPortRange is in use on this host.",
-        remedy="Try again when fewer steps run, or pass --mca plm ssh.",
-    )
-
-
-def _feed(stdin: IO[bytes], data: bytes) -> None:
+def _feed(stdin: IO[bytes], pieces: queue.SimpleQueue[bytes]) -> None:
     with suppress(OSError), stdin:
-        stdin.write(data)
+        while piece := pieces.get():
+            stdin.write(piece)
+            stdin.flush()

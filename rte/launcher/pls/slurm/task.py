@@ -26,6 +26,7 @@ def main() -> None:
         os.environ["RTE_SLURM_TASK"] = f"{read_fd} {'inf' if grace is None else grace}"
         exec(marshal.load(sys.stdin.buffer), {"__name__": "__main__"})
         return
+    os.close(0)  # srun would stop feeding all hosts once our pipe was full
     while True:
         if (number := signal.sigwait(signal.valid_signals())) != signal.SIGCHLD:
             os.write(write_fd, bytes([number]))
