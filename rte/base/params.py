@@ -164,7 +164,7 @@ TABLE = (
     ),
     Param("btl", "", "Transports to use, of self, sm (or vader), ofi and tcp; '^' first excludes."),
     Param(
-        "btl_base_warn_component_unused",
+        "btl_ofi_warn_unused",
         True,
         "Say why a host uses TCP, though it has an RDMA port or one was asked for.",
     ),
