@@ -14,6 +14,7 @@ cdef extern from "memory/cuda.h" nogil:
     enum:
         CUDA_DEFAULT_STREAM "RTE_CUDA_DEFAULT_STREAM"
     bool cuda_is_loaded "rte_cuda_is_loaded"()
+    bool is_readable "rte_is_readable"(const void* address)
     const char* cuda_memory_at "rte_cuda_memory_at"(const void*, bool or_pinned, Memory** memory)
     const char* cuda_memory_of "rte_cuda_memory_of"(const Span* span, Memory** memory)
     const char* cuda_memory_on "rte_cuda_memory_on"(int ordinal, Memory** memory)

@@ -154,7 +154,8 @@ static inline bool shares_our_host(const struct peer *peer) {
 static void fetch_to_device(struct transfer *receive) {
     struct peer *peer = receive->peer;
     const struct span *data = &receive->data;
-    struct transfer *own = peer == engine.self ? token_find(peer, receive->remote.token, true) : NULL;
+    struct transfer *own = NULL;
+    if (peer == engine.self) own = token_find(peer, receive->remote.token, true);
     if (own) {
         rte_copy(&own->data, data);
         acknowledge(receive);

@@ -14,6 +14,10 @@ from rte.mpi.base.constants import ERR_BUFFER, ERR_NO_MEM
 DEFAULT_STREAM = memory_kinds.CUDA_DEFAULT_STREAM
 
 
+def is_readable(size_t address):
+    return memory_kinds.is_readable(<void*>address)
+
+
 def memory_at(size_t address, bint or_pinned):
     cdef Memory* memory
     cdef const char* failure
@@ -24,7 +28,7 @@ def memory_at(size_t address, bint or_pinned):
 
 
 def memory_of(size_t span):
-    """That of a datatype of addresses. The argument is the address of the engine's span."""
+    """The argument is the address of one of the engine's spans."""
     cdef Memory* memory
     cdef const char* failure
     with nogil:

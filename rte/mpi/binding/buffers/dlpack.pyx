@@ -1,11 +1,7 @@
 """Opens the capsule that ``__dlpack__`` returns. The structures are those of DLPack 1."""
 
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from libc.errno cimport EFAULT, errno
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from posix.unistd cimport close, write
-
-import os
 
 cdef struct DLTensor:
     char* data
@@ -57,13 +53,3 @@ def read_capsule(capsule):
         [length for length in tensor.shape[:tensor.ndim]],
         [stride for stride in tensor.strides[:tensor.ndim]] if tensor.strides else None,
     )
-
-
-def is_readable(size_t address):
-    """Tell whether the CPU can read there. The kernel tries, where we would crash."""
-    cdef int reader, writer
-    reader, writer = os.pipe()
-    cdef bint refused = write(writer, <void*>address, 1) < 0 and errno == EFAULT
-    close(reader)
-    close(writer)
-    return not refused

@@ -101,7 +101,7 @@ cdef class Region:
             copy(&self.span, &target.span)
 
     def reduce_into(self, Region target not None, str operation, str element):
-        """``target = self op target``, in any memory. Both are contiguous, and the op is defined."""
+        """``target = self op target``, in any memory. Both are contiguous; the op is defined."""
         cdef Kernel kernel = find_kernel(operation.encode(), element.encode())
         with nogil:
             reduce(kernel, &target.span, &self.span, &target.span)
@@ -114,7 +114,7 @@ cdef class Region:
         cdef Memory* memory = self.span.memory
         self.span = self.layout.span(<char*>self.view.buf + offset, count * blocks)
         if self.unbounded and (memory == NULL or self.view.buf == NULL) and cuda_is_loaded():
-            memory = find_memory(self, self.span)
+            memory = find_memory(self.span)
         self.span.memory = memory
         return 0
 
@@ -142,13 +142,11 @@ cdef enum:
     LOWEST_ADDRESS = 4096
 
 
-cdef Memory* find_memory(Region region, Span span) except? NULL:
+cdef Memory* find_memory(Span span) except? NULL:
     """Addresses come with no array to tell their device or their stream."""
     global cuda
     if cuda is None:
         from rte.mpi.binding.buffers import cuda
-    if region.view.buf != NULL:  # it is one buffer, so its first byte tells
-        span.size = min(span.size, 1)
     memory = cuda.memory_of(<size_t>&span)
     if memory:
         cuda.wait(memory, cuda.DEFAULT_STREAM)
@@ -190,7 +188,7 @@ cpdef Region expose(object memory, object datatype, bint writable):
         region.view.buf = <void*>(<Address>memory).pointer if type(memory) is Address else NULL
         region.layout = region.layout or layout_of("B")
         if cuda_is_loaded():
-            kind = find_memory(region, region.layout.span(<char*>region.view.buf, 1))
+            kind = find_memory(region.layout.span(<char*>region.view.buf, 1))
     else:
         try:
             PyObject_GetBuffer(memory, &region.view, flags | PyBUF_FORMAT * (datatype is None))

@@ -14,7 +14,7 @@ from operator import index
 from rte.mpi.base.constants import ERR_BUFFER
 from rte.mpi.base.errors import Error, error
 from rte.mpi.binding.buffers import cuda
-from rte.mpi.binding.buffers.dlpack import is_readable, read_capsule
+from rte.mpi.binding.buffers.dlpack import read_capsule
 from rte.mpi.binding.buffers.typecodes import OPAQUE, layouts
 
 TYPE_CHECKING = False
@@ -68,7 +68,11 @@ def describe(array: Any, try_dlpack: bool) -> Tensor | None:
         tensor = _by_cuda_interface(array)
     else:
         return None
-    if tensor.of_device and tensor.nbytes and not (tensor.memory or is_readable(tensor.address)):
+    if (
+        tensor.of_device
+        and tensor.nbytes
+        and not (tensor.memory or cuda.is_readable(tensor.address))
+    ):
         raise _refusal(
             f"this {type(array).__name__} is in a GPU's memory that NVIDIA's driver does not know, "
             f"and rte can reach no other; {_COPY_IT}"

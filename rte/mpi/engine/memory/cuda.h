@@ -14,17 +14,19 @@ enum { RTE_CUDA_DEFAULT_STREAM = 1 };
 
 /* It takes a few nanoseconds, unless a library has been loaded since the last call. */
 bool rte_cuda_is_loaded(void);
+/* Whether the CPU can read there. The kernel tries, where we would crash. */
+bool rte_is_readable(const void *address);
 
 /* These set NULL for what is not CUDA's. Pinned memory counts as the host's unless `or_pinned`. */
 const char *rte_cuda_memory_at(const void *address, bool or_pinned, struct memory **memory);
-/* For a datatype of addresses, all of which must lie in one kind. */
+/* For a span that came as bare addresses, all of which must lie in one kind. */
 const char *rte_cuda_memory_of(const struct span *span, struct memory **memory);
 /* That of a device's primary context, which is the one that the array libraries use. */
 const char *rte_cuda_memory_on(int ordinal, struct memory **memory);
 
 /* Wait for what has been put on a stream of the memory's context. */
 const char *rte_cuda_wait(struct memory *memory, uintptr_t stream);
-/* Make the context current, and lend an idle stream, which a producer can make wait for its work. */
+/* Make the context current, and lend an idle stream for a producer to order after its work. */
 const char *rte_cuda_lend_stream(struct memory *memory, uintptr_t *stream);
 /* Wait for that stream, and undo the rest. */
 const char *rte_cuda_return_stream(struct memory *memory, uintptr_t stream);

@@ -1,8 +1,10 @@
 /* Finds the context that an address belongs to, and waits for the program's streams. */
 #include "device.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 enum { MOST_ORDINALS = 256 };
 
@@ -132,6 +134,15 @@ static const char *find_device(cu_context context, int ordinal, struct memory **
 
 /* ---- Kinds of memory ---- */
 
+bool rte_is_readable(const void *address) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC)) return false;
+    bool is_readable = write(ends[1], address, 1) == 1;
+    close(ends[0]);
+    close(ends[1]);
+    return is_readable;
+}
+
 static bool is_running(int result) { return result != NOT_INITIALIZED && result != DEINITIALIZED; }
 
 const char *rte_cuda_memory_at(const void *address, bool or_pinned, struct memory **memory) {
@@ -142,33 +153,41 @@ const char *rte_cuda_memory_at(const void *address, bool or_pinned, struct memor
     void *answers[] = {&type, &is_managed, &context, &ordinal};
     *memory = NULL;
     if (!address || !rte_cuda_is_loaded()) return NULL;
-    /* It fails if CUDA has not started, and then nothing is on a device. */
-    if (driver.cuPointerGetAttributes(4, wanted, answers, address)) return NULL;
-    if (!type || (type == MEMORY_HOST && !is_managed && !or_pinned)) return NULL;
+    int result = driver.cuPointerGetAttributes(4, wanted, answers, address);
+    /* Before CUDA starts nothing is on a device, but exit handlers may use MPI after it ends. */
+    if (result == DEINITIALIZED && !rte_is_readable(address)) return "CUDA has shut down";
+    if (result || !type || (type == MEMORY_HOST && !is_managed && !or_pinned)) return NULL;
     return find_device(context, ordinal, memory);
 }
 
 struct survey {
+    bool has_begun;
     struct memory *memory;
     const char *failure;
 };
 
 static void survey_stretches(const struct stretches *stretches, void *argument) {
     struct survey *survey = argument;
-    for (int64_t i = 0; i < stretches->count && !survey->failure; i += MAX(stretches->count - 1, 1)) {
+    int64_t last = stretches->count - 1;
+    for (int64_t i = 0; i <= last && !survey->failure; i += MAX(last, 1)) {
         struct memory *memory;
         const char *address = rte_displaced(stretches->base, i * stretches->stride);
         survey->failure = rte_cuda_memory_at(address, false, &memory);
-        if (!survey->failure && (stretches->offset || i) && memory != survey->memory)
+        if (!survey->failure && survey->has_begun && memory != survey->memory)
             survey->failure = "one datatype has addresses both on a GPU and elsewhere";
         survey->memory = memory;
+        survey->has_begun = true;
     }
 }
 
+/* A datatype with a base describes one buffer, so its ends tell, however many runs it has. */
 const char *rte_cuda_memory_of(const struct span *span, struct memory **memory) {
-    struct survey survey = {NULL, NULL};
-    int64_t first_element = span->shape ? MIN(span->shape->size, span->size) : span->size;
-    if (rte_cuda_is_loaded()) memory_walk(span, 0, first_element, survey_stretches, &survey);
+    struct survey survey = {false, NULL, NULL};
+    if (span->size && rte_cuda_is_loaded()) {
+        int64_t start = span->shape && !span->base ? MIN(span->shape->size, span->size) : 1;
+        memory_walk(span, 0, start, survey_stretches, &survey);
+        if (span->shape) memory_walk(span, span->size - 1, 1, survey_stretches, &survey);
+    }
     *memory = survey.memory;
     return survey.failure;
 }

@@ -50,7 +50,7 @@ void device_enter(struct device *device);
 void device_leave(struct device *device);
 
 /* copy.c */
-/* Put a copy between the span and a pinned chunk on the stream of a device that has been entered. */
+/* Start a copy between the span and a pinned chunk. Its device must have been entered. */
 void copy_start(const struct span *span, int64_t offset, char *pinned, int64_t size, bool packing);
 void copy_spans(const struct span *source, const struct span *target);
 void copy_reduce(rte_kernel kernel, const struct span *target, const struct span *left,
@@ -63,7 +63,8 @@ void pipeline_unpack_now(const struct span *target, int64_t offset, const char *
 void pipeline_begin(struct transfer *transfer);
 
 /* kernels.c: these put work on the stream of a device that has been entered. */
-void kernels_move(const struct span *span, int64_t offset, char *packed, int64_t size, bool packing);
+void kernels_move(const struct span *span, int64_t offset, char *packed, int64_t size,
+                  bool packing);
 /* False if the device has no such kernel, or an operand is not aligned. */
 bool kernels_reduce(rte_kernel kernel, const struct span *target, const struct span *left,
                     const struct span *right);

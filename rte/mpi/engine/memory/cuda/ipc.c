@@ -1,4 +1,4 @@
-/* Messages from device to device within a host: the receiver maps the sender's memory, and copies. */
+/* From device to device within a host: the receiver maps the sender's memory, and copies. */
 #include <string.h>
 
 #include "device.h"

@@ -1,5 +1,5 @@
-/* Packing and reductions on the device. Each kernel is written as PTX when it is first wanted, and the
- * driver compiles that for whatever GPU there is. */
+/* Packing and reductions on the device. Each kernel is written as PTX when it is first wanted, and
+ * the driver compiles that for whatever GPU there is. */
 #include <stdio.h>
 #include <string.h>
 
@@ -50,7 +50,7 @@ static void launch(struct device *device, const struct compiled *compiled, int64
          arguments, NULL);
 }
 
-/* ---- Packing: each row of the grid takes one move, out of a table in the kernel's argument ---- */
+/* ---- Packing: each row of the grid takes one move from a table, the kernel's argument ---- */
 
 struct move {
     char *source, *target;
@@ -74,7 +74,8 @@ static const struct compiled *mover(struct device *device, int width) {
     struct compiled *known = find(device, width);
     if (known) return known;
     snprintf(ptx, sizeof ptx,
-             PROLOGUE ".visible .entry rte_kernel(.param .align 8 .b8 moves[%zu]) {\n" NUMBER_THREADS
+             PROLOGUE ".visible .entry rte_kernel(.param .align 8 .b8 moves[%zu]) {\n"
+             NUMBER_THREADS
              ".reg .b32 row;\n"
              ".reg .b64 move, source, target, source_stride, target_stride, length, size;\n"
              ".reg .b64 piece, within, at, value;\n"
@@ -109,7 +110,8 @@ static void launch_moves(struct batch *batch) {
 static void add_move(const struct stretches *stretches, void *argument) {
     struct batch *batch = argument;
     char *packed = batch->packed + stretches->offset;
-    int64_t length = stretches->length, stride = stretches->stride, size = length * stretches->count;
+    int64_t length = stretches->length, stride = stretches->stride;
+    int64_t size = length * stretches->count;
     batch->moves[batch->count++] =
         batch->packing ? (struct move){stretches->base, packed, stride, length, length, size}
                        : (struct move){packed, stretches->base, length, stride, length, size};

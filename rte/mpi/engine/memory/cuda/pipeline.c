@@ -1,9 +1,9 @@
-/* Moves a device's data through two chunks of pinned memory, so that the GPU copies one while the CPU
- * fills or empties the other.
+/* Moves a device's data through two chunks of pinned memory, so that the GPU copies one while the
+ * CPU fills or empties the other.
  *
- * A transport packs and unpacks in pieces of its own size, and knows nothing of this. For the length
- * of a transfer, its span gets a kind of memory that reads ahead, or writes behind. The chunks are
- * few. A transfer that finds none free copies each piece by itself until it does, so none waits.
+ * A transport packs and unpacks in pieces of its own size, and knows nothing of this. During a
+ * transfer, its span gets a kind of memory that reads ahead, or writes behind. The chunks are few.
+ * A transfer that finds none free copies each piece by itself until it does, so none waits.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +26,8 @@ static void await(struct pipeline *pipeline, int chunk) {
     pipeline->is_copying[chunk] = false;
 }
 
-static void start(struct pipeline *pipeline, int chunk, int64_t offset, int64_t size, bool packing) {
+static void start(struct pipeline *pipeline, int chunk, int64_t offset, int64_t size,
+                  bool packing) {
     copy_start(&pipeline->data, offset, pipeline->chunks->pinned[chunk], size, packing);
     MUST(cuEventRecord, pipeline->chunks->copied[chunk], pipeline->kind.device->stream);
     pipeline->is_copying[chunk] = true;
