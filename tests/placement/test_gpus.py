@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from rte.base.model import HostFacts
 from rte.launcher import gpus
 from rte.launcher.gpus import CUDA, HIP, ROCR
 from rte.launcher.rmaps.gpu_shares import share
@@ -108,6 +109,13 @@ def test_bound_ranks_get_the_nearest(plan, nvidia, flags, given):
     assert " ".join("".join(rank.gpus) for rank in ranks) == given
 
 
+def test_a_gpu_on_the_same_package_beats_one_on_another(plan):
+    plan.topology, plan.gpus = "package:2 numa:2 core:2 pu:1", ["0", "1"]
+    plan.facts = {"gpu_cpus": {"0": [6, 7], "1": [2, 3]}}
+    ranks = plan.map("-H a:8 -n 2 -g 1 --map-by package --bind-to core").ranks
+    assert [(rank.cpus, rank.gpus) for rank in ranks] == [((0,), ("1",)), ((4,), ("0",))]
+
+
 def test_the_numbers_of_unlike_or_hidden_gpus(nvidia, tmp_path):
     assert gpus.describe({CUDA: "1,2"}, nvidia) == (["NVIDIA H100"] * 2, "580.65.06")
     (tmp_path / "dev/nvidia2").unlink()
@@ -133,7 +141,8 @@ def test_gpus_are_shared_evenly_wherever_the_ranks_are():
         near = {gpu: [choose.randrange(3)] for gpu in pool}
         per_rank, users = choose.randint(1, len(pool)), Counter()
         ranks = [(pool, (choose.randrange(3),)) for _ in range(choose.randint(1, 12))]
-        shares = share(ranks, per_rank, near, users)
+        facts = HostFacts({"package": ((0, 1), (2,))}, gpu_cpus=near)
+        shares = share(ranks, per_rank, facts, users)
         assert all(len(set(own)) == per_rank for own in shares)
         counts = [users[gpu] for gpu in pool]
         if len(ranks) * per_rank <= len(pool):

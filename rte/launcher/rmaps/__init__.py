@@ -157,8 +157,8 @@ def _gpu_shares(
     shares = {}
     for index, its_ranks in ranks.items():
         node = hosts[index].node
-        near, users = node.facts.gpu_cpus if node.facts else {}, Counter(busy.get(node.name, ()))
-        shares[index] = share(its_ranks, spec.policy.gpus_per_rank or 0, near, users)
+        users = Counter(busy.get(node.name, ()))
+        shares[index] = share(its_ranks, spec.policy.gpus_per_rank or 0, node.facts, users)
     return shares
 
 

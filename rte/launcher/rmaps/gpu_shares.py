@@ -5,50 +5,50 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections import Counter
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
-    from rte.base.model import CpuSet
+    from rte.base.model import CpuSet, HostFacts
+
+_BESIDE, _SAME_PACKAGE, _FAR = range(3)
 
 
 def share(
     ranks: Sequence[tuple[Sequence[str], CpuSet | None]],
     per_rank: int,
-    cpus_near: Mapping[str, Sequence[int]],
+    facts: HostFacts | None,
     users: Counter[str],
 ) -> list[tuple[str, ...]]:
     """Each rank comes as the GPUs that it may have, and the CPUs that it is bound to.
 
     `users` counts the ranks on each GPU, and is brought up to date.
     """
-
-    def choices(rank: int) -> list[tuple[int, bool, str]]:
-        """Those that it lacks, best first, each with its users and whether it is far."""
-        pool, cpus = ranks[rank]
-        rated = [
-            (users[gpu], not (cpus and set(cpus) <= _near(gpu, cpus_near)), gpu)
-            for gpu in pool
-            if given[rank].count(gpu) < pool.count(gpu)
-        ]
-        return sorted(rated, key=lambda choice: choice[:2])
-
-    def give(rank: int, gpus: Sequence[str]) -> None:
-        taken = gpus[: per_rank - len(given[rank])]
-        given[rank] += taken
-        users.update(taken)
-
+    distances = [{gpu: _distance(gpu, cpus, facts) for gpu in pool} for pool, cpus in ranks]
     given: list[list[str]] = [[] for _ in ranks]
     # Near ones go first, or a rank with none near might take the only one near another.
-    for rank, (pool, cpus) in enumerate(ranks):
-        if cpus and cpus_near and pool:
+    for reach in _BESIDE, _SAME_PACKAGE, _FAR:
+        for (pool, _), distance, own in zip(ranks, distances, given, strict=True):
+            if len(own) == per_rank or (reach < _FAR and reach not in distance.values()):
+                continue
             fair = max(1, len(ranks) * per_rank // len(pool))
-            give(rank, [gpu for used, is_far, gpu in choices(rank) if used < fair and not is_far])
-    for rank in range(len(ranks)):
-        give(rank, [gpu for _, _, gpu in choices(rank)])
+            choices = sorted(
+                (users[gpu], distance[gpu], place, gpu)
+                for place, gpu in enumerate(pool)
+                if own.count(gpu) < pool.count(gpu)
+                and (reach == _FAR or (distance[gpu] == reach and users[gpu] < fair))
+            )
+            taken = [gpu for *_, gpu in choices[: per_rank - len(own)]]
+            own.extend(taken)
+            users.update(taken)
     return list(map(tuple, given))
 
 
-def _near(gpu: str, cpus_near: Mapping[str, Sequence[int]]) -> set[int]:
-    """A UUID may be cut short."""
-    if gpu.startswith("GPU-"):
-        gpu = next((name for name in cpus_near if name.startswith(gpu)), gpu)
-    return set(cpus_near.get(gpu, ()))
+def _distance(gpu: str, cpus: CpuSet | None, facts: HostFacts | None) -> int:
+    if not (cpus and facts and facts.gpu_cpus):
+        return _FAR
+    if gpu.startswith("GPU-"):  # a UUID may be cut short
+        gpu = next((name for name in facts.gpu_cpus if name.startswith(gpu)), gpu)
+    near = set(facts.gpu_cpus.get(gpu, ()))
+    if not near.isdisjoint(cpus):
+        return _BESIDE
+    packages = (each for each in facts.topology["package"] if cpus[0] in each)
+    return _FAR if all(map(near.isdisjoint, packages)) else _SAME_PACKAGE
