@@ -3,35 +3,29 @@
     task runner ─┐                              ┌─ supervisor ─► a script, or mpirun
     task runner ─┴─ link ══ SSH ══ host daemon ─┴─ supervisor ─► ...
 
-The link and the daemon only carry bytes, a channel for each task: `remote_task` has what is said.
-The first task runner that needs a link starts it, and it leaves soon after the last.
+The link and `host_daemon` only carry bytes, a channel for each task: `remote_task` has what is
+said. The first task runner that needs a link starts it, and it leaves soon after the last.
 """
 
 from __future__ import annotations
 
-import gc
 import json
 import os
-import signal
 import socket
-import sys
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
-from typing import NoReturn
 
 import rte
-from rte.base import linux, param_sources, processes, sockets
+from rte.base import linux, param_sources, sockets
 from rte.base.loop import Loop, Outbox
 from rte.base.model import App, JobSpec, Node
 from rte.batch.embedded import manager_lock
 from rte.batch.model import Seat
 from rte.launcher import pls
-from rte.launcher.daemon.heartbeat import HeadWatch
-from rte.launcher.head.heartbeat import Heartbeat
-from rte.launcher.pls.local import retitle
+from rte.launcher.pls.heartbeat import Heartbeat
 from rte.protocol import messages
 from rte.protocol.link import LinkEnd
 
@@ -64,7 +58,7 @@ def connect(queue: str, seat: Seat, env: Mapping[str, str]) -> socket.socket | N
     return channel
 
 
-class _Channels:
+class Channels:
     """Either end of the link. Each channel has its own limit on what is under way."""
 
     def __init__(
@@ -118,7 +112,7 @@ def serve(login: str, listener_fd: int) -> None:
     listener.setblocking(False)
     host, user, port = json.loads(login)
     spec = JobSpec((App(("true",)),), params=param_sources.load(), quiet=True)
-    launcher = pls.select(spec, __name__)
+    launcher = pls.select(spec, f"{__package__}.host_daemon")
     try:
         (link,) = launcher.attempt([Node(host, user=user, port=port)])
         if isinstance(link, pls.Link):
@@ -152,7 +146,7 @@ def _ignore(*_: object) -> None:
 
 def _carry(listener: socket.socket, link: pls.Link, timeout: float) -> None:
     loop, numbers = Loop(), count()
-    channels = _Channels(loop, link.read_fd, link.write_fd)
+    channels = Channels(loop, link.read_fd, link.write_fd)
     heartbeat = Heartbeat(loop, timeout)
     heartbeat.add(link, channels.link)
     heartbeat.promise(True)
@@ -175,64 +169,3 @@ def _carry(listener: socket.socket, link: pls.Link, timeout: float) -> None:
         near.close()
     if not channels.link.open:
         link.close(0)
-
-
-def main(read_fd: int, write_fd: int) -> NoReturn:
-    """Be the host daemon. When it goes, every supervisor's channel ends, and so does its task."""
-    from rte.batch.embedded import remote_task
-
-    retitle(b"rte-host")
-    linux.adopt_orphans()
-    loop, supervisors = Loop(), set[int]()
-
-    def obey(message: messages.Message) -> None:
-        if isinstance(message, messages.Watch):
-            watch.expect(message.timeout, message.by_ssh)
-        elif isinstance(message, messages.Ping):
-            message.answer(None)
-
-    def start(number: int, package_path: bytes) -> None:
-        near, far = socket.socketpair()
-        if (pid := os.fork()) == 0:
-            _become_supervisor(far, lambda: remote_task.serve(far, json.loads(package_path)))
-        far.close()
-        supervisors.add(pid)
-        channels.attach(number, near)
-
-    def exited(pid: int, code: int) -> None:
-        if pid in supervisors:
-            supervisors.remove(pid)
-            if code:
-                _kill_orphans(supervisors)
-
-    channels = _Channels(loop, read_fd, write_fd, obey, start)
-    watch = HeadWatch(loop, channels.link, read_fd, lambda: False)
-    loop.on_signal(signal.SIGCHLD, lambda: processes.reap(exited))
-    loop.run_until(lambda: not channels.link.open)
-    os._exit(0)
-
-
-def _become_supervisor(channel: socket.socket, work: Callable[[], object]) -> NoReturn:
-    try:
-        gc.freeze()  # the daemon's garbage must not close descriptors whose numbers we reuse
-        os.setsid()
-        signal.set_wakeup_fd(-1)
-        processes.close_all_but(channel.fileno())
-        retitle(b"rte-task")
-        work()
-        os._exit(0)
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(1)
-
-
-def _kill_orphans(supervisors: set[int]) -> None:
-    """A supervisor has been killed, and its task's processes have become the daemon's."""
-    import psutil
-
-    for child in psutil.Process().children():
-        if child.pid not in supervisors:
-            with suppress(psutil.Error):
-                for process in (child, *child.children(recursive=True)):
-                    processes.signal_process(process.pid, signal.SIGKILL)

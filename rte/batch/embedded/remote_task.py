@@ -1,4 +1,4 @@
-"""A task that runs on another host, under a supervisor that the daemon of `host_link` has forked.
+"""A task that runs on another host, under a supervisor that `host_daemon` has forked.
 
 The task runner first offers it, and only then has it run. So a host that is lost before it has
 answered the offer has certainly not begun the task.
