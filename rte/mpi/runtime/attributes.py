@@ -102,7 +102,7 @@ def predefine_attribute(keyval: int, kind: str, compute: Callable[[Any], Any]) -
 
 def copy_attributes(original: HasAttributes, duplicate: HasAttributes) -> None:
     """For Dup to call."""
-    for keyval, (key, value) in list(original._state.attributes.items()):
+    for keyval, (key, value) in list(vars(original._state).get("attributes", {}).items()):
         if callable(key.copy):
             value = _call_back(key.copy, original, keyval, value)
         if key.copy and value is not NotImplemented:
