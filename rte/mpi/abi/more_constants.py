@@ -22,18 +22,20 @@ def _unreduced(name: str, size: int) -> Datatype:
 
 # They only mark a bound in MPI_Type_struct.
 LB, UB = predefined._define("LB", TypeState([])), predefined._define("UB", TypeState([]))
+INTEGER16, REAL16 = _unreduced("INTEGER16", 16), _unreduced("REAL16", 16)
+COMPLEX32 = _unreduced("COMPLEX32", 32)
 
 DATATYPES = (
     LB,
     UB,
+    INTEGER16,
+    REAL16,
+    COMPLEX32,
     _pair("2INTEGER", predefined.INTEGER),
     _pair("2REAL", predefined.REAL),
     _pair("2DOUBLE_PRECISION", predefined.DOUBLE_PRECISION),
     _unreduced("LOGICAL16", 16),
-    _unreduced("INTEGER16", 16),
-    _unreduced("REAL16", 16),
     _unreduced("COMPLEX4", 4),
-    _unreduced("COMPLEX32", 32),
 )
 
 # MPICH's C++ library throws once a call has returned its error.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary
 
-from rte.mpi.abi.more_constants import LB, UB
+from rte.mpi.abi.more_constants import COMPLEX32, INTEGER16, LB, REAL16, UB
 from rte.mpi.base import constants
 from rte.mpi.base.errors import error
 from rte.mpi.binding.buffers.memory import buffer
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 _Origin: TypeAlias = "tuple[bool, list[_Origin | None]]"
 _origins: WeakKeyDictionary[object, _Origin] = WeakKeyDictionary()
 
-_C_NAMES = {"MPI_INT_INT": "MPI_2INT", "MPI_LONG_LONG": "MPI_LONG_LONG_INT"}
+_C_NAMES = {"MPI_INT_INT": "MPI_2INT", "MPI_LONG_LONG": "MPI_LONG_LONG_INT", "MPI_C_FLOAT_COMPLEX": "MPI_C_COMPLEX"}
+_WIDEST = {
+    (constants.TYPECLASS_INTEGER, 16): INTEGER16,
+    (constants.TYPECLASS_REAL, 16): REAL16,
+    (constants.TYPECLASS_COMPLEX, 32): COMPLEX32,
+}
 
 
 def made(new: Datatype, large: bool, *parts: Datatype) -> Datatype:
@@ -45,48 +50,50 @@ def name_of(datatype: Datatype) -> str:
     return _C_NAMES.get(name, name) if datatype.is_named else name
 
 
-def _lists(datatype: Datatype, asks_large: bool) -> tuple[list[int], list[int], list[int], Any]:
-    """Its integers, addresses, large counts and datatypes, which the caller must free."""
-    integers, _, counts, parts = datatype.Get_contents()
-    is_large, origins = _origins.get(datatype._state) or (asks_large, [])
-    if is_large and counts and not asks_large:
-        raise error(
-            constants.ERR_TYPE, "it was made with large counts; use the _c form of this call"
-        )
-    for part, origin in zip(parts, origins, strict=False):
-        if origin:
-            _origins[part._state] = origin
-    if is_large:
-        return integers, [], counts, parts
-    match datatype.combiner:
-        case constants.COMBINER_SUBARRAY:
-            return [integers[0], *counts, integers[1]], [], [], parts
-        case constants.COMBINER_DARRAY:
-            return [*integers[:3], *counts, *integers[3:]], [], [], parts
-        case constants.COMBINER_HVECTOR | constants.COMBINER_HINDEXED_BLOCK:
-            first_address = 2
-        case constants.COMBINER_HINDEXED | constants.COMBINER_STRUCT:
-            first_address = 1 + counts[0]
-        case constants.COMBINER_RESIZED:
-            first_address = 0
-        case _:
-            first_address = len(counts)
-    return integers + counts[:first_address], counts[first_address:], [], parts
+def of_size(typeclass: int, size: int) -> Datatype:
+    return _WIDEST.get((typeclass, size)) or Datatype.Match_size(typeclass, size)
 
 
-def envelope(datatype: Datatype, large: bool) -> list[int]:
-    lists = ([], [], [], []) if datatype.is_named else _lists(datatype, large)
-    for part in lists[3]:
-        part.free()
-    return [*map(len, lists if large else (*lists[:2], lists[3])), datatype.combiner]
+def _has_large_counts(datatype: Datatype, counts: int, asks_large: bool) -> bool:
+    """Of a type that C has not made, the caller gets the form that it asks for."""
+    origin = _origins.get(datatype._state)
+    if origin and origin[0] and counts and not asks_large:
+        detail = "it was made with large counts; use the _c form of this call"
+        raise error(constants.ERR_TYPE, detail)
+    return origin[0] if origin else asks_large
+
+
+def _addresses_among(counts: int, combiner: int) -> int:
+    """How many of the last counts a constructor without "_c" takes as addresses."""
+    if combiner in (constants.COMBINER_HINDEXED, constants.COMBINER_STRUCT):
+        return counts // 2
+    if combiner in (constants.COMBINER_HVECTOR, constants.COMBINER_HINDEXED_BLOCK):
+        return counts - 2
+    return counts if combiner == constants.COMBINER_RESIZED else 0
+
+
+def envelope(datatype: Datatype, large: bool) -> tuple[int, ...]:
+    integers, addresses, counts, parts, combiner = datatype.Get_envelope()
+    if not _has_large_counts(datatype, counts, large):
+        addresses = _addresses_among(counts, combiner)
+        integers, counts = integers + counts - addresses, 0
+    return integers, addresses, *[counts] * large, parts, combiner
 
 
 def contents(datatype: Datatype, large: bool, *room: int) -> tuple[list[Any], ...]:
-    lists = _lists(datatype, large)
-    wanted = lists if large else (*lists[:2], lists[3])
-    if any(len(each) > most for each, most in zip(wanted, room, strict=True)):
+    integers, addresses, counts, parts = datatype.Get_contents()
+    if not _has_large_counts(datatype, len(counts), large):
+        combiner = datatype.combiner
+        split = len(counts) - _addresses_among(len(counts), combiner)
+        at = {constants.COMBINER_SUBARRAY: 1, constants.COMBINER_DARRAY: 3}.get(combiner, 0)
+        integers[at:at], addresses, counts = counts[:split], counts[split:], []
+    for part, origin in zip(parts, _origins.get(datatype._state, (False, []))[1], strict=False):
+        if origin:
+            _origins[part._state] = origin
+    lists = integers, addresses, *[counts] * large, parts
+    if any(len(each) > most for each, most in zip(lists, room, strict=True)):
         raise error(constants.ERR_ARG, "an array is shorter than MPI_Type_get_envelope says")
-    return wanted
+    return lists
 
 
 # Pack_external counts the items by the length of their buffer, which C does not give.
