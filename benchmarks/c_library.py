@@ -78,11 +78,18 @@ def main():
     parser.add_argument("--sizes", default="2:22", help="powers of two (default: %(default)s)")
     options = parser.parse_args()
     for name in (each for each in options.only if each in TIME_COLUMN):
-        compare(name, LAUNCHERS, lambda it, name=name: time_sizes(it, name, options.sizes), options.rounds)
+        compare(
+            name,
+            LAUNCHERS,
+            lambda it, name=name: time_sizes(it, name, options.sizes),
+            options.rounds,
+        )
     if "PETSc" in options.only:
         with tempfile.TemporaryDirectory() as directory:
             solver = build_solver(Path(directory))
-            compare("PETSc, one iteration", SOLVERS, lambda it: time_solve(it, solver), options.rounds)
+            compare(
+                "PETSc, one iteration", SOLVERS, lambda it: time_solve(it, solver), options.rounds
+            )
 
 
 if __name__ == "__main__":

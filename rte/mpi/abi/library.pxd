@@ -57,6 +57,7 @@ cdef extern from "libmpi.h" nogil:
     int rte_libmpi_delete_attributes(int handle)
     bool rte_libmpi_find_attribute(int handle, int keyval, void** value)
     void rte_libmpi_keep_window(int window, Communicator* comm)
+    void rte_libmpi_keep_operation(int op, void* function, bool takes_state, void* state)
 
     CRequest* rte_libmpi_request(int handle)
     int rte_libmpi_request_comm(const CRequest* request)

@@ -60,6 +60,11 @@ def keep_window(int window, BaseCommState state not None):
     rte_libmpi_keep_window(window, state.communicator)
 
 
+def keep_operation(int op, size_t function, state=None):
+    """``state`` is for a function that takes one."""
+    rte_libmpi_keep_operation(op, <void*>function, state is not None, <void*><size_t>(state or 0))
+
+
 def numbers_of(str kind):
     """Those of all objects of a kind such as "COMM", but for the predefined ones."""
     cdef uint32_t cursor = 0, null = HANDLE_VALUES[f"{kind}_NULL"]

@@ -2,13 +2,14 @@
 
 cimport cython
 from libc.limits cimport INT_MAX, INT_MIN
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
+from rte.mpi.binding.core.handle cimport handle_of, state_for
 from rte.mpi.binding.requests.status cimport Status
 
 from rte.mpi.base.constants import ERR_ARG, ERR_COUNT, UNDEFINED
-from rte.mpi.base.errors import error
+from rte.mpi.base.errors import Error, error
 
 cdef extern from "Python.h":
     object PyUnicode_DecodeFSDefault(const char* text)
@@ -40,6 +41,21 @@ cpdef store(int64_t address, int width, int64_t value):
         (<int64_t*>place)[0] = value
     else:
         (<int32_t*>place)[0] = value if INT_MIN <= value <= INT_MAX else UNDEFINED
+
+
+cpdef object_for(kind, int64_t number):
+    """``kind.fromint(number)``, sooner."""
+    cdef str name = kind._kind
+    if name == "COMM":  # its class depends on its state
+        return kind.fromint(number)
+    return handle_of(kind, state_for(name, <uint32_t>number))
+
+
+def object_or_null(kind, int64_t number):
+    try:
+        return object_for(kind, number)
+    except Error:
+        return kind()
 
 
 def load_string(int64_t address):
@@ -92,7 +108,9 @@ cdef class Array:
         numbers = [load(self.address + i * self.width, self.width) for i in range(count)]
         if self.kind is int:
             return numbers
-        return list(map(load_string if self.kind is str else self.kind.fromint, numbers))
+        if self.kind is str:
+            return list(map(load_string, numbers))
+        return [object_for(self.kind, number) for number in numbers]
 
     def numbers(self, int64_t count):
         return Array(self.address, self.width, int)[:count]
@@ -100,7 +118,8 @@ cdef class Array:
     def store(self, values):
         cdef int64_t i
         for i, value in enumerate(values):
-            store(self.address + i * self.width, self.width, value if self.kind is int else value.toint())
+            number = value if self.kind is int else value.toint()
+            store(self.address + i * self.width, self.width, number)
 
 
 @cython.final

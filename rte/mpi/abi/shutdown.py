@@ -14,6 +14,7 @@ from rte.mpi.abi import library
 from rte.mpi.binding.core import process
 from rte.mpi.coll.plan_cache import pin_plans
 from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD, Comm
+from rte.mpi.datatype.op import Op
 from rte.mpi.environment import init, wireup
 
 _last_module = ModuleType(f"{__name__}.last")
@@ -69,6 +70,9 @@ def _prepare_communication() -> None:
         window = sys.modules["rte.mpi.rma.win"].Win.fromint(number)
         states.append(window._state.comm_state)
         library.keep_window(window.toint(), states[-1])
+    for op in map(Op.fromint, library.numbers_of("OP")):
+        if op._state.commutes and hasattr(op._state.function, "as_c_calls_it"):
+            library.keep_operation(op.toint(), *op._state.function.as_c_calls_it())
     for state in {state.place: state for state in states if state.alive}.values():
         pin_plans(state)
     for peer in process.world:  # asking the launcher for an address takes Python

@@ -39,11 +39,28 @@ int in_thread(MPI_Comm comm, int value) {
 static MPI_Comm kept;
 static MPI_Datatype type;
 static MPI_Win window;
-static int keyval, exposed;
+static MPI_Op op;
+static int keyval, exposed, many[100000];
 
 static int announce(int comm, int key, void *value, void *state) {
     (void)comm, (void)key, (void)state;
     return printf("deleted %s\n", (char *)value) < 0;
+}
+
+static void add_all(void *in, void *inout, int *count, MPI_Datatype *datatype) {
+    int size;
+    MPI_Type_size(*datatype, &size);
+    for (size_t i = 0; i < *count * size / sizeof(int); i++) ((int *)inout)[i] += ((int *)in)[i];
+}
+
+static void reduce_with_own_operation(MPI_Comm comm, int count) {
+    MPI_Datatype all;
+    many[count - 1] = 21;
+    MPI_Type_contiguous(count, MPI_INT, &all);
+    MPI_Type_commit(&all);
+    MPI_Allreduce(MPI_IN_PLACE, many, 1, all, op, comm);
+    MPI_Type_free(&all);
+    CHECK(many[count - 1] == 42);
 }
 
 static void clean_up(void) {
@@ -56,6 +73,8 @@ static void clean_up(void) {
     MPI_Comm_rank(twin, &rank);
     MPI_Comm_size(twin, &size);
     MPI_Barrier(twin);
+    reduce_with_own_operation(twin, 3);
+    reduce_with_own_operation(twin, sizeof many / sizeof *many);
     MPI_Reduce(&rank, &total, 1, MPI_INT, MPI_MAX, 0, twin);
     MPI_Bcast(&total, 1, MPI_INT, 0, twin);
     MPI_Sendrecv_replace(&total, 1, type, (rank + 1) % size, 0, MPI_ANY_SOURCE, 0, kept,
@@ -72,6 +91,7 @@ void clean_up_after_python(MPI_Comm comm) {
     MPI_Comm_dup(comm, &kept);
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, announce, &keyval, NULL);
     MPI_Comm_set_attr(kept, keyval, "inner");
+    MPI_Op_create(add_all, 1, &op);
     MPI_Type_contiguous(1, MPI_INT, &type);
     MPI_Type_commit(&type);
     MPI_Win_create(&exposed, sizeof exposed, 1, MPI_INFO_NULL, comm, &window);

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from rte.mpi.abi.calls import handles
-from rte.mpi.abi.pointers import Array
+from rte.mpi.abi.pointers import Array, object_or_null
 from rte.mpi.base.constants import BUFFER_AUTOMATIC, ERR_BUFFER, ERR_SIZE, IN_PLACE, ROOT
 from rte.mpi.base.errors import error
 from rte.mpi.binding.buffers.memory import buffer
@@ -46,7 +45,7 @@ def typed_blocks(address: int, counts: Array, displacements: Array, types: Array
     if address == _IN_PLACE:
         return IN_PLACE
     pairs = zip(sizes := counts[:n], types.numbers(n), strict=True)
-    datatypes = [handles.or_null(Datatype, number) if size else BYTE for size, number in pairs]
+    datatypes = [object_or_null(Datatype, number) if size else BYTE for size, number in pairs]
     return [Address(address), sizes, displacements[:n], datatypes]
 
 

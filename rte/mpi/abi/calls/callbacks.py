@@ -77,10 +77,16 @@ class UserFunction(_Function):
         else:
             invoke(self._function, left, right, Cell(count, self._count_width), Cell(datatype))
 
+    def as_c_calls_it(self) -> tuple[int, int | None]:
+        return (self._proxy, self._function) if self._proxy else (self._function, None)
+
 
 class UserClosure(_Closure):
     def __call__(self, left: int, right: int, count: int, datatype: int) -> None:
         invoke(self._function, left, right, count, datatype, self._state)
+
+    def as_c_calls_it(self) -> tuple[int, int | None]:
+        return self._function, self._state
 
 
 class _OpOfC(op.OpState):

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 _Origin: TypeAlias = "tuple[bool, list[_Origin | None]]"
 _origins: WeakKeyDictionary[object, _Origin] = WeakKeyDictionary()
 
-_C_NAMES = {"MPI_INT_INT": "MPI_2INT", "MPI_LONG_LONG": "MPI_LONG_LONG_INT", "MPI_C_FLOAT_COMPLEX": "MPI_C_COMPLEX"}
+_C_NAMES = {
+    "MPI_INT_INT": "MPI_2INT",
+    "MPI_LONG_LONG": "MPI_LONG_LONG_INT",
+    "MPI_C_FLOAT_COMPLEX": "MPI_C_COMPLEX",
+}
 _WIDEST = {
     (constants.TYPECLASS_INTEGER, 16): INTEGER16,
     (constants.TYPECLASS_REAL, 16): REAL16,

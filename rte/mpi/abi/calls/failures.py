@@ -7,8 +7,10 @@ import sys
 
 from rte.mpi.abi import library
 from rte.mpi.abi.calls.public import MPI
+from rte.mpi.abi.pointers import object_or_null
 from rte.mpi.base import constants, errors, pmi_session
 from rte.mpi.base.errors import Error, error
+from rte.mpi.base.handle_values import HANDLE_VALUES
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD, Comm
 from rte.mpi.environment import init
@@ -18,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+_KIND_BITS = 0x3C000000
 _latest: dict[int, tuple[int, str]] = {}  # each thread's error code, and its text
 
 
@@ -31,12 +34,8 @@ def report(raised: BaseException, subject: HasErrhandler | None) -> int:
 
 
 def report_from_c(number: int, code: int, detail: str) -> int:
-    kind = MPI.Win if number >> 26 & 15 == 8 else Comm
-    try:
-        subject = kind.fromint(number)
-    except Error:
-        subject = None
-    return report(error(code, detail), subject)
+    is_window = number & _KIND_BITS == HANDLE_VALUES["WIN_NULL"]
+    return report(error(code, detail), object_or_null(MPI.Win if is_window else Comm, number))
 
 
 def describe(code: int) -> str:

@@ -1,14 +1,7 @@
 """Hands objects to C and takes them back."""
 
-from __future__ import annotations
-
 from rte.mpi.abi.pointers import load, store
-from rte.mpi.base.errors import Error
 from rte.mpi.binding.core.handle import Handle
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _ONLY_HELD = ("REQUEST", "MESSAGE", "ERRHANDLER")  # their numbers lapse with the last reference
 _held: dict[int, list[object]] = {}  # a state once for each handle that C has
@@ -16,13 +9,6 @@ _held: dict[int, list[object]] = {}  # a state once for each handle that C has
 
 def width_of(kind: Handle | type[Handle]) -> int:
     return 8 if kind._kind == "FILE" else 4
-
-
-def or_null(kind: type[Handle], number: int) -> Any:
-    try:
-        return kind.fromint(number)
-    except Error:
-        return kind()
 
 
 def give(address: int, handle: Handle) -> None:

@@ -25,7 +25,7 @@ def allocated(window: Win) -> tuple[int, Win]:
 
 def shared_part(window: Win, rank: int) -> tuple[int, int, int]:
     part, unit = window.Shared_query(rank)
-    return len(part), unit, part.address
+    return len(part), unit, part.address if len(part) else 0
 
 
 def operand(address: int, count: int, datatype: Datatype, op: Op) -> Any:

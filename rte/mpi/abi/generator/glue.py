@@ -71,9 +71,7 @@ def _read(parameter: Parameter) -> list[str]:
         value = f"load_string({name}_at)"
     elif kind in HANDLES and mark != "*":
         is_lenient = mark == "?" or kind == "Datatype"  # often an argument that is to be ignored
-        value = f"handles.or_null(MPI.{kind}, {value})" if is_lenient else (
-            f"MPI.{kind}.fromint({value})"
-        )  # fmt: skip
+        value = f"{'object_or_null' if is_lenient else 'object_for'}(MPI.{kind}, {value})"
     return [f"{name} = {value}"]
 
 

@@ -118,9 +118,14 @@ static bool read_typed(struct arguments *it, enum side side, const void *buffer,
     return true;
 }
 
-static inline bool read_operation(struct arguments *it, MPI_Op op, MPI_Datatype datatype) {
-    if (!(it->call.kernel = kernel_of(op, datatype))) return false;
-    it->call.unit = layout_of(datatype, NULL)->size;
+static inline bool read_operation(const struct launch *launch, struct arguments *it, MPI_Op op,
+                                  MPI_Datatype datatype) {
+    struct layout room;
+    it->call.kernel = kernel_of(op, datatype);
+    if (!it->call.kernel && library.python_has_ended && launch->form == BLOCKING)
+        it->call.kernel = late_kernel(op, datatype);
+    if (!it->call.kernel) return false;
+    it->call.unit = layout_of(datatype, &room)->size;
     it->call.commutes = true;
     return true;
 }
@@ -286,7 +291,8 @@ int reduce(const struct launch *launch, const void *sendbuf, void *recvbuf, MPI_
     if (!begin_rooted(&it, REDUCE, comm, root)) return DECLINED;
     bool in = !takes_part(&it, sendbuf) || read_equal(&it, IN, 1, sendbuf, count, datatype);
     bool out = !it.is_root || read_equal(&it, OUT, 1, recvbuf, count, datatype);
-    return run(launch, &it, in && out && (root == MPI_PROC_NULL || read_operation(&it, op, datatype)));
+    bool combines = root == MPI_PROC_NULL || read_operation(launch, &it, op, datatype);
+    return run(launch, &it, in && out && combines);
 }
 
 int reduce_for_all(const struct launch *launch, const void *sendbuf, void *recvbuf, MPI_Count count,
@@ -300,7 +306,7 @@ int reduce_for_all(const struct launch *launch, const void *sendbuf, void *recvb
     else
         in = in_place || read_equal(&it, IN, 1, sendbuf, count, datatype);
     bool out = read_equal(&it, OUT, 1, recvbuf, count, datatype);
-    return run(launch, &it, in && out && read_operation(&it, op, datatype));
+    return run(launch, &it, in && out && read_operation(launch, &it, op, datatype));
 }
 
 int reduce_scatter(const struct launch *launch, const void *sendbuf, void *recvbuf,
@@ -308,8 +314,7 @@ int reduce_scatter(const struct launch *launch, const void *sendbuf, void *recvb
     struct arguments it;
     if (!begin(&it, REDUCE_SCATTER, comm)) return DECLINED;
     const void *whole = is_in_place(&it, sendbuf) ? recvbuf : sendbuf;
-    return run(launch, &it,
-               read_varying(&it, IN, it.comm->size, whole, recvcounts, NULL, datatype) &&
-                   read_equal(&it, OUT, 1, recvbuf, number_at(recvcounts, it.comm->rank), datatype) &&
-                   read_operation(&it, op, datatype));
+    bool is_read = read_varying(&it, IN, it.comm->size, whole, recvcounts, NULL, datatype) &&
+                   read_equal(&it, OUT, 1, recvbuf, number_at(recvcounts, it.comm->rank), datatype);
+    return run(launch, &it, is_read && read_operation(launch, &it, op, datatype));
 }

@@ -34,7 +34,8 @@ void rte_libmpi_predefine_type(int handle, const char *element) {
 const struct layout *layout_of(MPI_Datatype datatype, struct layout *room) {
     if (kind_of(datatype) != KIND_TYPE) return NULL;
     if (place_of(datatype)->handle == datatype) return &place_of(datatype)->layout;
-    return library.bridge && library.bridge->layout(datatype, room) ? room : NULL;
+    if (library.bridge && library.bridge->layout(datatype, room)) return room;
+    return library.python_has_ended ? late_layout(datatype, room) : NULL;
 }
 
 /* What the program has put on the default stream comes first. False means that the driver failed. */

@@ -198,5 +198,11 @@ int reduce_scatter(const struct launch *launch, const void *sendbuf, void *recvb
 
 int finalize_late(CALL);
 int duplicate_late(CALL, MPI_Comm comm, MPI_Comm *duplicate);
+int make_contiguous_late(CALL, MPI_Count count, MPI_Datatype item, MPI_Datatype *made);
+int commit_late(MPI_Datatype datatype);
+/* Like `layout_of`, for a datatype from that function. */
+const struct layout *late_layout(MPI_Datatype datatype, struct layout *room);
+/* Like `kernel_of`, for a commutative operation of the program's. It serves until the next call. */
+rte_kernel late_kernel(MPI_Op op, MPI_Datatype datatype);
 int free_late(CALL, int *handle, int null);
 int free_window_late(CALL, MPI_Win *window);

@@ -77,6 +77,8 @@ int rte_libmpi_delete_attributes(int handle);
 bool rte_libmpi_find_attribute(int handle, int keyval, void **value);
 /* Say which communicator synchronises a window's ranks, for MPI_Win_free after Python. */
 void rte_libmpi_keep_window(int window, struct communicator *comm);
+/* The same for a commutative operation. With `takes_state`, it is one of MPICH's closures. */
+void rte_libmpi_keep_operation(int op, void *function, bool takes_state, void *state);
 
 /* ---- requests.c: a request that C has made, for Python to drive ---- */
 

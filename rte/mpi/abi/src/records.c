@@ -26,7 +26,7 @@ struct record *record_for(int handle) {
 }
 
 void drop_record_if_empty(struct record *record) {
-    if (record->attributes || record->pins || record->communicator || record->duplicates) return;
+    if (record->attributes || record->pins || record->late) return;
     *link_to(record->handle) = record->next;
     free(record);
 }
@@ -43,11 +43,3 @@ static int64_t add_pins(MPI_Datatype datatype, int change) {
 void pin_datatype(MPI_Datatype datatype) { add_pins(datatype, 1); }
 void unpin_datatype(MPI_Datatype datatype) { add_pins(datatype, -1); }
 bool rte_libmpi_is_pinned(int datatype) { return add_pins(datatype, 0); }
-
-struct communicator *late_communicator(int handle) {
-    lock_records();
-    struct record *record = find_record(handle);
-    struct communicator *comm = record ? record->communicator : NULL;
-    unlock_records();
-    return comm;
-}

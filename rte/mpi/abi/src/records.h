@@ -7,9 +7,7 @@ struct record {
     struct record *next;
     struct attribute *attributes; /* the latest first */
     int64_t pins; /* a datatype's: the requests that use its shape */
-    /* These two are for late.c. */
-    struct communicator *communicator;
-    uint64_t duplicates;
+    struct late_object *late; /* see late.c */
 };
 
 /* The lock covers the records and the keyvals. No function of the program's runs under it. */
@@ -25,5 +23,5 @@ void drop_record_if_empty(struct record *record);
 void pin_datatype(MPI_Datatype datatype);
 void unpin_datatype(MPI_Datatype datatype);
 
-/* That of a window, or of a duplicate that was made after Python had ended. */
+/* That of a window, or of a duplicate that was made after Python had ended (late.c). */
 struct communicator *late_communicator(int handle);
