@@ -60,9 +60,14 @@ static inline MPI_Status *status_at(MPI_Status *statuses, int index) {
     return statuses <= MPI_STATUSES_IGNORE ? statuses : statuses + index;
 }
 
+static void make_empty(MPI_Status *status) {
+    if (status > MPI_STATUS_IGNORE)
+        *status = (MPI_Status){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+}
+
 static void conclude(MPI_Request *handle, MPI_Status *status, enum manner manner) {
     struct request *request = active_at(*handle);
-    if (!request) return fill_status(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+    if (!request) return make_empty(status);
     report_status(request, status);
     if (manner == PEEK) return;
     if (!request->is_persistent) *handle = MPI_REQUEST_NULL;
@@ -125,7 +130,7 @@ int complete_any(CALL, int count, MPI_Request *handles, int *index, int *flag, M
         conclude(&handles[*index], status, manner);
     else
         *index = MPI_UNDEFINED;
-    if (found == MPI_UNDEFINED) fill_status(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+    if (found == MPI_UNDEFINED) make_empty(status);
     if (flag) *flag = found != 0;
     return MPI_SUCCESS;
 }
