@@ -18,12 +18,23 @@ from rte.mpi.binding.engine cimport bool
 
 from rte.mpi.abi import attachment, calls, shutdown
 from rte.mpi.environment import inquiry
+from rte.mpi.runtime import lifecycle
 
 cdef dict namespace = vars(calls)
 cdef str GLUE_FILE = f"{calls.__path__[0]}/glue"  # tools know the runtime's frames by their files
 
 
 cdef int call(Glue* glue, int count, const int64_t* arguments) noexcept:
+    if plugins.simulator == NULL:
+        return run(glue, count, arguments)
+    simulation = lifecycle.simulation
+    simulation.hold_clock()
+    cdef int code = run(glue, count, arguments)
+    simulation.release_clock()
+    return code
+
+
+cdef int run(Glue* glue, int count, const int64_t* arguments) noexcept:
     cdef bint is_shutting_down = not Py_IsInitialized()
     try:
         if is_shutting_down:
