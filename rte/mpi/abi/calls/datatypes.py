@@ -84,7 +84,7 @@ def envelope(datatype: Datatype, large: bool) -> tuple[int, ...]:
     return integers, addresses, *[counts] * large, parts, combiner
 
 
-def contents(datatype: Datatype, large: bool, *room: int) -> tuple[list[Any], ...]:
+def contents(datatype: Datatype, large: bool, *room: int) -> list[list[Any]]:
     integers, addresses, counts, parts = datatype.Get_contents()
     if not _has_large_counts(datatype, len(counts), large):
         combiner = datatype.combiner
@@ -94,7 +94,7 @@ def contents(datatype: Datatype, large: bool, *room: int) -> tuple[list[Any], ..
     for part, origin in zip(parts, _origins.get(datatype._state, (False, []))[1], strict=False):
         if origin:
             _origins[part._state] = origin
-    lists = integers, addresses, *[counts] * large, parts
+    lists: list[list[Any]] = [integers, addresses, *[counts] * large, parts]
     if any(len(each) > most for each, most in zip(lists, room, strict=True)):
         raise error(constants.ERR_ARG, "an array is shorter than MPI_Type_get_envelope says")
     return lists
