@@ -146,7 +146,9 @@ cdef class OperationOfC(Operation):
 
     def waits(self):
         cdef Awaited[MOST_AWAITED] listed
-        cdef int count = self.active and rte_libmpi_request_awaits(self.request, listed, MOST_AWAITED)
+        if not self.active:
+            return []
+        cdef int count = rte_libmpi_request_awaits(self.request, listed, MOST_AWAITED)
         return [
             (
                 "send" if listed[i].sends else "recv",

@@ -1,4 +1,4 @@
-"""Reads and writes what C's pointers point to, and calls its functions. An address is an integer."""
+"""Reads and writes what C's pointers point to, and calls its functions. Addresses are integers."""
 
 cimport cython
 from libc.limits cimport INT_MAX, INT_MIN

@@ -83,8 +83,9 @@ static void requests(void) {
 }
 
 static void append_digit(void *in, void *inout, int *count, MPI_Datatype *datatype) {
+    int *front = in, *back = inout;
     CHECK(*datatype == MPI_INT);
-    for (int i = 0; i < *count; i++) ((int *)inout)[i] += ((int *)in)[i] * (((int *)inout)[i] < 10 ? 10 : 100);
+    for (int i = 0; i < *count; i++) back[i] += front[i] * (back[i] < 10 ? 10 : 100);
 }
 
 static void collectives(void) {
@@ -256,7 +257,8 @@ static void files(void) {
     int code = MPI_File_open(WORLD, "absent", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
     CHECK(class_of(code) == MPI_ERR_NO_SUCH_FILE && file == MPI_FILE_NULL);
     MPI_File_open(WORLD, "numbers", mode, MPI_INFO_NULL, &file);
-    MPI_File_set_view(MPI_File_f2c(MPI_File_c2f(file)), 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
+    file = MPI_File_f2c(MPI_File_c2f(file));
+    MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
     MPI_File_write_at_all(file, rank, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
     MPI_File_read_at(file, right, &got, 1, MPI_INT, &status);

@@ -126,7 +126,8 @@ static int close_if_open(int comm, int key, void *value, void *state) {
 }
 
 void open_file(int closes_with_comm_self) {
-    MPI_File_open(MPI_COMM_WORLD, "letters", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    int mode = MPI_MODE_CREATE | MPI_MODE_WRONLY;
+    MPI_File_open(MPI_COMM_WORLD, "letters", mode, MPI_INFO_NULL, &file);
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, close_if_open, &keyval, NULL);
     if (closes_with_comm_self) MPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
 }

@@ -159,7 +159,8 @@ static int delete(int handle, struct key *key) {
 }
 
 static int report(CALL, int handle, int keyval, int code) {
-    return code ? fail(call, handle, code, "the delete function of keyval %#x failed", keyval) : code;
+    if (!code) return MPI_SUCCESS;
+    return fail(call, handle, code, "the delete function of keyval %#x failed", keyval);
 }
 
 static bool is_valid(CALL, int handle, enum kind kind) {
@@ -192,7 +193,8 @@ int delete_attribute(CALL, int handle, int keyval, enum kind kind) {
 
 int get_attribute(CALL, int handle, int keyval, void *value, int *flag, int form, enum kind kind) {
     static const int tag_ub = INT_MAX; /* libraries ask for it with each communicator they make */
-    if (keyval == MPI_TAG_UB && form == VALUE_POINTER && kind == KIND_COMM && communicator_of(handle))
+    if (keyval == MPI_TAG_UB && form == VALUE_POINTER && kind == KIND_COMM &&
+        communicator_of(handle))
         return DONE((*(const int **)value = &tag_ub, *flag = true));
     struct key *key = key_for(call, handle, keyval, kind);
     if (!key) return DECLINED;
@@ -208,7 +210,7 @@ bool rte_libmpi_find_attribute(int handle, int keyval, void **value) {
     return it;
 }
 
-/* ---- All of them, for Dup and Free. The program's functions may change the list meanwhile. ---- */
+/* ---- All of them, for Dup and Free. Their functions may change the list meanwhile. ---- */
 
 /* The keys, the latest first, each with a reference. The list ends with NULL. */
 static struct key **list_keys(int handle) {
@@ -218,7 +220,8 @@ static struct key **list_keys(int handle) {
     struct attribute *first = record ? record->attributes : NULL;
     for (struct attribute *each = first; each; each = each->next) count++;
     struct key **list = rte_allocate((count + 1) * sizeof *list), **end = list;
-    for (struct attribute *each = first; each; each = each->next) (*end++ = each->key)->references++;
+    for (struct attribute *each = first; each; each = each->next)
+        (*end++ = each->key)->references++;
     *end = NULL;
     unlock_records();
     return list;

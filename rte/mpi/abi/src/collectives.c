@@ -44,7 +44,8 @@ static inline bool begin_rooted(struct arguments *it, enum collective which, MPI
 }
 
 static inline bool is_in_place(const struct arguments *it, const void *buffer) {
-    return buffer == MPI_IN_PLACE && !it->comm->is_inter && it->call.collective < NEIGHBOR_ALLGATHER;
+    return buffer == MPI_IN_PLACE && !it->comm->is_inter &&
+           it->call.collective < NEIGHBOR_ALLGATHER;
 }
 
 /* Whether this rank has a block of its own for a rooted collective. */

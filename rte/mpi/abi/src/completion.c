@@ -1,4 +1,4 @@
-/* Waiting for requests that C has made. If one is Python's, or has failed, Python takes them all. */
+/* Waits for requests that C has made. If one is Python's, or has failed, Python takes all. */
 #include "requests.h"
 
 enum { MOST_NAMED = 16 }; /* in the report of a long wait */
@@ -151,7 +151,8 @@ int start_all(CALL, int count, MPI_Request *handles) {
     }
     for (int i = 0; i < count; i++) {
         struct request *request = request_at(handles[i]);
-        if (request->is_active) return fail(call, request->comm, MPI_ERR_REQUEST, "it is listed twice");
+        if (request->is_active)
+            return fail(call, request->comm, MPI_ERR_REQUEST, "it is listed twice");
         rte_libmpi_request_start(request);
     }
     return DONE(serve(call));

@@ -38,7 +38,7 @@ const struct layout *layout_of(MPI_Datatype datatype, struct layout *room) {
     return library.python_has_ended ? late_layout(datatype, room) : NULL;
 }
 
-/* What the program has put on the default stream comes first. False means that the driver failed. */
+/* The program's work on the default stream comes first. False means that the driver failed. */
 static bool find_device(struct span *span) {
     return !rte_cuda_memory_of(span, &span->memory) &&
            !(span->memory && rte_cuda_wait(span->memory, RTE_CUDA_DEFAULT_STREAM));
@@ -60,6 +60,15 @@ bool span_of_items(const struct layout *layout, const void *buffer, int64_t offs
 bool span_of(const void *buffer, MPI_Count count, MPI_Datatype datatype, struct span *span) {
     struct layout room;
     return span_of_items(layout_of(datatype, &room), buffer, 0, count, span);
+}
+
+int refuse_items(CALL, MPI_Comm comm, MPI_Count count, MPI_Datatype datatype) {
+    struct layout room;
+    const struct layout *layout = layout_of(datatype, &room);
+    if (!layout || !layout->is_committed)
+        return fail(call, comm, MPI_ERR_TYPE, "it is not a committed datatype");
+    if (count < 0) return fail(call, comm, MPI_ERR_COUNT, "count is %lld", count);
+    return fail(call, comm, MPI_ERR_BUFFER, "it is NULL or MPI_IN_PLACE");
 }
 
 rte_kernel kernel_of(MPI_Op op, MPI_Datatype datatype) {
@@ -89,7 +98,8 @@ int extent_of_type(CALL, MPI_Datatype datatype, MPI_Count *lb, MPI_Count *extent
 
 int count_items(CALL, const MPI_Status *status, MPI_Datatype datatype, MPI_Count *count) {
     MPI_Count item;
-    if (status == MPI_STATUS_IGNORE || size_of_type(call, datatype, &item) || !item) return DECLINED;
+    if (status == MPI_STATUS_IGNORE || size_of_type(call, datatype, &item) || !item)
+        return DECLINED;
     int64_t high = (uint32_t)status->count_hi_and_cancelled >> 1;
     int64_t size = high << 32 | (uint32_t)status->count_lo;
     return DONE(*count = size % item ? MPI_UNDEFINED : size / item);
@@ -106,20 +116,16 @@ static int move_packed(CALL, const void *items, MPI_Count count, MPI_Datatype da
                        const void *packed, MPI_Count room, MPI_Count *position, MPI_Comm comm,
                        bool packs) {
     struct span data, bytes;
-    struct layout derived;
     current_phase(call);
-    const struct layout *layout = layout_of(datatype, &derived);
     if (!communicator_of(comm)) return fail(call, comm, MPI_ERR_COMM, "it cannot be used");
-    if (!layout || !layout->is_committed)
-        return fail(call, comm, MPI_ERR_TYPE, "it is not a committed datatype");
-    if (count < 0) return fail(call, comm, MPI_ERR_COUNT, "count is %lld", count);
     if (*position < 0) return fail(call, comm, MPI_ERR_ARG, "position is %lld", *position);
-    if (!span_of_items(layout, items, 0, count, &data) ||
+    if (!span_of(items, count, datatype, &data) ||
         !span_of_items(layout_of(MPI_BYTE, NULL), packed, *position, data.size, &bytes))
-        return fail(call, comm, MPI_ERR_BUFFER, "it is NULL or MPI_IN_PLACE");
+        return refuse_items(call, comm, count, datatype);
     if (data.size > room - *position)
-        return fail(call, comm, MPI_ERR_TRUNCATE, "%lld bytes from position %lld on do not fit in %lld",
-                    (MPI_Count)data.size, *position, room);
+        return fail(call, comm, MPI_ERR_TRUNCATE,
+                    "%lld bytes from position %lld on do not fit in %lld", (MPI_Count)data.size,
+                    *position, room);
     rte_copy(packs ? &data : &bytes, packs ? &bytes : &data);
     return DONE(*position += data.size);
 }

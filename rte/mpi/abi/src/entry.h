@@ -76,6 +76,8 @@ const struct layout *layout_of(MPI_Datatype datatype, struct layout *room);
 bool span_of_items(const struct layout *layout, const void *buffer, int64_t offset, MPI_Count count,
                    struct span *span);
 bool span_of(const void *buffer, MPI_Count count, MPI_Datatype datatype, struct span *span);
+/* Say why `span_of` has refused, for a call that Python cannot take. */
+int refuse_items(CALL, MPI_Comm comm, MPI_Count count, MPI_Datatype datatype);
 /* NULL unless both are predefined, and the one is defined on the other. */
 rte_kernel kernel_of(MPI_Op op, MPI_Datatype datatype);
 

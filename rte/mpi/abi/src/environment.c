@@ -67,7 +67,8 @@ int get_fortran_booleans(CALL, int size, void *truth, void *falsehood, int *is_s
 
 struct communicator *communicator_of(MPI_Comm comm) {
     if (!library.phase.is_running) return NULL;
-    struct communicator *found = kind_of(comm) == KIND_COMM ? library.bridge->communicator(comm) : 0;
+    struct communicator *found = NULL;
+    if (kind_of(comm) == KIND_COMM) found = library.bridge->communicator(comm);
     return found || !library.python_has_ended ? found : late_communicator(comm);
 }
 

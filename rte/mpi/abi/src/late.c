@@ -27,7 +27,8 @@ struct late_object {
 static struct late_object *late_object_for(int handle) {
     lock_records();
     struct record *record = record_for(handle);
-    if (!record->late) *(record->late = rte_allocate(sizeof *record->late)) = (struct late_object){0};
+    if (!record->late)
+        *(record->late = rte_allocate(sizeof *record->late)) = (struct late_object){0};
     unlock_records();
     return record->late;
 }

@@ -17,6 +17,7 @@ static inline bool address(struct request *request, enum operation operation, in
     request->envelope = rte_envelope(receives ? rank : it->rank, tag, it->context + USER_LANE);
     request->peer = rank >= 0 ? it->peers[rank] : NULL;
     request->message = NULL;
+    request->is_persistent = false;
     return true;
 }
 
@@ -127,7 +128,6 @@ int probe(CALL, int source, int tag, MPI_Comm comm, int *flag, MPI_Message *mess
     struct request pattern, *awaited = &pattern;
     if (!address(&pattern, RECEIVE, source, tag, comm)) return DECLINED;
     pattern.is_active = true;
-    pattern.is_persistent = false;
     pattern.done = &never;
     pattern.data = rte_plain(NULL, 0);
 
@@ -160,8 +160,7 @@ int receive_matched(CALL, void *buffer, MPI_Count count, MPI_Datatype datatype,
     struct request *receive = request_at(*message);
     if (!receive || receive->operation != MATCHED_MESSAGE) return DECLINED;
     if (!span_of(buffer, count, datatype, &receive->data)) /* Python does not know this message */
-        return fail(call, receive->comm, count < 0 ? MPI_ERR_COUNT : buffer ? MPI_ERR_TYPE : MPI_ERR_BUFFER,
-                    "it needs a buffer, a count that is not negative, and a committed datatype");
+        return refuse_items(call, receive->comm, count, datatype);
     receive->operation = RECEIVE;
     receive->is_persistent = false;
     if (receive->data.shape) pin(receive, datatype);

@@ -202,7 +202,8 @@ int fail(CALL, int handle, int code, const char *format, ...) {
     va_start(values, format);
     vsnprintf(detail, sizeof detail, format, values);
     va_end(values);
-    if (library.python_has_ended) end_job("%s failed after Python had ended: %s", call->name, detail);
+    if (library.python_has_ended)
+        end_job("%s failed after Python had ended: %s", call->name, detail);
     struct visit visit = enter(call);
     code = library.bridge->fail(handle, code, detail);
     leave(visit);

@@ -216,7 +216,8 @@ void rte_libmpi_request_explain(const struct request *request, char detail[LONGE
     else
         snprintf(detail, LONGEST_DETAIL,
                  "a message of %lld bytes from rank %d with tag %d came to a buffer of %lld",
-                 (long long)frame->length, frame->source, frame->tag, (long long)request->data.size);
+                 (long long)frame->length, frame->source, frame->tag,
+                 (long long)request->data.size);
 }
 
 void rte_libmpi_request_conclude(struct request *request) {
