@@ -198,7 +198,8 @@ cdef class Combination:
             raise window.fail(ERR_TYPE, detail)
         if ours.element != self.element:
             self.element_name = (ours.element or "").encode()
-            self.element, self.kernel = ours.element, engine.find_kernel(self.name, self.element_name)
+            self.kernel = engine.find_kernel(self.name, self.element_name)
+            self.element = ours.element
         if self.kernel == NULL:
             what = ours.name or "this datatype"
             raise window.fail(ERR_OP, f"{self.name.decode()} is not defined on {what}")

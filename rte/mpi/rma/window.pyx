@@ -1,8 +1,8 @@
 """A window as one rank sees it, and the three ways to another rank's part of it.
 
 Memory that the window allocated is mapped by the whole host. A neighbour's own memory is copied by
-the kernel, if the target is contiguous and not a GPU's, which the kernel refuses. All else goes as an
-order.
+the kernel, if the target is contiguous and not a GPU's, which the kernel refuses. All else goes as
+an order.
 """
 
 import os
@@ -137,7 +137,7 @@ cdef class BaseWinState:
     # Synchronisation
 
     cdef int wait_for_devices(self) except -1:
-        """Before others may use our part, the kernels that the program has started on it must end."""
+        """Before others may use our part, the program's kernels on it must end."""
         if self.server.has_device_memory:
             for region in list(self.on_devices.values()):
                 region.wait_until_ready()
@@ -199,7 +199,7 @@ cdef class BaseWinState:
                 order.wants_receipt = True
                 self.send(each, &order, NOTHING, NOTHING, None)
             for operation in prune(self.pending.get(each, [])):
-                if remotely or operation.data is not self:  # a receipt has no buffer of the program's
+                if remotely or operation.data is not self:  # a receipt comes into our own memory
                     operations.append(operation)
             if not self.pending.get(each) and not self.targets[each].unconfirmed:
                 self.pending.pop(each, None)
@@ -295,7 +295,8 @@ cdef class BaseWinState:
         cdef bint vouches = order.wants_receipt or (order.fetches and not self.dynamic)
         if vouches:
             part.unconfirmed = False
-        order.offset, order.size, order.operand_size = <int64_t>target.base, target.size, operand.size
+        order.offset, order.size = <int64_t>target.base, target.size
+        order.operand_size = operand.size
         order.shapes_size = orders.rma_write_shapes(target.shape, NULL) if target.shape else 0
         order.origin, order.enclosed = self.comm_state.rank, operand.size <= ENCLOSED
         self.number(order)
