@@ -17,6 +17,7 @@ enum {
     CAPACITY = 256 * 1024,
     LARGEST_RECORD = 16384, /* small, so that the reader overlaps the writer */
     CHUNK = LARGEST_RECORD - sizeof(struct record),
+    FIRST_CHUNKS = 4096, /* of a message, so that the reader can begin soon */
     RECORDS_A_TURN = CAPACITY / LINE, /* bounds one poll under an endless stream */
     ASLEEP = 1, /* a bit of `tail`: the writer that clears it must wake the reader */
     AUTOBIND_LENGTH = 8, /* of a name that the kernel picked; see unix(7) */
