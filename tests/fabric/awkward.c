@@ -32,8 +32,8 @@ static ssize_t send_sometimes(struct fid_ep *ep, const void *buffer, size_t size
     return is_busy() ? -FI_EAGAIN : real_msg.send(ep, buffer, size, descriptor, peer, context);
 }
 
-static ssize_t inject_sometimes(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t peer) {
-    return is_busy() ? -FI_EAGAIN : real_msg.inject(ep, buffer, size, peer);
+static ssize_t inject_sometimes(struct fid_ep *ep, const void *bytes, size_t size, fi_addr_t peer) {
+    return is_busy() ? -FI_EAGAIN : real_msg.inject(ep, bytes, size, peer);
 }
 
 static ssize_t receive_sometimes(struct fid_ep *ep, void *buffer, size_t size, void *descriptor,
@@ -41,7 +41,8 @@ static ssize_t receive_sometimes(struct fid_ep *ep, void *buffer, size_t size, v
     return is_busy() ? -FI_EAGAIN : real_msg.recv(ep, buffer, size, descriptor, peer, context);
 }
 
-static ssize_t write_sometimes(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags) {
+static ssize_t write_sometimes(struct fid_ep *ep, const struct fi_msg_rma *message,
+                               uint64_t flags) {
     assert(flags & FI_DELIVERY_COMPLETE && message->msg_iov->iov_len <= LARGEST_MESSAGE);
     ssize_t result = is_busy() ? -FI_EAGAIN : real_rma.writemsg(ep, message, flags);
     if (!result) written += message->msg_iov->iov_len;

@@ -125,7 +125,7 @@ def test_an_old_script_gets_the_fabric(cluster, libfabric):
         ((), "libfabric has no provider for its RDMA port"),
         (fabric.OVER_TCP, "FI_PROVIDER=tcp leaves libfabric no RDMA provider"),
         (("--mca", "btl", "^ofi"), "'--mca btl ^ofi' leaves out ofi"),
-        (("--mca", "btl", "^ofi", "--mca", "btl_base_warn_component_unused", 0), None),
+        (("--mca", "btl", "^ofi", "--mca", "btl_ofi_warn_unused", 0), None),
     ],
 )
 def test_a_host_with_an_active_port_says_why_it_uses_tcp(cluster, libfabric, flags, why):

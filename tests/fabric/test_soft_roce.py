@@ -14,6 +14,7 @@ COUNTERS = Path("/sys/class/infiniband/rxe0/ports/1/hw_counters")
 BIN = Path(sys.executable).parent
 LARGEST_PACKET = 4096  # of RoCE
 LEAST_SENT = 12 << 20  # by traffic.py between its hosts
+TINY_SENDS = 4 * 600  # in its backlog
 KILLED = """
 import os, signal
 from mpi4py import MPI
@@ -45,8 +46,9 @@ def test_jobs_use_verbs(cluster):
         assert job["status"] == 0 and not job["stderr"], job
         assert json.loads(job["stdout"]) == plain | {"transports": ["ofi"] * 4}
         assert job["packets"] * LARGEST_PACKET > LEAST_SENT > 100 * job["loopback bytes"], job
-    # Had the large messages not been written in place, each 16 KiB would have been a send.
-    assert jobs["8 MiB locked"]["sends"] > jobs["default"]["sends"]
+    # A send of 16 KiB makes at most five packets, so only writes in place explain the rest.
+    job = jobs["default"]
+    assert job["packets"] - TINY_SENDS > 5 * (job["sends"] - TINY_SENDS), job
 
     job = jobs["64 KiB locked"]
     assert json.loads(job["stdout"]) == plain and job["packets"] == 0, job

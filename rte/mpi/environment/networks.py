@@ -49,7 +49,7 @@ class Networks:
 
     def start(self) -> None:
         """The fabric comes first, since a peer that calls by TCP must be taken back from it."""
-        warns = parameters.flag("btl_base_warn_component_unused", True)
+        warns = parameters.flag("btl_ofi_warn_unused", True)
         if self._why_tcp and warns:
             ofi.tell_once_a_host(f"{os.uname().nodename} uses TCP: {self._why_tcp}")
         if self._fabric_address:

@@ -1,5 +1,6 @@
 #include "transport.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -33,7 +34,7 @@ void rte_tell_once_a_host(const char *line) {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "rte-told-%" PRIx64, engine.self->job);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&name, sizeof name))
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&name, sizeof name) && errno == EADDRINUSE)
         close(fd);
     else
         fprintf(stderr, "rte: %s\n", line);

@@ -3,7 +3,7 @@
 
 #ifdef HAS_LIBFABRIC
 #include <pthread.h>
-#include <string.h>
+#include <stdio.h>
 
 #include "../../peers.h"
 #include "../../progress.h"
@@ -27,8 +27,19 @@ static enum write_outcome write_packets(struct link *link, struct transfer *tran
     return WRITE_DONE;
 }
 
+/* We are a forked child, or the job has ended. */
+static enum write_outcome discard(const struct peer *peer, const struct transfer *transfer) {
+    static bool has_warned;
+    if (!has_warned && (transfer->frame.kind == FRAME_EAGER || transfer->frame.kind == FRAME_RTS)) {
+        has_warned = true;
+        fprintf(stderr, "rte: a forked child of rank %d cannot send to rank %d\n",
+                engine.self->rank, peer->rank);
+    }
+    return WRITE_DONE;
+}
+
 static enum write_outcome write_transfer(struct peer *peer, struct transfer *transfer) {
-    if (!fabric.endpoint) return WRITE_DONE; /* we are a forked child, or the job has ended */
+    if (!fabric.endpoint) return discard(peer, transfer);
     struct link *link = link_of(peer);
     if (link->state != REACHED) {
         link_connect(peer);

@@ -1,7 +1,7 @@
 /* Large data goes from the sender's buffer into the receiver's, by an RDMA write.
  *
- *     a receive that waits     OFFER ->                                 <- TARGET   write, WRITTEN ->
- *     one that comes later     OFFER ->   <- REQUEST   RENEWED_OFFER -> <- TARGET   write, WRITTEN ->
+ *     OFFER ->   <- TARGET   write, WRITTEN ->                         if the receive was waiting
+ *     OFFER ->   <- REQUEST   RENEWED_OFFER ->   <- TARGET   ...       if it comes later
  *
  * A key cannot be taken back, so an interrupted call must wait for the write. That is why one is
  * given only in answer to a packet that has just come, and never to a sender that stopped or died
@@ -242,7 +242,8 @@ bool in_place_take(struct link *link, const struct packet *packet, int64_t size)
     enum packet_kind kind = frame->transport_short;
     struct cts_with_target payload;
     if (kind == PACKET_WRITTEN)
-        return frame->kind == FRAME_DATA && in_place_conceal(link, frame->context) == frame->length &&
+        return frame->kind == FRAME_DATA &&
+               in_place_conceal(link, frame->context) == frame->length &&
                frames_begin(peer, frame) && protocol_count_payload(peer, frame->length);
     size_t expected = kind == PACKET_TARGET ? sizeof payload : sizeof payload.control;
     if ((size_t)size != expected) return false;

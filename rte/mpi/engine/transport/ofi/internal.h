@@ -39,7 +39,7 @@ struct packet {
 };
 
 struct operation { /* anything that is posted to the endpoint */
-    struct fi_context2 context; /* the provider's; first, so that each is the address of the other */
+    struct fi_context2 context; /* first, so that each is the address of the other */
     /* `failure` is NULL if all went well. */
     void (*finish)(struct operation *operation, size_t size, const char *failure);
 };

@@ -102,17 +102,23 @@ static void enter_state(struct link *link, enum link_state state) {
 
 /* ---- Losing a peer ---- */
 
-/* All that happens when the fabric no longer reaches a peer. Its transfers never finish. */
-static void lose_peer(struct link *link, const char *why) {
-    struct utsname own;
-    uname(&own);
+/* All that follows when a peer cannot be served: its transfers never finish, and `check_links` ends
+ * the job for that reason. */
+static void lose_peer(struct link *link, const char *reason) {
     enter_state(link, LOST);
     in_place_abandon(link);
-    link->loss = rte_allocate(LONGEST_REASON);
-    snprintf(link->loss, LONGEST_REASON,
+    link->loss = strcpy(rte_allocate(strlen(reason) + 1), reason);
+}
+
+static void lose_connection(struct link *link, const char *why) {
+    char reason[LONGEST_REASON];
+    struct utsname own;
+    uname(&own);
+    snprintf(reason, sizeof reason,
              "rank %d on %s has lost its connection to rank %d by %s: %s. Check the network; "
              "'--mca btl ^ofi' uses TCP",
              engine.self->rank, own.nodename, link->peer->rank, provider(), why);
+    lose_peer(link, reason);
 }
 
 void link_refused(struct link *link) {
@@ -120,7 +126,7 @@ void link_refused(struct link *link) {
 }
 
 void link_failed(struct link *link, const char *failure) {
-    if (link->state == REACHED) lose_peer(link, failure);
+    if (link->state == REACHED) lose_connection(link, failure);
     link->owes_greeting = true;
 }
 
@@ -130,7 +136,8 @@ static void leave_to_tcp(struct link *link, const char *reason) {
     char line[LONGEST_REASON];
     struct utsname own;
     uname(&own);
-    snprintf(line, sizeof line, "%s uses TCP to rank %d: %s", own.nodename, link->peer->rank, reason);
+    snprintf(line, sizeof line, "%s uses TCP to rank %d: %s", own.nodename, link->peer->rank,
+             reason);
     if (settings.warns) rte_tell_once_a_host(line);
     enter_state(link, LEFT_TO_TCP);
     link->peer->transport = transport_default();
@@ -147,8 +154,7 @@ void link_give_up(struct peer *peer, const char *reason) {
     char line[LONGEST_REASON];
     snprintf(line, sizeof line, "cannot reach rank %d by ofi: %s. Allow tcp in '--mca btl'",
              peer->rank, reason);
-    enter_state(link, LOST);
-    launcher_abort(line);
+    lose_peer(link, line);
 }
 
 bool link_yield_to_tcp(struct peer *peer) {
@@ -255,8 +261,8 @@ static void keep_early(struct link *link, const struct packet *packet, size_t si
 static void take_next(struct link *link, const struct packet *packet, size_t size) {
     link->number_in++;
     if (link->state != REACHED || frames_take(link, packet, size - sizeof *packet)) return;
-    enter_state(link, LOST);
     transport_reject(link->peer);
+    lose_connection(link, "it has broken the protocol");
 }
 
 static void take_in_order(struct link *link, const struct packet *packet, size_t size) {
@@ -314,9 +320,9 @@ static void check_connection(struct link *link) {
     link->number_checked = link->number_out;
     if (operations_in_flight()) link->refused_since = 0; /* a queue may just be full */
     if (link->missing_since && now - link->missing_since > TIME_TO_ARRIVE)
-        lose_peer(link, "messages were lost");
+        lose_connection(link, "messages were lost");
     else if (link->refused_since && patience && now - link->refused_since > patience)
-        lose_peer(link, "it cannot be made again");
+        lose_connection(link, "it cannot be made again");
     else if (is_quiet && (link->number_pinged != link->number_out || has_open_buffers))
         ping(link);
 }

@@ -18,6 +18,8 @@ enum {
     /* An injected packet has no completion. Every so often one must have, or we could not tell a
      * full queue from a broken connection. */
     COMPLETION_EVERY = 32,
+    /* Yet each takes a place in the card's completion queue, which must not overrun. */
+    MOST_INJECTED = 2048,
     COMPLETIONS_A_POLL = 16,
     LINE = 64,
 };
@@ -32,6 +34,7 @@ struct buffer {
 
 static struct buffer *unused, *unposted;
 static int send_buffers, in_flight;
+static int injected; /* since the completion queue was last empty */
 
 static int add_buffers(struct buffer **list, int count, uint64_t access,
                        void (*finish)(struct operation *, size_t, const char *)) {
@@ -48,8 +51,12 @@ static int add_buffers(struct buffer **list, int count, uint64_t access,
     }
     struct buffer *buffers = rte_allocate(count * sizeof *buffers);
     for (int i = 0; i < count; i++) {
-        buffers[i] = (struct buffer){.operation.finish = finish, .descriptor = fi_mr_desc(region),
-                                     .packet = (struct packet *)(memory + i * stride), .next = *list};
+        buffers[i] = (struct buffer){
+            .operation.finish = finish,
+            .packet = (struct packet *)(memory + i * stride),
+            .descriptor = fi_mr_desc(region),
+            .next = *list,
+        };
         *list = &buffers[i];
     }
     return 0;
@@ -114,6 +121,7 @@ bool packet_send(struct link *link, enum packet_kind kind, const struct frame *f
     static _Alignas(LINE) char small[LARGEST_INJECTED];
     size_t whole = sizeof(struct packet) + size;
     bool injects = kind > PACKET_PING && link->number_out % COMPLETION_EVERY &&
+                   injected < MOST_INJECTED &&
                    whole <= MIN(fabric.info->tx_attr->inject_size, sizeof small);
     if (!injects && !has_buffer_for(link)) return false;
     struct packet *packet = injects ? (struct packet *)small : unused->packet;
@@ -123,7 +131,9 @@ bool packet_send(struct link *link, enum packet_kind kind, const struct frame *f
     ssize_t result = injects ? fi_inject(fabric.endpoint, packet, whole, link->address)
                              : post_send(link, unused, whole);
     if (!operation_posted(link, result, !injects)) return false;
-    if (!injects) {
+    if (injects) {
+        injected++;
+    } else {
         unused->link = link;
         unused = unused->next;
     }
@@ -153,7 +163,7 @@ static int post_receives(void) {
 int packets_start(void) {
     unused = unposted = NULL;
     send_buffers = 0;
-    /* Packets this large are for sockets, which have buffers of their own. Few stay in the cache. */
+    /* Packets this large are for sockets, which buffer by themselves. Two stay in the cache. */
     int receives = fabric.packet_size > EAGER_LIMIT ? 2 : POSTED_RECEIVES;
     int code = add_buffers(&unposted, receives, FI_RECV, finish_receive);
     if (!code) code = add_send_buffers();
@@ -187,9 +197,11 @@ bool packets_poll(void) {
         struct operation *operation = entries[i].op_context;
         operation->finish(operation, entries[i].len, NULL);
     }
-    if (count == -FI_EAVAIL)
+    if (count == -FI_EAGAIN)
+        injected = 0;
+    else if (count == -FI_EAVAIL)
         has_moved = take_error();
-    else if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR)
+    else if (count < 0 && count != -FI_EINTR)
         end_job_for("fi_cq_read", count);
     return has_moved;
 }
