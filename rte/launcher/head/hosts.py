@@ -13,11 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from concurrent.futures import Future
-    from typing import Any, TypeVar
+    from typing import Any, Protocol, TypeVar
 
     from rte.base.errors import RteError
     from rte.base.model import JobSpec, Node
-    from rte.launcher.head.log import Log
     from rte.launcher.overlay.tree import Tree
     from rte.launcher.pls import Launcher
     from rte.launcher.pls.failure import HostFailure
@@ -28,6 +27,10 @@ if TYPE_CHECKING:
     Kind = TypeVar("Kind", bound=messages.Message)
     Answers = Mapping["Host", Result | None]  # None from a host that was lost
     Outcomes = list[Link | HostFailure]
+
+    class Log(Protocol):
+        def follow_host(self, host: Host) -> None: ...
+        def note(self, text: str) -> None: ...
 
 
 class Host:
