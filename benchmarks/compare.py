@@ -56,25 +56,27 @@ def environment_for(cluster):
     return {name: value for name, value in inherited.items() if name not in SKEWING}
 
 
+def launch(job, contender, cluster, errors):
+    return subprocess.Popen(
+        list(map(str, command_for(job, contender, cluster))),
+        env=environment_for(cluster if job.hosts else None),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+    )
+
+
 def run(job, contender, cluster):
     """Return each row's seconds, and the result, which must be the same on every MPI."""
-    environment = environment_for(cluster if job.hosts else None)
-    command = list(map(str, command_for(job, contender, cluster)))
     with tempfile.TemporaryFile() as errors:
         began = time.perf_counter()
-        with subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        ) as process:
+        with launch(job, contender, cluster, errors) as process:
             start = process.stdout.read(1 << 16).decode()
             rest = sum(map(len, iter(lambda: process.stdout.read1(1 << 20), b"")))
         seconds = time.perf_counter() - began
         if process.returncode:
             errors.seek(0)
-            sys.exit(f"{' '.join(command)}\nfailed:\n{start}{errors.read().decode()}")
+            sys.exit(f"{' '.join(process.args)}\nfailed:\n{start}{errors.read().decode()}")
     lines = start.splitlines()
     if job.timed == "whole":
         return {job.title: seconds}, f"{len(start) + rest} bytes" if rest else start

@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 import threading
@@ -20,7 +19,7 @@ from pathlib import Path
 import contenders
 import jobs
 import ratios
-from compare import ROOT, command_for, environment_for, make_cluster
+from compare import ROOT, launch, make_cluster
 
 PEERS = {"openmpi": contenders.open_mpi, "mpich": contenders.mpich}
 ROW_TIME_LIMIT = 20
@@ -28,17 +27,9 @@ ROW_TIME_LIMIT = 20
 
 def run_until_failure(job, contender, cluster):
     """Return the seconds of each row that was done. One that failed or hung is last, with None."""
-    command = list(map(str, command_for(job, contender, cluster)))
-    environment = environment_for(cluster if job.hosts else None) | {"OMP_NUM_THREADS": "1"}
     times, row = {}, None
     with tempfile.TemporaryFile("w+") as errors:
-        with subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        ) as process:
+        with launch(job, contender, cluster, errors) as process:
             while text := read_line(process):
                 if text.startswith(b'{"row"'):
                     row, seconds = json.loads(text).values()
@@ -47,7 +38,7 @@ def run_until_failure(job, contender, cluster):
             errors.seek(0)
             said = errors.read()[-2000:]
             if not times:
-                sys.exit(f"{shlex.join(command)}\nfailed:\n{said}")
+                sys.exit(f"{shlex.join(process.args)}\nfailed:\n{said}")
             print(f"{contender.name} failed or hung in {row}\n{said}", file=sys.stderr)
             times[row] = None
     return times
@@ -112,6 +103,7 @@ def parse():
 
 def main():
     options = parse()
+    os.environ["OMP_NUM_THREADS"] = "1"  # or NumPy's threads would compete with the ranks
     everyone = [replace(contenders.rte(), own_cores=[])]  # with its default settings
     everyone += [PEERS[name](options.peers.resolve()) for name in options.against]
     measured = {}

@@ -57,6 +57,7 @@ def main(pattern, budget, directory, *skipped):
     for name, row in ROWS.items():
         if re.search(pattern, name) and name not in skipped:
             say(name, None)
+            comm.Barrier()  # no rank may fail before that
             with row() as step:
                 seconds = measure(step, float(budget))
             comm.Barrier()  # every rank has checked its result
