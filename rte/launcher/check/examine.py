@@ -47,7 +47,7 @@ class Report:
     rte_shipped: bool | None = None
     cores: int | None = None
     load: float | None = None
-    gpus: list[str] | None = None  # the model of each
+    gpu_models: list[str] | None = None  # one for each GPU
     gpu_driver: str | None = None  # the version of NVIDIA's
     has_directory: bool | None = None
     reached: int | None = None
@@ -196,7 +196,7 @@ def _record(
     report.python, report.rte = facts["python"], facts["rte"]
     report.rte_shipped = any("/rte-" in path[path.rindex("/") :] for path in link.package_path)
     report.cores, report.load = facts["cores"], facts["load"]
-    report.gpus, report.gpu_driver = facts["gpus"]
+    report.gpu_models, report.gpu_driver = facts["gpus"]
     report.has_directory = facts["directory"]
     report.reached, report.unreachable = tried - len(missed), sorted(missed)
     report.packages = {name: found and found[1] for name, found in facts["packages"].items()}

@@ -18,7 +18,7 @@ HEADINGS = (
 
 def render(reports: Sequence[Report]) -> str:
     rows: list[tuple[str, ...]] = [HEADINGS, *map(_row, reports)]
-    if any(report.gpus or report.gpu_driver for report in reports):
+    if any(report.gpu_models or report.gpu_driver for report in reports):
         rows = [
             (*row, gpus) for row, gpus in zip(rows, ["GPUS", *map(_gpus, reports)], strict=True)
         ]
@@ -43,7 +43,7 @@ def render(reports: Sequence[Report]) -> str:
 
 
 def _gpus(report: Report) -> str:
-    parts = [f"{count} x {model}" for model, count in Counter(report.gpus).items()] or ["-"]
+    parts = [f"{count} x {model}" for model, count in Counter(report.gpu_models).items()] or ["-"]
     return ", ".join([*parts, f"driver {report.gpu_driver}"] if report.gpu_driver else parts)
 
 
