@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 MAX_FILE_CHARACTERS = 64 << 20
 MAX_CPU = 65_535
+_MOST_RUNS = 32  # of the numbers in folded names of hosts
 
 
 def read_text(path: str, kind: str, newline: str | None = None) -> str:
@@ -110,5 +111,5 @@ def _family(stem: str, digits: int, members: list[str]) -> str:
     if not members[1:]:
         return members[0]
     runs = folded(int(name[len(stem) :]) for name in members).split(",")
-    padded = ("-".join(end.zfill(digits) for end in run.split("-")) for run in runs)
-    return f"{stem}[{','.join(padded)}]"
+    padded = ("-".join(end.zfill(digits) for end in run.split("-")) for run in runs[:_MOST_RUNS])
+    return f"{stem}[{','.join(padded)}{',...' * (len(runs) > _MOST_RUNS)}]"

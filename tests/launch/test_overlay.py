@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rte.cli import listings
+from rte.launcher.head import wording
 from rte.launcher.overlay import frames, shape
 from rte.protocol import pmi_wire
 from rte.protocol.pmi_head import Fence, mapping_values
@@ -110,3 +111,9 @@ def test_the_head_has_few_links_and_frames_for_many_hosts(mpirun):
     assert job.returncode == 0, job
     counts = json.loads(job.stdout)
     assert (counts["ranks"], counts["links"], counts["levels"]) == (300, 12, 2), job
+
+
+def test_scattered_ranks_and_hosts_are_cut_short_in_messages():
+    ranks = wording.numbered(range(0, 100_000, 2))
+    hosts = wording.hosts(f"n{number:04}" for number in range(0, 4000, 2))
+    assert ranks.endswith(",62,... (50,000 in all)") and hosts.endswith(",0062,...]")

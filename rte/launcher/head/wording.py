@@ -11,11 +11,15 @@ if TYPE_CHECKING:
     from rte.launcher.head.world import JobRank
 
 _MOST_HOSTS = 8
+_MOST_RUNS = 32
 
 
 def numbered(numbers: Iterable[int]) -> str:
     distinct = set(numbers)
-    return f"rank{'s' * (len(distinct) > 1)} {folded(distinct)}"
+    runs = folded(distinct).split(",", _MOST_RUNS)
+    if runs[_MOST_RUNS:]:
+        runs[-1] = f"... ({len(distinct):,} in all)"
+    return f"rank{'s' * (len(distinct) > 1)} {','.join(runs)}"
 
 
 def ranks(group: Iterable[JobRank]) -> str:
