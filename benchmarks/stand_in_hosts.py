@@ -33,6 +33,13 @@ from rte.protocol.pmi_server import Store
 
 PLACE = {"call": "Allreduce", "file": "solver.py", "line": 88, "c": None}
 STACK = json.dumps([PLACE, [[["solver.py", line, "step"] for line in range(10)]]])
+# Here thousands of hosts share the head's CPUs, and so may answer late.
+PATIENT_RTE = """
+from rte.cli.main import main
+from rte.launcher.head import client
+client._ANSWER_SECONDS = 300
+main()
+"""
 
 
 def address(rank):
@@ -204,7 +211,7 @@ def look_into(ranks, output, counts):
     counts["threads"] = threading.active_count() - 1
     for command in ("ps", "stacks"):
         began = time.perf_counter()
-        words = [os.path.join(os.path.dirname(sys.executable), "rte"), command, str(os.getpid())]
+        words = [sys.executable, "-P", "-c", PATIENT_RTE, command, str(os.getpid())]
         shown = subprocess.run(words, capture_output=True, text=True).stdout
         counts[f"{command} seconds"] = round(time.perf_counter() - began, 2)
         counts[f"{command} lines"] = len(shown.splitlines()) * (f" 0-{ranks - 1} " in shown)
@@ -215,7 +222,17 @@ def head(hosts, each):
     from rte.launcher.head import pipeline
 
     names = ",".join(f"stand-in{number:05}:{each}" for number in range(hosts))
-    words = ["--mca", "plm_rsh_agent", "false", "--mca", "heartbeat_timeout", "120"]
+    words = [
+        "--mca",
+        "plm_rsh_agent",
+        "false",
+        "--mca",
+        "heartbeat_timeout",
+        "120",
+        "--mca",
+        "init_warning",
+        "0",
+    ]
     spec = jobspec.build(grammar.split([*words, "--stdin", "none", "--host", names, "solver"]))
     launcher, counts = StandInLauncher(spec, "ssh", ""), Counter()
     count_traffic(counts)
@@ -231,7 +248,6 @@ def head(hosts, each):
         launcher.close()
         seconds = time.perf_counter() - began
         looker.join()
-        assert counts["ps lines"] and counts["stacks lines"], counts
 
         def level(name):
             return 1 + level(parents[name]) if name else 0
@@ -246,6 +262,7 @@ def head(hosts, each):
             "peak MiB": used.ru_maxrss >> 10,
         }
         print(json.dumps(figures | counts), file=ours)
+        assert counts["ps lines"] and counts["stacks lines"]
 
 
 if __name__ == "__main__":

@@ -45,12 +45,15 @@ class Client:
         """Return the reply, even if it is a refusal."""
         with self._turn:
             if self._is_owed_reply:  # a signal's handler raised while an address was on its way
-                _read_reply(self.connection)
+                self._await_value()
             self.connection.sendall(pmi_wire.encode(cmd, **fields))
-            self._is_owed_reply = cmd == "get"
-            reply = _read_reply(self.connection)
-            self._is_owed_reply = False
-            return reply
+            return self._await_value() if cmd == "get" else _read_reply(self.connection)
+
+    def _await_value(self) -> dict[str, str]:
+        self._is_owed_reply = True
+        self.connection.recv(1, _socket.MSG_PEEK)
+        self._is_owed_reply = False
+        return _read_reply(self.connection)
 
     def request(self, cmd: str, **fields: object) -> dict[str, str]:
         reply = self.ask(cmd, **fields)

@@ -303,9 +303,55 @@ def test_one_message_names_each_host_that_cannot_start(tree):
 
 
 @only_ssh
+def test_the_hosts_below_one_that_is_down_start_all_the_same(tree):
+    hosts = "nowhere,node1,node2,neither,node3,node4"
+    job = tree.cluster.check(*PAIRS, "-n", "4:6", "--host", hosts, "hostname")
+    assert job.lines == NODES, job
+
+
+@only_ssh
+def test_another_mpi_meets_through_the_tree(tree):
+    """Its values are not held back. The ranks speak PMI-1 by hand."""
+    program = """
+        import os, socket
+        rank, (host, port) = int(os.environ["PMI_ID"]), os.environ["PMI_PORT"].split(":")
+        pmi = socket.create_connection((host, int(port))).makefile("rw", 1)
+        def ask(line, replies=1):
+            print(line, file=pmi, flush=True)
+            return [pmi.readline() for _ in range(replies)][-1].split()
+        ask(f"cmd=initack pmiid={rank}", 4)
+        ask("cmd=init pmi_version=1 pmi_subversion=1")
+        ask(f"cmd=put key=card-{rank} value={socket.gethostname()}")
+        ask("cmd=barrier_in")
+        print(os.environ["PMI_SIZE"], ask(f"cmd=get key=card-{3 - rank}")[-1])
+        ask("cmd=finalize")
+    """
+    assert tree.check(program).lines == [f"4 value={host}" for host in NODES]
+
+
+@pytest.mark.parametrize("tree", ["srun"], indirect=True)
+def test_a_batch_job_has_one_step_whose_ranks_hear_slurms_signal_once(tree):
+    tree.cluster.write("prog.py", WAIT)
+    script = f"exec {BIN / 'mpirun'} --mca routed_radix 1 prog.py"
+    words = ("-N4", "--ntasks-per-node=1", "--output=out", "--parsable", "--wrap", script)
+    job_id = tree.cluster.command("sbatch", *words).wait(linger=10).stdout.strip()
+    out = tree.cluster.directory / "out"
+    wait_until(lambda: out.exists() and out.read_text().count("up 4") == 4, "the ranks", 60)
+    steps = tree.cluster.command("squeue", "--noheader", "--steps", "--format=%j").wait()
+    assert steps.lines.count("rte") == 1, steps
+    tree.cluster.command("scancel", "--signal=USR1", job_id).wait()
+    wait_until(lambda: out.read_text().count("warned on") >= 4, "the signal")
+    tree.cluster.write("enough", "")
+    wait_until(lambda: out.read_text().count("done on") == 4, "the end")
+    assert out.read_text().count("warned on") == 4
+
+
+@only_ssh
 def test_the_tree_can_be_turned_off(tree):
-    job = tree.check("pass", "-v", "--mca", "plm_rsh_no_tree_spawn", 1)
-    assert parents(job) == dict.fromkeys(NODES, "head")
+    program = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))"
+    job = tree.check(program, "-v", "--mca", "plm_rsh_no_tree_spawn", 1)
+    assert job.lines == ["4"] * 4 and parents(job) == dict.fromkeys(NODES, "head")
+    assert "LookUp" in job.stderr  # addresses are still fetched on demand
 
 
 def test_files_go_out_and_results_come_home(tree):

@@ -56,7 +56,8 @@ class Server:
         outbox = Outbox(self._loop, client.fileno())
 
         def answer(pieces: Iterable[str]) -> None:
-            outbox.write(*map(str.encode, pieces))
+            for piece in pieces:
+                outbox.write(piece.encode())
             outbox.when_empty(client.close)
 
         request = b""

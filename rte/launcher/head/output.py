@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rte.launcher.head.hosts import Host
     from rte.launcher.head.world import JobRank, World
 
-    Route = Callable[[bytes], object]
+    Route = tuple[Merger, Source, bool]  # and whether that source is alone there
 
 _NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 _ALL_WINDOWS = 4 << 20  # bytes of one kind that may be on their way, from all hosts together
@@ -47,7 +47,7 @@ class Output:
             patience = _TERMINAL_PATIENCE if os.isatty(kind) else _FILE_PATIENCE
             self._mergers[kind] = Merger(loop, sink.write, patience, sink.full)
         self._files: dict[str, Merger] = {}
-        self._routes: dict[tuple[JobRank | None, int], list[Route]] = {}
+        self._routes: dict[tuple[JobRank | None, int], tuple[Route, ...]] = {}
         self._owed: dict[int, dict[Host, int]] = {kind: {} for kind in _NAMES}
         self._windows: dict[Host, int] = {}
         loop.on_wake(self._progress)
@@ -85,8 +85,8 @@ class Output:
     def show(self, rank: JobRank | None, kind: int, data: bytes) -> None:
         if (rank, kind) not in self._routes:
             self._routes[rank, kind] = self._route(rank, kind)
-        for route in self._routes[rank, kind]:
-            route(data)
+        for merger, source, alone in self._routes[rank, kind]:
+            merger.add(source, data, alone)
 
     def record(self, rank: JobRank, text: str) -> None:
         """Put a traceback that the head shows in its own way into the rank's files too."""
@@ -132,16 +132,15 @@ class Output:
         if owed[host] >= self._windows[host] // 4 and not any(map(Sink.full, sinks)):
             host.link_end.send(Credit(kind, owed.pop(host)))
 
-    def _route(self, rank: JobRank | None, kind: int) -> list[Route]:
+    def _route(self, rank: JobRank | None, kind: int) -> tuple[Route, ...]:
         if rank is None:
-            return [partial(self._mergers[kind].add, Source())]
+            return ((self._mergers[kind], Source(), False),)
         path = self._own_file(rank, kind)
         merger = self._file(path) if path else self._mergers[kind]
         alone = len(rank.world.ranks) == 1 and not rank.world.index
-        routes: list[Route] = [partial(merger.add, Source(self._tag(rank, kind)), alone=alone)]
-        if copy := self._copy_file(rank, kind):
-            routes.append(partial(self._file(copy).add, Source(), alone=True))
-        return routes
+        shown = merger, Source(self._tag(rank, kind)), alone
+        copy = self._copy_file(rank, kind)
+        return (shown, (self._file(copy), Source(), True)) if copy else (shown,)
 
     def _tag(self, rank: JobRank, kind: int) -> Callable[[], bytes] | None:
         spec = self._spec

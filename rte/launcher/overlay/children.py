@@ -90,6 +90,6 @@ class Children:
         gone = self.links.pop(child)
         if not self._is_leaving:  # else whoever has started it closes it, and waits
             self.routes = {host: way for host, way in self.routes.items() if way is not gone}
-            printed = link.printed()
+            printed = link.carrier.printed().decode(errors="replace")
             self._loop.after(0, lambda: link.close(0))
             self._parent.child_lost(child, reason, printed)

@@ -47,7 +47,7 @@ class Growth:
         self._remote: Remote | None = None
         self._adopters: list[Remote] = []
         self._srun: Srun | None = None
-        self._timeout = step_timeout(spec)
+        self._step_timeout = step_timeout(spec)  # for srun, which starts a whole batch at once
         self._window = _LARGEST_WINDOW
         self._numbers = count()
         self._name = f"rte-relay-{os.urandom(8).hex()}"
@@ -58,13 +58,13 @@ class Growth:
 
     def start(self, nodes: Sequence[Node], room: int) -> dict[str, Link | HostFailure]:
         """Start hosts, with at most `room` links from the head if the hosts can start the rest."""
-        self._timeout = step_timeout(self._spec) + SECONDS_PER_HOST * len(nodes)
+        self._step_timeout = self._timeout_among(len(nodes))
         share = _ALL_WINDOWS // (len(nodes) + len(self._router.members))
         self._window = min(_LARGEST_WINDOW, max(_SMALLEST_WINDOW, share))
         if not self._remote:
             settings = self._relay_settings(nodes[0])
             self._remote = self._launcher.remote(self._launcher.entry, relay=settings)
-        component = self._remote.prepare(nodes, self._timeout)
+        component = self._remote.prepare(nodes, self._step_timeout)
         self._srun = component if isinstance(component, Srun) else None
         self._futures = futures = {node.name: Future[Link]() for node in nodes}
         begin = partial(self._router.post, partial(self._place, nodes, room))
@@ -77,6 +77,9 @@ class Growth:
         for remote in filter(None, (*self._adopters, self._remote)):
             remote.close(deadline)
 
+    def _timeout_among(self, hosts: int) -> float:
+        return step_timeout(self._spec) + SECONDS_PER_HOST * hosts
+
     def _relay_settings(self, sample: Node) -> dict[str, Any]:
         params = self._spec.params
         ssh: dict[str, object] | None = None
@@ -85,14 +88,14 @@ class Growth:
             words = ["ssh"] if is_default else command.agent(params)
             words += command.words(params, "plm_rsh_args")
             if os.path.basename(words[0]) == "ssh":
-                digest = ssh_view.read(words, sample.name, self._timeout).digest
+                digest = ssh_view.read(words, sample.name, step_timeout(self._spec)).digest
                 ssh = {"command": words, "sample": sample.name, "digest": digest}
                 ssh["is_default"] = is_default
         return {
             "module": "rte.launcher.overlay.relay",
             "ssh": ssh,
             "params": {name: params.text(name) for name in _PASSED_ON},
-            "timeout": self._timeout,
+            "timeout": self._timeout_among(self._radix),
             "patience": min(step_timeout(self._spec), _MOST_PATIENCE),
             "heartbeat_timeout": params.number("heartbeat_timeout"),
         }
@@ -101,14 +104,19 @@ class Growth:
 
     def _place(self, nodes: Sequence[Node], room: int) -> None:
         for node in nodes:
-            if node.local:  # under srun; nothing hangs on it, since its ranks may keep it busy
+            if node.local:  # it is here under srun, and calls the head in any case
                 self._log_in(node, (), None)
-        parent = None
-        if (room := room - len(self._router.children.links)) <= 0:
-            members = (each for each in self._router.members.values() if self._room(each) > 0)
-            parent = min(members, key=lambda each: each.depth, default=None)
         far = [node for node in nodes if not node.local]
-        self._grow(far, parent, self._room(parent) if parent else room)
+        if (room := room - len(self._router.children.links)) > 0:
+            self._grow(far, None, room)
+        else:
+            self._graft(far, 1)
+
+    def _graft(self, nodes: Sequence[Node], room: int) -> None:
+        """Hang hosts on the highest relay that can take more, or else on the head, with `room`."""
+        members = (each for each in self._router.members.values() if self._room(each) > 0)
+        parent = min(members, key=lambda each: each.depth, default=None) if nodes else None
+        self._grow(nodes, parent, self._room(parent) if parent else room)
 
     def _room(self, member: Member) -> int:
         taken = len(member.children) + member.starting
@@ -168,14 +176,18 @@ class Growth:
         def work() -> Link:
             if logins.bit_count() == 1:  # for as many again
                 allow_files(logins)
+            timeout = self._step_timeout if self._srun else self._timeout_among(2 * self._logins)
             if anew:
-                remote.prepare([node], self._timeout)
-            return remote.start_one(node, self._timeout)
+                remote.prepare([node], timeout)
+            return remote.start_one(node, timeout)
 
         def finish() -> None:
             if error := outcome.exception():
                 self._futures[node.name].set_exception(error)
-                self._grow(rest, parent, self._radix)
+                if parent:
+                    self._grow(rest, parent, self._radix)
+                else:
+                    self._graft(rest, self._radix)
                 return
             self._links.append(link := outcome.result())
             begin = self._begin(next(self._numbers), is_far=False)
@@ -219,7 +231,7 @@ class Growth:
             prepared.result()
             return remote.start_one(node, step_timeout(self._spec))
 
-        background(settle, prepared, partial(remote.prepare, nodes, self._timeout))
+        background(settle, prepared, partial(remote.prepare, nodes, step_timeout(self._spec)))
         for orphan in orphans:
             outcome = Future[Link]()
             finish = partial(self._adopted, orphan, outcome)

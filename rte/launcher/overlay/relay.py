@@ -157,7 +157,7 @@ class Relay:
 
     def _orphaned(self, reason: str) -> None:
         patience = self._request["relay"]["patience"]
-        if not self._begin or (self._daemon.has_ended and not self._children.links):
+        if not self._begin:
             self._leave(0)
         elif self._begin.address:
             self._await_head(patience)
