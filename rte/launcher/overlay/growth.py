@@ -88,7 +88,7 @@ class Growth:
             words = ["ssh"] if is_default else command.agent(params)
             words += command.words(params, "plm_rsh_args")
             if os.path.basename(words[0]) == "ssh":
-                digest = ssh_view.read(words, sample.name, step_timeout(self._spec)).digest
+                digest = ssh_view.digest(words, sample.name, step_timeout(self._spec))
                 ssh = {"command": words, "sample": sample.name, "digest": digest}
                 ssh["is_default"] = is_default
         return {

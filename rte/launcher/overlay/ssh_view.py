@@ -14,7 +14,6 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 _DECISIVE = re.compile(
     r"""^\s* ( hostname | port | user | proxy\w+ | hostkeyalias | canonical\w+ | setenv
@@ -23,15 +22,9 @@ _DECISIVE = re.compile(
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _READ = re.compile(r"^debug1: Reading configuration data (.*?)\r?$", re.MULTILINE)
-_CHEAP_KEX = "curve25519-sha256"
 
 
-class View(NamedTuple):
-    digest: str
-    options: list[str]  # those that make a login as cheap as the built-in client's
-
-
-def read(command: Sequence[str], host: str, timeout: float) -> View:
+def digest(command: Sequence[str], host: str, timeout: float) -> str:
     """`command` is ssh and the user's options. Where it cannot be run, the digest is empty."""
     try:
         done = subprocess.run(
@@ -42,7 +35,7 @@ def read(command: Sequence[str], host: str, timeout: float) -> View:
             check=True,
         )
     except (OSError, subprocess.SubprocessError):
-        return View("", [])
+        return ""
     settings, texts = os.fsdecode(done.stdout), []
     for path in dict.fromkeys(_READ.findall(os.fsdecode(done.stderr))):
         with suppress(OSError):
@@ -50,8 +43,4 @@ def read(command: Sequence[str], host: str, timeout: float) -> View:
             texts.append("\n".join(line for line in lines if line[:1] not in ("", "#")))
     resolved = re.findall(r"^(?:hostname|port|user) .*", settings, re.MULTILINE)
     decisive = ascii([*resolved, *filter(_DECISIVE.search, texts)])
-    kinds = "".join(re.findall(r"^kexalgorithms (.*)", settings, re.MULTILINE)).split(",")
-    is_chosen = "kexalgorithms" in " ".join([*command, *texts]).lower()
-    order = ",".join(sorted(kinds, key=lambda kind: kind != _CHEAP_KEX))
-    options = [f"-oKexAlgorithms={order}"] if order and not is_chosen else []
-    return View(hashlib.sha256(decisive.encode()).hexdigest(), options)
+    return hashlib.sha256(decisive.encode()).hexdigest()

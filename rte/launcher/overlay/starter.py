@@ -22,7 +22,9 @@ from rte.base.loop import Loop, Mailbox
 from rte.base.model import JobSpec, Node
 from rte.base.params import Params, Setting
 from rte.launcher.overlay import messages, ssh_view
+from rte.launcher.pls import openssh
 from rte.launcher.pls.bootstrap import PARENT_SECONDS
+from rte.launcher.pls.command import login_options
 from rte.launcher.pls.failure import HostFailure
 from rte.launcher.pls.fanout import Fanout, Once, background
 from rte.launcher.pls.handshake import Handshake
@@ -81,8 +83,9 @@ class Starter:
         self._settings = request["relay"]
         self._cargo = FromAbove(self._mailbox, ask)
         self._handshake = Handshake(dict(request), self._cargo)
-        self._once: Once[None, Remote] = Once()
-        self._remote: Remote | None = None
+        self._digest: Once[None, str] = Once()
+        self._alike: Once[str, Remote] = Once()  # by the options that it logs in with
+        self._remotes: list[Remote] = []
         self._callers: dict[str, Callers] = {}
         self._links: list[Link] = []
 
@@ -110,14 +113,14 @@ class Starter:
             link.hang_up()
         for link in self._links:
             link.carrier.release(deadline)
-        if self._remote:
-            self._remote.close(deadline)
+        for remote in self._remotes:
+            remote.close(deadline)
 
     def _start(self, call: messages.StartChild, on_link: OnLink) -> None:
         node, timeout = Node(call.name, user=call.user, port=call.port), self._settings["timeout"]
         stream = None
         try:
-            remote = self._once.get(None, self._make_remote)
+            remote = self._remote_for(node)
             if callers := self._callers.pop(call.name, None):
                 stream = _take_call(callers, call.name)
                 link = remote.link(lambda *_: (stream, Called()), node, timeout)
@@ -136,23 +139,35 @@ class Starter:
         facts = {name: getattr(link, name) for name in messages.FACTS}
         call.answer({"link": facts, "printed": link.noise.decode(errors="replace")})
 
-    def _make_remote(self) -> Remote:
-        settings = self._settings
-        texts = dict(settings["params"])
-        if ssh := settings["ssh"]:
-            view = ssh_view.read(ssh["command"], ssh["sample"], settings["timeout"])
-            if not view.digest or view.digest != ssh["digest"]:
-                raise HostFailure("ssh is missing there, or has other settings than mpirun's", "")
-            program, *options = ssh["command"]
-            options += view.options if ssh["is_default"] else []
-            options += [f"-oConnectTimeout={PARENT_SECONDS}", "-oConnectionAttempts=1"]
-            texts["plm_rsh_agent"] = shlex.quote(program)
-            texts["plm_rsh_args"] = shlex.join(["-oBatchMode=yes", *options])
+    def _remote_for(self, node: Node) -> Remote:
+        texts = dict(self._settings["params"])
+        if ssh := self._settings["ssh"]:
+            program, *options = self._ssh_command(node, **ssh)
+            texts |= {"plm_rsh_agent": shlex.quote(program), "plm_rsh_args": shlex.join(options)}
+        return self._alike.get(texts["plm_rsh_args"], lambda: self._make_remote(texts))
+
+    def _ssh_command(
+        self, node: Node, command: list[str], sample: str, digest: str, is_default: bool
+    ) -> list[str]:
+        timeout = self._settings["timeout"]
+        ours = self._digest.get(None, lambda: ssh_view.digest(command, sample, timeout))
+        if not ours or ours != digest:
+            raise HostFailure("ssh is missing there, or has other settings than mpirun's", "")
+        program, *options = command
+        if is_default:  # exchange keys as the built-in client would; ssh's own way takes 70 ms more
+            found = openssh.settings(node.name, [*login_options(node), *options], timeout)
+            allowed = found["kexalgorithms"][0].split(",")
+            allowed.sort(key=lambda kind: kind != "curve25519-sha256")
+            options.append(f"-oKexAlgorithms={','.join(allowed)}")
+        briefly = f"-oConnectTimeout={PARENT_SECONDS}", "-oConnectionAttempts=1"
+        return [program, "-oBatchMode=yes", *options, *briefly]
+
+    def _make_remote(self, texts: Mapping[str, str]) -> Remote:
         params = Params({name: Setting(text, "mpirun") for name, text in texts.items()})
         remote = Remote(JobSpec((), params=params), "ssh", self._handshake, Fanout())
         if not self._handshake.request["call"]:
-            remote.prepare([], settings["timeout"])
-        self._remote = remote
+            remote.prepare([], self._settings["timeout"])
+        self._remotes.append(remote)
         return remote
 
 
