@@ -371,6 +371,28 @@ def test_files_go_out_and_results_come_home(tree):
 
 
 @only_ssh
+def test_results_come_home_from_below_a_lost_host(tree):
+    require("git")
+    work = tree.cluster.directory
+    tree.cluster.hide(work)
+    program = WAIT.replace("    def leave", "    open(host, 'w').close()\n    def leave")
+    job = tree.start(program, "--ship").wait_for("up 4", 4)
+    tree.kill_host("node2")
+    assert_only_lost(job.wait(linger=10), "node2")
+    assert [host for host in NODES if (work / host).exists()] == ["node1", "node3", "node4"]
+    assert job.stderr.count("could not fetch") == 1, job
+
+
+@only_ssh
+def test_a_child_that_the_head_cannot_reach_ends_its_ranks_and_is_not_blamed(tree):
+    job = tree.waiting("--mca", "plm_timeout", 8)
+    (tree.cluster.home / ".ssh/config").write_text("Host node3\n Port 1\n")
+    tree.kill_host("node2")
+    assert job.wait(linger=20).returncode == 1 and "lost the daemon on node2," in job.stderr, job
+    assert "node3" not in job.stderr and "told to end on node4" in job.stdout, job
+
+
+@only_ssh
 def test_rte_itself_is_shipped_through_the_tree(tree):
     tree.cluster.hide(BIN.parent)
     for host in NODES:  # each has a cache of its own
