@@ -13,7 +13,7 @@ from rte.api import call_imports, stored_calls, submitting
 from rte.api.submitting import Job, Options
 from rte.api.words import Word, word
 from rte.batch.jobs import LONGEST_PAUSE, Jobs
-from rte.batch.model import ACTIVE, LOCAL, PENDING, JobId
+from rte.batch.model import ACTIVE, LOCAL, PENDING, SLURM, JobId
 from rte.batch.store import directory
 
 
@@ -57,7 +57,8 @@ class Executor(concurrent.futures.Executor):
         as_is: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        if submitting.read(options).get("via") or options.get("ship"):
+        given = submitting.read(options)
+        if given.get("via") or given.get("ship"):
             raise ValueError(
                 "an Executor's calls and results are files in a folder that the hosts share, so "
                 "it takes neither via nor ship. Use it on the login host, with on='slurm'."
@@ -69,6 +70,7 @@ class Executor(concurrent.futures.Executor):
         self._as_is = as_is
         self._options = options
         self._by_rank = bool(options.get("np") or options.get("nodes"))
+        self._longest_pause = LONGEST_PAUSE[SLURM if given.get("on") == SLURM else LOCAL]
         self._queue = directory()
         self._changed = threading.Condition()
         self._unfinished: dict[str, Future] = {}
@@ -162,7 +164,7 @@ class Executor(concurrent.futures.Executor):
                 for future in filter(Future._leave_queue, futures.values()):
                     future.set_exception(error)
                 continue
-            longest, now = LONGEST_PAUSE[self._options.get("on") or LOCAL], time.monotonic()
+            longest, now = self._longest_pause, time.monotonic()
             pause = min(longest, longest / 40 + (now - self._last_news) / 10) + now - began
             for name, future in futures.items():
                 if tasks[name]["state"] != PENDING and future._leave_queue():

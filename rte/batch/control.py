@@ -10,13 +10,15 @@ from contextlib import contextmanager
 from sqlite3 import Row
 
 from rte.base.errors import RteError, UsageError
-from rte.batch import captures, transitions
+from rte.base.text import numbered, whole
+from rte.batch import captures, script_options, transitions
 from rte.batch.captures import Capture
 from rte.batch.embedded import manager_lock, results
 from rte.batch.jobs import Jobs
-from rte.batch.model import ACTIVE, LOCAL, NO_INDEX, SLURM, JobId
+from rte.batch.model import ACTIVE, LOCAL, NO_INDEX, SLURM, JobId, Request
 from rte.batch.slurm import changes
 from rte.batch.task import runfile, snapshot
+from rte.batch.task.program import Program
 from rte.launcher.head.apps import OF_THIS_HOST
 
 _PENDING, _RUNNING = "state = 'pending'", "state = 'running'"
@@ -52,6 +54,8 @@ def update(
     throttle: int | None = None,
 ) -> None:
     """A `throttle` of 0 is none. Tasks that have failed are changed too, for their rerun."""
+    if throttle is not None and whole(str(throttle)) is None:
+        raise UsageError(f"the throttle must be a whole number, not {throttle!r}.")
     store = jobs.store
     for tasks in _chosen(jobs, names, "state != 'completed'", "has completed"):
         job = tasks[0]["job"]
@@ -158,15 +162,26 @@ def _require_ended(jobs: Jobs, job: int, what: str) -> None:
 def _revised(job: int, capture: Capture, fresh: bool) -> Capture:
     program = capture.program
     if fresh:
-        program = program.reread()
-        live = capture.request and capture.request.live_code
-        code = {} if live else snapshot.take(program, snapshot.paths(program.code))
+        program, request = program.reread(), capture.request or Request()
+        if _option_lines(program) != _option_lines(capture.program):
+            raise RteError(
+                f"the options in {program.path} have changed, but a rerun keeps job {job}'s own.",
+                remedy="Submit it anew; or undo that edit, and use 'rte update' for more time.",
+            )
+        known, directory = snapshot.paths(program.code), request.first_directory()
+        code = {} if request.live_code else snapshot.take(program, known, directory)
         return capture.replace(program=program.replace(code=code))
     edited = [program.path] * (program.reread() != program)
     if edited := edited or snapshot.changed(program.code, ".", captured=True):
         notice = f"{edited[0]} has changed, but job {job} runs as it was submitted"
         print(f"rte: {notice}. --fresh takes the files as they are now.", file=sys.stderr)
     return capture
+
+
+def _option_lines(program: Program) -> list[str]:
+    """A script may write another job's script, whose lines are not its own."""
+    lines = script_options.outside_here_documents(list(numbered("", program.source or "")))
+    return [line for _, line in lines if re.match(r"#(SBATCH|(?i:rte))\s", line)]
 
 
 @contextmanager

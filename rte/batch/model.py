@@ -56,6 +56,10 @@ class Need(Record):
         """Return what it may use on a host that has so many of its ranks; 0 is no limit."""
         return ranks * self.memory + self.host_memory
 
+    def ranks_on(self, seat: Seat) -> int:
+        """Return for how many ranks a seat has memory. As in Slurm, a whole host's CPUs count."""
+        return len(seat.cores) // self.cpus if self.exclusive else seat.ranks
+
 
 class EarlySignal(Record):
     """A warning that the time limit is near."""
@@ -149,6 +153,10 @@ class Request(Record):
             for texts in getattr(self, field)
             for text in re.split(r",(?![^[]*\])", texts)
         ]
+
+    def first_directory(self) -> str:
+        """Return where it begins, from where it was submitted."""
+        return str((self.sbatch or {}).get("directory", "."))
 
     def mpirun_flags(self) -> list[str]:
         return ["--torch"] * self.torch + ["--ship"] * self.ship

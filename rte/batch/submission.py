@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import sys
 from functools import partial
 
@@ -14,7 +15,7 @@ from rte.batch.embedded import manager_lock, pool
 from rte.batch.launch import outside_any_job
 from rte.batch.model import LOCAL, SLURM, SUCCESS, Request
 from rte.batch.options import BY_FLAG
-from rte.batch.sbatch.job import outside_slurm
+from rte.batch.sbatch.job import VARIABLE, outside_slurm
 from rte.batch.store import Store
 from rte.batch.task import exports, outputs, snapshot
 from rte.batch.task.program import capture, missing_commands, wrapped
@@ -51,7 +52,22 @@ def prepare(
         from rte.batch.sbatch.script import adopt
 
         fields, program = adopt(program, fields, is_certain=bool(wrap))
-    return complete(Request(**fields), program, modules)
+    request, program = complete(Request(**fields), program, modules)
+    if not request.sbatch and request.on in (None, LOCAL):
+        _report_slurm_habits(program)
+    return request, program
+
+
+def _report_slurm_habits(program: Program) -> None:
+    """A variable with a default is read by a script that knows it may be unset."""
+    text = exports.script_text(program)
+    habit = r"(?m)^[ \t]*(srun)\s|\$(SLURM_\w+)|\$\{(SLURM_\w+)\}"
+    if ("SLURM_" in text or "srun" in text) and (found := re.search(habit, text)):
+        print(
+            f"rte: {program.path} uses {''.join(found.groups(''))}, which the embedded queue gives "
+            "only to a Slurm script. For that, add an #SBATCH line or use 'rte sbatch'.",
+            file=sys.stderr,
+        )
 
 
 def complete(
@@ -68,7 +84,7 @@ def complete(
     if request.ship and program.path.startswith(f"{working_directory()}/"):  # which will move
         program = program.replace(path=f"./{os.path.relpath(program.path, working_directory())}")
     if not request.live_code:
-        program = program.replace(code=snapshot.take(program, modules))
+        program = program.replace(code=snapshot.take(program, modules, request.first_directory()))
     return request, program
 
 
@@ -90,6 +106,8 @@ def submit(request: Request, program: Program) -> int:
             f"rte writes scripts for {request.on}, but does not submit them.",
             remedy="Add --print, and pipe the script to qsub or bsub.",
         )
+    if request.on == SLURM and VARIABLE in os.environ:  # its sbatch is ours
+        raise UsageError("a Slurm script on the embedded queue cannot submit to a real Slurm.")
     with Store() as store:
         if request.on == SLURM:
             from rte.batch.slurm import sbatch

@@ -3,8 +3,12 @@
 import os
 import shutil
 import sys
+import venv
 
 import pytest
+
+from rte.batch import submission
+from rte.batch.task import snapshot
 
 # It starts itself again as Lightning does, and has workers as a DataLoader does.
 TRAIN = """
@@ -84,7 +88,7 @@ def test_code_that_is_too_much_to_capture_must_not_change(queue):
     queue.write("table.py", f"DATA = '{os.urandom(600_000).hex()}'")
     queue.write("prog.py", "import table\nprint(len(table.DATA))")
     submitted = queue.run("submit", "--hold", "prog.py")
-    assert "1 file of them must not change" in submitted.stderr
+    assert "1 file must not change" in submitted.stderr
     queue.write("table.py", "DATA = 'edited'")
     queue.check("release", 1)
     task = queue.tasks("wait", 1)["1"]
@@ -99,7 +103,63 @@ def test_code_that_is_too_much_to_capture_must_not_change(queue):
 )
 def test_a_job_may_write_a_module_of_its_own(queue, options, step):
     queue.write("params.py", "N = 1")
-    queue.write("generate.sh", "echo 'N = 22' >params.py")
+    queue.write("generate.sh", "name=params; echo 'N = 22' >$name.py")
     queue.write("prog.py", "import params\nprint(params.N)")
     queue.result(*options, "sh", "-c", f"{step}\n{sys.executable} prog.py")
     assert queue.lines("rte-1.out") == ["22"]
+
+
+@pytest.mark.parametrize(
+    ("command", "remark", "captured"),
+    [
+        ("python train.py >train.py.log", "", True),
+        ("cp train.py train.py.bak; python train.py | tee train.py-1.log", "", True),
+        ('echo "==> train.py"; python -m train --mode patch --code train.py', "", True),
+        ("python train.py  # then cp it over model.py", "# a patch for model.py", True),
+        ("python train.py", '"""To compare: git show HEAD~:model.py > model.py"""', True),
+        ("bash steps/run.sh", "", True),
+        ("python $(pwd)/train.py", "", True),
+        ("if true; then cp other.py model.py; fi; python train.py", "", False),
+        ("cat x | tee model.py; python train.py", "", False),
+        ("sh -c 'sed -i s/1/2/ model.py'; python train.py", "", False),
+        ("python train.py", 'os.system("sed -i s/1/2/ model.py")', False),
+        ("python train.py", 'open("model.py", "w")', False),
+    ],
+)
+def test_only_a_file_that_the_job_writes_is_left_out(api, command, remark, captured):
+    api.write("train.py", f"import model\n{remark}")
+    api.write("model.py", "N = 1")
+    api.write("steps/run.sh", '. steps/run.sh\npython "$PWD/train.py"')
+    _, program = submission.prepare([str(api.write("job.sh", command))], {})
+    assert sorted(snapshot.paths(program.code)) == ["model.py"] * captured + ["train.py"]
+
+
+@pytest.mark.parametrize("scheduler", ["local", "slurm"])
+def test_a_slurm_script_runs_the_files_of_its_own_directory(lab, slurm, scheduler):
+    lab.pool("node1 slots=1")
+    lab.write("train.py", "print('outer')")
+    lab.write("inner/train.py", "print('inner')")
+    lab.write("job.sh", f"#!/bin/sh\n#SBATCH -D inner -o log\n{sys.executable} train.py")
+    job = lab.submit("--on", scheduler, "--hold", "job.sh")
+    lab.write("inner/train.py", "print('edited')")
+    lab.check("release", job)
+    lab.check("wait", job)
+    assert lab.lines("inner/log")[-1] == "inner"
+
+
+@pytest.mark.parametrize(("value", "state"), [("$PWD", "failed"), ("$PYTHONPATH:.", "completed")])
+def test_a_python_without_rte_runs_no_edit_either(queue, value, state):
+    venv.create(queue.directory / "other", symlinks=True)
+    queue.write("prog.py", "print('old')")
+    queue.write("job.sh", f". other/bin/activate\nexport PYTHONPATH={value}\npython prog.py")
+    submitted = queue.run("submit", "--hold", "job.sh")
+    assert ("must not change" in submitted.stderr) == (state == "failed")
+    queue.write("prog.py", "print('new')")
+    queue.check("release", 1)
+    assert queue.tasks("wait", 1)["1"]["state"] == state and "new" not in queue.lines("rte-1.out")
+
+
+def test_a_job_that_updates_its_code_is_told_that_none_is_captured(api, capsys):
+    api.write("train.py", "pass")
+    _, program = submission.prepare(["sh", "-c", "git pull; python train.py"], {})
+    assert not program.code and "runs 'git pull'" in capsys.readouterr().err

@@ -151,6 +151,9 @@ def test_requeues_run_out_and_a_rerun_may_take_the_edited_script(queue):
     script = queue.write("job.sh", "sleep 600")
     task = queue.result("--time", "0.2s", "--requeues", 2, script)
     assert (task["state"], task["attempts"]) == ("timeout", 3)
+    for line in ("#RTE --mem-per-rank 1G", "#SBATCH --mem=1G"):
+        queue.write("job.sh", f"{line}\nsleep 600")
+        assert "job.sh have changed" in queue.refuse("rerun", "--fresh", 1)
     queue.write("job.sh", "sleep 0.3; echo mended")
     queue.check("update", 1, "--time", "1h")
     queue.check("rerun", "--fresh", 1)

@@ -149,6 +149,14 @@ def test_what_is_refused_leaves_nothing(api):
     assert not os.listdir("rte-calls")
 
 
+def test_a_scheduler_may_be_named_in_capitals_and_a_throttle_is_checked(api):
+    (future,) = rte.Executor(on="Local", hold=True).submit_array(abs, [-1])
+    with pytest.raises(rte.JobError, match="whole number"):
+        future.job.update(throttle=-1)
+    future.job.release()
+    assert future.result(60) == 1
+
+
 def test_the_callers_rank_is_refused_as_an_argument(api):
     caller = """
     import rte

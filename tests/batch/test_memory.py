@@ -54,6 +54,20 @@ def test_on_the_pools_other_hosts(lab, nodes):
     assert_stopped(lab, lab.result(*words, f"node{nodes}"), 120 // nodes, f"node{nodes}")
 
 
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [("-N2 --ntasks-per-node=4", "srun -N1 -n1 -w node2"), ("--exclusive", "")],
+)
+def test_a_slurm_script_has_the_memory_of_all_its_cpus(lab, options, step):
+    lab.pool("node[1-2] slots=4")
+    program = "import time; data = b'x' * (70 << 20); time.sleep(1)"
+    script = (
+        f'#!/bin/sh\n#SBATCH {options} --mem-per-cpu=40\n{step} {sys.executable} -c "{program}"'
+    )
+    task = lab.result(lab.write("job.sh", script))
+    assert task["state"] == "completed", task
+
+
 def test_on_a_slurm_that_does_not_enforce_it(lab, gpu_slurm):
     words = ("--nodes", 2, "--mem-per-rank", "80M", lab.write("greedy.py", GREEDY), "node2")
     assert_stopped(lab, lab.result("--on", "slurm", *words), 80, "node2")

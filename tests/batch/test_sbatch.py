@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import wait_until
+from harness import BIN, wait_until
 
 # It prints only what must be alike on both, and so no id.
 PROBE = r"""
@@ -183,3 +183,17 @@ def test_a_script_submits_itself_again(queue):
     queue.submit(queue.write("job.sh", script))
     wait_until(lambda: len(queue.lines("rounds")) == 3, "the second job", 60)
     assert queue.check("wait", "1", "2") == "" and not queue.lines("slurm-1.out")
+
+
+def test_a_script_cannot_take_our_sbatch_for_a_real_one(queue):
+    queue.run("sbatch", "-W", "--wrap", f"{BIN}/rte submit --on slurm hostname")
+    assert "cannot submit to a real Slurm" in queue.lines("slurm-1.out")[0]
+    assert list(queue.tasks("history")) == ["1"] and not queue.tasks("queue")
+
+
+def test_sbatchs_command_line_outranks_our_own_lines(queue):
+    queue.pool("localhost slots=1 gpus=1")
+    queue.write("job.sh", "#!/bin/sh\n#RTE --mem-per-rank 99T --gpus-per-rank 9\nenv")
+    queue.check("sbatch", "-W", "--mem=90", "--gres=gpu:1", "job.sh")
+    assert {"SLURM_MEM_PER_NODE=90", "SLURM_GPUS_ON_NODE=1"} <= set(queue.lines("slurm-1.out"))
+    assert "cannot read" in queue.refuse("sbatch", "/proc/self/fd/137")

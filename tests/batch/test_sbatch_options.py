@@ -112,6 +112,16 @@ def test_only_the_lines_that_sbatch_reads_count(capsys):
     assert submission.prepare(["job.sh"], {})[0].sbatch is None and not capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [("echo ${SLURM_ARRAY_TASK_ID}", True), ("srun ls", True), ("echo ${SLURM_JOB_ID:-0}", False)],
+)
+def test_a_script_that_expects_slurm_and_has_no_directive_is_told(capsys, line, named):
+    Path("job.sh").write_text(f"#!/bin/sh\n{line}\n")
+    submission.prepare(["job.sh"], {})
+    assert ("rte sbatch" in capsys.readouterr().err) == named
+
+
 def test_a_script_of_any_language_runs_once():
     for name, interpreter in (("job.py", "python3"), ("job.R", "Rscript")):
         _, program = prepare(["-n 2"], name=name, start=f"#!/usr/bin/env {interpreter}\n")
@@ -158,6 +168,11 @@ def test_time_limits(text, minutes):
 def test_begin(text, expected):
     now = datetime(2030, 5, 6, 12).timestamp()
     assert values.moment(text, now) == datetime.fromisoformat(expected).timestamp()
+
+
+def test_a_date_that_the_clock_lacks_is_refused_like_any_other():
+    with pytest.raises(ValueError, match="a time such as"):
+        values.moment("0001-01-01")
 
 
 def test_file_names():

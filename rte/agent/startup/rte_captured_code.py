@@ -55,7 +55,7 @@ class _Snapshot:
         except OSError:
             pass
         if start < 0:
-            raise SystemExit("rte: " + path + " has changed, and was too much to capture.")
+            raise SystemExit("rte: " + path + " has changed, and could not be captured.")
         self._text = self._text or _unpack("RTE_CODE_TEXT_")
         source = self._text[start : start + size]
         if path not in self._reported:

@@ -58,7 +58,8 @@ def run(
     described = json.dumps(program.replace(source=None, code={}).as_dict())
     argv = on(seat, python, "visit", described, more=flags)
     with open(linux.memfd_create("stderr"), "r+b") as errors:
-        env = {**env, **launch.pack(program.source), **snapshot.variables(program.code, env)}
+        code = snapshot.variables(program.code, env, env["PWD"])
+        env = {**env, **launch.pack(program.source), **code}
         env[attempt.FLAGS] = ""
         outcome = supervisor.run(argv, env, stdin=DEVNULL, stdout=output, stderr=errors)
         errors.seek(0)

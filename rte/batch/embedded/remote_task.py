@@ -179,7 +179,8 @@ class _FarEnd:
             return Outcome(FAILED, NOT_FOUND, cause)
         for notice in exports.missed(program, env):
             attempt.say(self._output, notice)
-        need, ranks = Need(**call.need), seat["ranks"]
+        need = Need(**call.need)
+        ranks = need.ranks_on(Seat(**seat))
         return attempt.run(self._supervisor, program, need, call.python, env, ranks, self._output)
 
     def _obey(self, message: messages.Message) -> None:

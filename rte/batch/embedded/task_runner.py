@@ -172,7 +172,7 @@ class _Attempt:
         self._may_not_have_begun = not (is_script and first.local)
         if travels and is_script:
             return remote_script.run(supervisor, program, first, env, capture.python, output)
-        ranks_here = first.ranks if first.local else 0
+        ranks_here = self._need.ranks_on(first) if first.local else 0
         return attempt.run(supervisor, program, self._need, capture.python, env, ranks_here, output)
 
     def _start_clock(self) -> None:

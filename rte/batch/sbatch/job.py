@@ -43,6 +43,7 @@ class Submitted(Record):
     exported: Sequence[str] | None = None  # unless all variables are
     indexes: Sequence[Sequence[int]] = ()  # the ranges of an array
     cpus_per_task: int = 1
+    rank_cpus: int = 1  # the same, unless --cpus-per-gpu has settled it
     gpus_per_task: int = 0  # that srun binds to each
     seconds: float | None = None
 

@@ -15,7 +15,7 @@ from rte.batch.model import LOCAL, WAITS, Array
 from rte.batch.quoting import word
 from rte.batch.sbatch import grammar, resources, values
 from rte.batch.sbatch.grammar import SBATCH, Given, Options
-from rte.batch.sbatch.job import VARIABLE, Submitted
+from rte.batch.sbatch.job import Submitted
 from rte.batch.task.program import Program
 from rte.launcher.head.apps import working_directory
 
@@ -124,6 +124,7 @@ def for_queue(program: Program, own: Fields, options: Options) -> tuple[Fields, 
         exported=exported if options.has("get-user-env") or not everything else None,
         indexes=[(span.start, span.stop, span.step) for span in array.spans] if array else (),
         cpus_per_task=options.read("cpus-per-task", values.count) or 1,
+        rank_cpus=fields["cpus_per_rank"],
         gpus_per_task=options.read("gpus-per-task", values.gpus) or 0,
         seconds=fields["time"],
     )
@@ -143,8 +144,6 @@ def _for_slurm(program: Program, own: Fields) -> Fields:
     """Slurm reads the lines itself. rte needs only what it takes to list and follow the job."""
     if own.get("on") not in (None, "slurm"):
         raise UsageError(f"{program.path} is a Slurm script, which {own['on']} would not obey.")
-    if VARIABLE in os.environ:
-        raise UsageError("a Slurm script on the embedded queue cannot submit to a real Slurm.")
     _report_unread(program)
     lines = [text for _, text in grammar.directives(program.source or "")]
     known = []
@@ -172,7 +171,7 @@ def _for_slurm(program: Program, own: Fields) -> Fields:
         "array": array,
         "output": _own_pattern(output, options.text("chdir"), {}),
         "directives": (*(f"--{e.name}={word(e.value)}" for e in more), *own.get("directives", ())),
-        "sbatch": {"lines": lines},
+        "sbatch": {"lines": lines, "directory": options.text("chdir") or "."},
     }
 
 
@@ -233,7 +232,7 @@ def _default_output(array: Array | None) -> str:
 
 def _own_pattern(pattern: str, directory: str, known: Mapping[str, str]) -> str:
     """Return it for `outputs.claim`. If it has any but the `known` codes, it is plain text."""
-    code = r"%(\d{0,2})(.?)"
+    code = r"%(10|0?\d?)(.?)"
     if "\\" in pattern or any(letter not in known for _, letter in re.findall(code, pattern)):
         pattern = pattern.replace("%", "%%")
     else:

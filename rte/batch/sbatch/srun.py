@@ -27,6 +27,7 @@ from rte.batch.sbatch.grammar import SRUN, Given, Options
 from rte.batch.sbatch.job import Job
 from rte.batch.sbatch.steps import Step
 from rte.batch.sbatch.tasks import Tasks
+from rte.batch.task.attempt import MEMORY
 from rte.launcher import gpus
 
 _BY_VARIABLE = {
@@ -87,6 +88,8 @@ def srun(words: Sequence[str]) -> NoReturn:
     if step.has_own_gpus:  # mpirun goes by these variables on its own host
         here = next((s for s in taken if s.host == env.get("SLURMD_NODENAME")), None)
         env |= gpus.variables(here.gpus, env) if here and here.gpus is not None else {}
+    if MEMORY in env:
+        env[MEMORY] = _memory(job, taken, *map(int, env[MEMORY].split()))
     env["RTE_ALLOCATION"] = json.dumps(taken, default=Seat.as_dict)
     become([*launch.mpirun(), *flags, "--", *tasks.prepare(number, taken)], env)
 
@@ -94,6 +97,8 @@ def srun(words: Sequence[str]) -> NoReturn:
 def _candidates(job: Job, options: Options) -> list[Seat]:
     excluded = resources.hosts(options, "exclude")
     seats = job.seats[options.read("relative", values.number) or 0 :]
+    if not seats:
+        raise options.refusal("relative", f"the job has {counted(len(job.seats), 'node')}")
     if options.text("relative"):
         seats = seats[: (options.read("nodes", values.node_range) or (0, len(seats)))[1]]
     named, span = resources.hosts(options, "nodelist"), options.read("nodes", values.node_range)
@@ -147,6 +152,13 @@ def _gpus(job: Job, options: Options, nodes: int) -> tuple[int, int | None]:
     if per_task is None and per_node is None:
         per_task = job.submitted.gpus_per_task
     return per_task or 0, None if per_task else per_node
+
+
+def _memory(job: Job, taken: Sequence[Seat], per_rank: int, per_host: int) -> str:
+    """A step may use all that the job has on a host, however few tasks it has there."""
+    hosts = {seat.host for seat in taken}
+    cpus = max(len(seat.cores) for seat in job.seats if seat.host in hosts)
+    return f"0 {cpus // job.submitted.rank_cpus * per_rank + per_host}"
 
 
 def _count(env: Mapping[str, str], name: str) -> int | None:

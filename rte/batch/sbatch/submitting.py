@@ -13,10 +13,17 @@ from rte.batch import script_options, submission
 from rte.batch.jobs import Jobs, status_of
 from rte.batch.model import WAITS, JobId, Request
 from rte.batch.sbatch import queue_host, script
+from rte.batch.sbatch.batch_step import open_input
 from rte.batch.sbatch.grammar import SBATCH, Given, Options
 from rte.batch.store import Store
 from rte.batch.task.program import MAX_SCRIPT_BYTES, Program, wrapped
 
+_RIVALS = {  # of rte's options, where sbatch has other names
+    "gpus_per_rank": {"gres", "gpus", "gpus-per-node"},
+    "hosts": {"nodelist", "nodefile"},
+    "mem_per_rank": {"mem", "mem-per-cpu", "mem-per-gpu"},
+    "priority": {"priority", "nice"},
+}
 _HELP = """Usage: rte sbatch [OPTIONS] [SCRIPT [ARGS]...]
 
   Queue a Slurm script on the embedded queue, with the command line of sbatch.
@@ -34,7 +41,7 @@ def sbatch(words: Sequence[str]) -> int:
         print(_HELP)
         return 0
     if argv and argv[0].startswith("/proc/"):  # a script's $0, which only this host has
-        os.dup2(os.open(argv[0], os.O_RDONLY), 0)
+        os.dup2(open_input(argv[0]), 0)
         words, argv = [*words[: -len(argv)], "/dev/stdin", *argv[1:]], ["/dev/stdin", *argv[1:]]
     queue_host.reach("sbatch", words)
 
@@ -44,9 +51,9 @@ def sbatch(words: Sequence[str]) -> int:
     if own.get("on", "local") != "local" or own.get("via"):
         raise UsageError(f"{program.path} asks for another scheduler.", "Use rte submit.")
     typed = [each for each in typed if each.name != "wrap"]
-    options = script.read(program, own, typed)
+    options = script.read(program, own := _without(own, typed), typed)
     waits, is_parsable, is_quiet = map(options.has, ("wait", "parsable", "quiet"))
-    fields, program = script.for_queue(program, _without(own, typed), options)
+    fields, program = script.for_queue(program, own, options)
     if afters := [name for name in WAITS.values() if fields.get(name)]:
         with Store() as store, store.reading():
             for name in afters:
@@ -64,7 +71,8 @@ def sbatch(words: Sequence[str]) -> int:
 
 def _without(own: dict[str, object], typed: Sequence[Given]) -> dict[str, object]:
     """The command line outranks ``#RTE`` lines."""
-    return {name: value for name, value in own.items() if name not in {e.name for e in typed}}
+    names = {each.name for each in typed}
+    return {name: value for name, value in own.items() if not names & _RIVALS.get(name, {name})}
 
 
 def _read(argv: Sequence[str]) -> Program:

@@ -48,7 +48,7 @@ class Tasks:
         lines += [self._redirections(step, seats, nodes)]
         lines += [_by_rank([f"{rank}) exec {line};;" for rank, line in self._programs.items()])]
         # Unlike dash, bash passes exported functions on.
-        text = "\n".join([*filter(None, lines), 'exec "$@"'])
+        text = "\n".join([*filter(None, lines), 'exec -- "$@"'])
         return ["bash", "--norc", "-c", text, "srun", *self._command]
 
     def _variables(self, step: int, seats: Sequence[Seat]) -> dict[str, object]:

@@ -123,7 +123,7 @@ def moment(text: str, now: float | None = None) -> float:
     clocks = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p", "%I%p")
     for form in (*days, *clocks, *(f"{day}T{clock}" for day in days[:2] for clock in clocks)):
         try:
-            found = datetime.strptime(text, form)
+            (found := datetime.strptime(text, form)).timestamp()  # which the year 1 lacks
         except ValueError:
             continue
         if form in clocks:

@@ -78,8 +78,11 @@ class _Task:
             self._record(attempt=start["attempt"] + 1, time=time.time())
             env["RTE_JOB_ATTEMPT"] = str(start["attempt"])
             work = self._program, self._need, sys.executable, env, _ranks_here(env)
-            stdin = INPUT if self._request.sbatch else subprocess.DEVNULL
-            outcome = attempt.run(supervisor, *work, stdin=stdin)
+            if self._request.sbatch:  # it may have --input and --chdir
+                root = env["SLURM_SUBMIT_DIR"]
+                outcome = attempt.run(supervisor, *work, stdin=INPUT, submitted_in=root)
+            else:
+                outcome = attempt.run(supervisor, *work)
             if self._request.requeues:
                 outcome = limit.for_requeueing(outcome)
             may_retry = start["retried"] < task["retries"] and not supervisor.told_to_stop

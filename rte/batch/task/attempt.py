@@ -34,15 +34,20 @@ def run(
     ranks_here: int,
     output: int | None = None,
     stdin: int = DEVNULL,
+    submitted_in: str | None = None,
 ) -> Outcome:
-    """Without an `output`, it has our own stdout and stderr."""
-    edited = snapshot.changed(program.code, env["PWD"], captured=False)
+    """Without an `output`, it has our own stdout and stderr.
+
+    `submitted_in` is for a job that Slurm has already taken to another directory.
+    """
+    root = submitted_in or env["PWD"]
+    edited = snapshot.changed(program.code, root, captured=False)
     if edited := [path for path in edited if path != program.path or program.source is None]:
-        cause = f"{edited[0]} has changed since the job was submitted, and was too much to capture"
+        cause = f"{edited[0]} has changed since the job was submitted, and could not be captured"
         say(output, f"{cause}. 'rte rerun --fresh' takes it as it is now")
         return Outcome(FAILED, 1, cause)
     argv, more, fds = launch.command(program, need, python)
-    env = {**env, **more, **snapshot.variables(program.code, env)}
+    env = {**env, **more, **snapshot.variables(program.code, env, root)}
     if snapshot.ROOT in env:
         env["PYTHONPATH"] = ":".join(filter(None, [STARTUP_DIRECTORY, env.get("PYTHONPATH")]))
     memory = need.memory_for(ranks_here) if ranks_here and MEMORY in env else 0

@@ -88,7 +88,10 @@ def script_text(program: Program) -> str:
     """Return a shell script's commands, without its comments."""
     if not program.once:
         return ""
-    text = f"{' '.join(program.argv())}\n{program.source or ''}"
+    return without_comments(f"{' '.join(program.argv())}\n{program.source or ''}")
+
+
+def without_comments(text: str) -> str:
     return re.sub(r"(?m)^\s*#.*", "", text).replace("\\\n", " ")
 
 

@@ -13,9 +13,11 @@ import sys
 import zlib
 from contextlib import suppress
 
+from rte.base.errors import quoted
 from rte.base.text import counted
 from rte.batch import launch
 from rte.batch.task import exports
+from rte.batch.task.project import Project
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,44 +26,40 @@ if TYPE_CHECKING:
     from rte.batch.task.program import Program
 
 MAX_BYTES = 1 << 20  # of source; of the files beyond it, only checksums are taken
-ROOT = "RTE_CODE_ROOT"  # the job's directory, to which the paths within it are relative
+ROOT = "RTE_CODE_ROOT"  # where the job was submitted; the paths within that are relative
 
 _INDEX, _TEXT = "RTE_CODE_INDEX_", "RTE_CODE_TEXT_"
 _MAX_PACKED = 1 << 19  # for source that is mostly data, which does not shrink
-_FILE = r"""[^\s"'`=;&|<>()]+\.py\b"""
-_IMPORT = r"""(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import|import[ \t]+([\w., \t]+))"""
-_NAMED_MODULE = r"""(?:(?<!\S)-m[ \t]*|(?:import_module|__import__)\(\s*f?["'])([\w.]+)"""
-# A job that writes a file, by its plain name, means the one that it has written.
-_WRITES = r"""(?x)
-    (?<![->]) >>? [ \t]* (\S+)
-  | \b(?:cp|mv|ln|rsync) [ \t] [^;&|]*? (\S+) [ \t]* (?:$|[;&|])
-  | \b(?:sed[ \t]+-\w*i\S*|tee|patch) [ \t] ([^;&|]*)
-  | \bopen\( (["'][^"']+["']) ,[ ]? (?:mode=)? ["'][wxa]
-  | \bPath\( (["'][^"']+["']) \)\.write_
-"""
 _UPDATES_ITSELF = r"\bgit\b[^;&|\n]*[ \t](?:pull|checkout|switch|reset|merge|apply)\b"
+# A Python that has no rte finds the captured files only by PYTHONPATH.
+_REPLACES_PATH = r"\bunset\b[^;&|\n]*\bPYTHONPATH\b|\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
+_CHANGES_PYTHON = r"\bactivate\b|\bmodule[ \t]+(?:load|add)\b"
 
 
-def take(program: Program, also: Iterable[str] = ()) -> dict[str, str]:
-    """Return the variables that hold the files which a program names or imports, at any depth."""
-    project = _Project()
+def take(program: Program, also: Iterable[str] = (), directory: str = ".") -> dict[str, str]:
+    """Return the variables that hold the files which a program names or imports, at any depth.
+
+    `directory` is where it begins. The paths are kept as seen from here.
+    """
+    project = Project(directory)
     own = [program.path] if program.source is not None and not program.once else []
-    shell = exports.script_text(program)
-    if shell and "git" in shell and re.search(_UPDATES_ITSELF, shell):
-        return {}
     for path in (*own, *also, *(word for word in program.argv() if word.endswith(".py"))):
         project.add_script(path)
-    project.follow_command(shell or " ".join(program.argv()))
-    files = project.gather()
-    budget = MAX_BYTES
+    project.follow_command(exports.script_text(program) or " ".join(program.argv()))
+    shell, files, budget = project.commands, project.gather(), MAX_BYTES
+    if files and "git" in shell and (update := re.search(_UPDATES_ITSELF, shell)):
+        notice = f"the script runs {quoted(update[0])}, so its Python files are not captured"
+        print(f"rte: {notice}. --live-code says so too, and draws no notice.", file=sys.stderr)
+        return {}
+    why, remedy = "the job's Python files are over 1 MiB", "--live-code lifts that"
+    if files and re.search(_REPLACES_PATH, shell) and re.search(_CHANGES_PYTHON, shell):
+        why, budget = "the script replaces PYTHONPATH for another environment's Python", 0
+        remedy = "Keeping $PYTHONPATH in the new value lifts that, and so does --live-code"
     while sum(map(len, (packed := _pack(files, budget)).values())) > _MAX_PACKED and budget:
         budget //= 2
     if left := sum(start < 0 for _, _, start, _ in _records(packed)):
-        print(
-            f"rte: the job's Python files are over 1 MiB, so {counted(left, 'file')} of them must "
-            "not change until it has ended. --live-code lifts that.",
-            file=sys.stderr,
-        )
+        notice = f"{why}, so {counted(left, 'file')} must not change until the job has ended"
+        print(f"rte: {notice}. {remedy}.", file=sys.stderr)
     return packed
 
 
@@ -80,12 +78,12 @@ def changed(code: Mapping[str, str], directory: str, captured: bool) -> list[str
     return found
 
 
-def variables(code: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+def variables(code: Mapping[str, str], env: Mapping[str, str], root: str) -> dict[str, str]:
     """Return what to add to a job's. Packed text may happen to look like a credential."""
     if not code:
         return {}
     names = f"{env.get(exports.NAMES, '')} RTE_CODE_*".lstrip()
-    return {**code, ROOT: env["PWD"], exports.NAMES: names}
+    return {**code, ROOT: root, exports.NAMES: names}
 
 
 def _pack(files: Mapping[str, bytes], budget: int) -> dict[str, str]:
@@ -106,92 +104,3 @@ def _records(code: Mapping[str, str]) -> Iterator[tuple[int, int, int, str]]:
         for record in zlib.decompress(base64.b64decode(packed)).split(b"\0"):
             checksum, size, start, path = os.fsdecode(record).split(" ", 3)
             yield int(checksum), int(size), int(start), path
-
-
-class _Project:
-    """Finds files by patterns and not by parsing, since one too many does no harm."""
-
-    def __init__(self) -> None:
-        here = os.getcwd()
-        library = os.path.dirname(os.__file__)
-        editable = [e for e in sys.path if "-packages" not in e and not e.startswith(library)]
-        self._directories = [here]  # in which the job may run a file
-        self._roots = dict.fromkeys([here, f"{here}/src", *filter(os.path.isdir, editable)])
-        self._queue: list[str] = []
-        self._seen: set[str] = set()
-        self._written: set[str] = set()
-
-    def add_script(self, path: str) -> None:
-        if os.path.isfile(path):
-            folder = os.path.dirname(os.path.realpath(path))
-            self._roots |= dict.fromkeys([folder, os.path.dirname(folder)])
-            self._add(path)
-
-    def follow_command(self, text: str) -> None:
-        if ".py" in text or "-m" in text:
-            for word in re.findall(r"\bcd[ \t]+([^\s;&|)]+)", text):
-                self._directories += filter(os.path.isdir, self._meanings(word.replace('"', "")))
-            self._roots |= dict.fromkeys(self._directories)
-            self._follow_names(text.replace('"', ""), ".")
-
-    def gather(self) -> dict[str, bytes]:
-        files = {}
-        for path in self._queue:  # which grows
-            with suppress(OSError):
-                with open(path, "rb") as file:
-                    files[path] = source = file.read()
-                text, folder = source.decode(errors="replace"), os.path.dirname(path)
-                self._follow_names(text, folder)
-                for start, listed in re.findall(_IMPORT, text):
-                    for words in filter(None, map(str.split, (start or listed).split(","))):
-                        self._follow_import(words[0], folder)
-        return {path: source for path, source in files.items() if path not in self._written}
-
-    def _follow_names(self, text: str, folder: str) -> None:
-        for line in (line for line in text.split("\n") if ".py" in line and len(line) < 2000):
-            for targets in re.findall(_WRITES, line):
-                for word in re.findall(_FILE, " ".join(targets)):
-                    self._written |= {
-                        os.path.realpath(os.path.join(each, word)) for each in self._directories
-                    }
-            for word in re.findall(_FILE, line):
-                for path in (*self._meanings(word), os.path.join(folder, word)):
-                    self.add_script(path)
-        for module in re.findall(_NAMED_MODULE, text):
-            self._follow_import(module, folder)
-
-    def _meanings(self, word: str) -> list[str]:
-        """A variable that only the job will have most likely stands for its directory."""
-        path = re.sub(r"^\$\{?\w+\}?/", "", os.path.expanduser(os.path.expandvars(word)))
-        return [os.path.join(directory, path) for directory in self._directories]
-
-    def _follow_import(self, module: str, folder: str) -> None:
-        dots = len(module) - len(module := module.lstrip("."))
-        roots = [folder + "/.." * (dots - 1)] if dots else [folder, *self._roots]
-        for path in roots if module.partition(".")[0] != "rte" else ():
-            for part in filter(None, module.split(".")):
-                path = f"{path}/{part}"
-                self._add(f"{path}.py")
-                self._add_package(path)
-
-    def _add_package(self, folder: str) -> None:
-        """All of it, since frameworks import a package's modules by computed names."""
-        if folder in self._seen:
-            return
-        self._seen.add(folder)
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.endswith(".py"):
-                    self._add(entry.path)
-                elif entry.is_dir(follow_symlinks=False) and os.path.isfile(
-                    f"{entry.path}/__init__.py"
-                ):
-                    self._add_package(entry.path)
-
-    def _add(self, path: str) -> None:
-        if path not in self._seen and os.path.isfile(path):
-            folder, name = os.path.split(path)
-            if (real := os.path.join(os.path.realpath(folder), name)) not in self._seen:
-                self._queue.append(real)
-            self._seen.add(real)
-        self._seen.add(path)
