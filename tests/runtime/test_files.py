@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,27 @@ def test_a_collective_write_spares_the_gaps(MPI, comm):
         file.Set_view(comm.rank % 2, MPI.BYTE, MPI.BYTE.Create_resized(0, 3))
         file.Write_all(b"ab"[comm.rank % 2 :][:1] * 1000)
         assert path.read_bytes() == b"ab." * 1000
+
+
+@on_ranks(2)
+def test_a_collective_access_follows_what_a_late_rank_did_before_it(MPI, comm):
+    def late(access, data):
+        if comm.rank == 0:
+            time.sleep(0.05)
+            access(0, data)
+
+    for atomic in (False, True):
+        with new_file(MPI, comm) as (file, path):
+            file.Set_atomicity(atomic)
+            late(file.Write_at, b"ab")
+            file.Read_at_all(0, seen := bytearray(2))
+            assert seen == b"ab"
+            late(file.Read_at, seen)
+            file.Write_at_all(comm.rank, b"c")
+            assert seen == b"ab"
+            late(file.Write_at, b"dd")
+            file.Write_ordered(b"e")
+            assert path.read_bytes() == b"ee"
 
 
 def share_the_pointer(MPI, comm):

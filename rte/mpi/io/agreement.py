@@ -19,8 +19,16 @@ class Agreement:
 
     def __init__(self, group: CommState, kind: int, path: str) -> None:
         self.group, self.kind, self._path = group, kind, path
+        self._has_met = False
+
+    def meet(self) -> None:
+        """Return once every rank is in this call."""
+        if not self._has_met:
+            self._has_met = True
+            objects.concatenate(self.group, b"", self.kind)
 
     def allgather(self, value: _T) -> list[_T]:
+        self._has_met = True
         return objects.allgather_in_group(self.group, value, self.kind)
 
     def together(self, action: Callable[..., _T], *arguments: object, advice: str = "") -> _T:

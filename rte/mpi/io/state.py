@@ -159,6 +159,7 @@ class FileState(Fallible, Reporting):
                 trade = twophase.Trade(call, self.file.fileno(), stretch)
                 call.together(trade.write if writing else trade.read, view.layout, skip, data)
                 return data.size
+        call.meet()  # what any rank did to the file before this call comes first
         return call.together(alone, view, skip, data, writing)
 
     def _move_alone(self, view: View, skip: int, data: Region, writing: bool) -> int:
