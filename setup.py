@@ -113,6 +113,8 @@ class BuildLibrariesFirst(build_ext):
     def add_files_for_compilers(self, root: Path) -> None:
         self.mkpath(str(root / ABI / "include"))
         self.copy_file(str(GENERATED_ABI / "mpi.h"), str(root / ABI / "include"))
+        # Programs for Open MPI find the MPIX_ names there.
+        (root / ABI / "include/mpi-ext.h").write_text('#include "mpi.h"\n')
         # A linker script for -lrte-mpi. Build systems want a name in .so, and wheels hold no links.
         (root / ABI / "lib/librte-mpi.so").write_text("INPUT(libmpi.so.12 libmpich.so.12)\n")
 

@@ -51,4 +51,4 @@ def test_the_engines_sources_are_not_installed():
     if package.parent == Path(__file__).parent.parent:
         unavailable("an editable install is the source")
     sources = [path for path in package.rglob("*") if path.suffix in (".pyx", ".pxd", ".c", ".h")]
-    assert [path.name for path in sources] == ["mpi.h"]
+    assert {path.name for path in sources} == {"mpi.h", "mpi-ext.h"}

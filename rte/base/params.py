@@ -57,6 +57,13 @@ TABLE = (
     ),
     Param("pmix_server_library", "", "The libpmix that serves Open MPI; by default, its own."),
     # Faults
+    Param("mpi_ft_enable", False, "The same as --with-ft ulfm."),
+    Param(
+        "orte_enable_recovery",
+        False,
+        "The same as --enable-recovery.",
+        ("prte_enable_recovery", "state_base_recoverable", "state_base_notify_errors"),
+    ),
     Param(
         "kill_grace",
         5.0,
@@ -253,6 +260,11 @@ class Params(Record):
 
     def text(self, name: str) -> str:
         return str(self.value(name))
+
+    @property
+    def recovers(self) -> bool:
+        """Whether the job outlives a rank or a host."""
+        return self.flag("mpi_ft_enable") or self.flag("orte_enable_recovery")
 
     def environment(self) -> dict[str, str]:
         """Return the variables that carry every setting to the ranks."""

@@ -35,6 +35,10 @@ TOOLS = {
     "--tool": "mpi_tools",
 }
 _RMKS = {"user": "none", "slurm": "slurm", "pbs": "pbs", "lsf": "lsf", "sge": "gridengine"}
+_FAULT_TOLERANCE = {
+    **dict.fromkeys(("ulfm", "mpi", "yes", "true", "1"), "1"),
+    **dict.fromkeys(("no", "false", "0"), "0"),
+}
 _HANDLERS = ("mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return")
 # Components of Open MPI that would change the hosts or the map, and that rte lacks.
 _MISSING = {
@@ -121,6 +125,12 @@ def _as_parameters(job: Given) -> Iterator[Flag]:
         if (rmk := flag.values[0].lower()) not in _RMKS:
             raise UsageError(f"{flag.typed} takes one of {', '.join(_RMKS)}, not {quoted(rmk)}.")
         yield flag.replace(values=("ras", _RMKS[rmk]))
+    for flag in job.uses("--with-ft"):
+        if (kind := flag.values[0].lower()) not in _FAULT_TOLERANCE:
+            raise UsageError(f"{flag.typed} takes ulfm or no, not {quoted(flag.values[0])}.")
+        yield flag.replace(values=("mpi_ft_enable", _FAULT_TOLERANCE[kind]))
+    for flag in job.uses("--enable-recovery"):
+        yield flag.replace(values=("orte_enable_recovery", "1"))
     values = {"--trace": job.text("--trace"), "--tool": ",".join(job.items("--tool"))}
     for name in filter(job.__contains__, TOOLS):
         yield job.uses(name)[0].replace(values=(TOOLS[name], values.get(name, "1")))

@@ -37,7 +37,8 @@ _LIST_WORDS = {
         "xml": "--xml",
     },
     "--runtime-options": {
-        **dict.fromkeys(("recoverable", "autorestart", "notifyerrors"), "--enable-recovery"),
+        **dict.fromkeys(("recoverable", "notifyerrors"), "--enable-recovery"),
+        "autorestart": "--continuous",
         "donotlaunch": "--dry-run",
         "aggregate-help": "--no-aggregate-help",
         **{

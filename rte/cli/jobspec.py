@@ -186,7 +186,12 @@ def _implied_mpi(job: Given, params: Params) -> Literal["auto", "rte", "system"]
         "--tool": params.text("mpi_tools"),
         "mpi_check": params.flag("mpi_check"),
         "mpi_log_calls": params.flag("mpi_log_calls"),
+        "--with-ft": params.flag("mpi_ft_enable"),
     }
+    if params.recovers:
+        flag = "--with-ft" if asked["--with-ft"] else "--enable-recovery"
+        for rival in filter(asked.get, ("--simulate", "mpi_check")):
+            raise UsageError(f"{rival} cannot follow a job that {flag} lets lose ranks.")
     name = next((name for name, value in asked.items() if value), "")
     if (choice := _mpi(job)) == "system" and name:
         raise UsageError(

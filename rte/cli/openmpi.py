@@ -58,9 +58,7 @@ AS_FLAGS = _by_name(
             hwloc_base_cpu_list hwloc_base_cpu_set hwloc_base_slot_list hwloc_default_cpu_list""",
         "--max-restarts": "orte_max_restarts state_base_max_restarts",
         "--prepend-env": "plm_rsh_pass_libpath",
-        "--enable-recovery": """
-            orte_enable_recovery state_base_recoverable state_base_continuous
-            state_base_autorestart state_base_notify_errors mpi_ft_enable""",
+        "--continuous": "state_base_continuous state_base_autorestart",
         "--xml": "orte_xml_output orte_xml_file iof_xml_output",
         "--xterm": "orte_xterm orte_debugger_test_daemon orte_debugger_test_attach",
         "--ompi-server": "pmix_server_uri orte_server ess_singleton_server orte_report_events",

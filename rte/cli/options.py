@@ -122,6 +122,16 @@ PROGRAM = (
     Option("--torch", "", "Set RANK, MASTER_ADDR and the rest for torch.distributed."),
     Option("--max-restarts", "N", "Start a failed job again, up to N times."),
     Option(
+        "--with-ft",
+        "ulfm|no",
+        "Go on when a rank or host dies, and let the program recover by Revoke, Shrink and Agree.",
+    ),
+    Option(
+        "--enable-recovery -disable-auto-cleanup",
+        "",
+        "Let the other ranks run on when one fails. The job still counts as failed.",
+    ),
+    Option(
         "--preload",
         "MODULES",
         "Import these modules once on each host, before ranks are forked.",
@@ -277,10 +287,8 @@ IGNORED = (
     Option("--tmpdir --cartofile -cf -demux -topolib -localhost", "X", ""),
 )
 
-_FAILURE_ENDS = "a rank that fails always ends the job, which --max-restarts can start again"
 REFUSED = (
-    _refused("--enable-recovery -disable-auto-cleanup --continuous", _FAILURE_ENDS),
-    _refused("--with-ft", _FAILURE_ENDS, "no", "false", "0"),
+    _refused("--continuous", "no single rank is started again; see --max-restarts and --with-ft"),
     _refused(
         "--xterm --debug --debugger -tv --stop-on-exec --stop-in-init --stop-in-app",
         "use breakpoint() or 'rte stacks'",

@@ -175,6 +175,32 @@ class Stop(Call[None]):
     grace: float
 
 
+class Expel(Message):
+    """Kill a rank that has failed, but has not exited."""
+
+    rank_id: int
+
+
+class Failed(Message):
+    """For every rank. This and the next two are explained in `rte.protocol.recovery`."""
+
+    processes: Sequence[tuple[str, int]]  # the job and rank of each
+
+
+class Revoked(Message):
+    members: str
+    context: int
+
+
+class Agreed(Message):
+    members: str
+    context: int
+    number: int
+    flags: Sequence[int]
+    failures: int
+    is_unacknowledged: bool
+
+
 class StartLog(Message):
     """Send `Logged` from now on."""
 
@@ -187,6 +213,19 @@ class Joined(Message):
 
     rank_id: int
     mpi: str
+
+
+class Ready(Message):
+    """Its Init is over. Only a job that outlives a failure is told."""
+
+    rank_id: int
+
+
+class Recovering(Message):
+    """A rank's Revoke, or its part in an agreement."""
+
+    rank_id: int
+    request: Mapping[str, str]
 
 
 class EnterFence(Message):
@@ -303,5 +342,6 @@ class Done(Message):
 
 if TYPE_CHECKING:
     AboutRank = (
-        Joined | Unserved | Request | AskTracePlace | Awaits | Raised | Aborted | Vanished | Exited
-    )
+        Joined | Ready | Recovering | Unserved | Request | AskTracePlace
+        | Awaits | Raised | Aborted | Vanished | Exited
+    )  # fmt: skip

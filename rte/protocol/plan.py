@@ -54,6 +54,7 @@ class WorldPlan(TypedDict):
     stdin_file: str | None  # the identity of mpirun's stdin, if a rank may inherit it
     merge_stderr: bool
     terminal: Sequence[int] | None  # lines and columns, if ranks write to a terminal
+    recovers: bool  # the job outlives a failure
     timed: bool  # the head wants to know when each rank got how far
 
 

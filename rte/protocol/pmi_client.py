@@ -32,6 +32,8 @@ def peer_is_this_user(connection: _socket.socket) -> bool:
 
 
 class Client:
+    recovers = False  # the job outlives a failure; see rte.protocol.recovery
+
     def __init__(self, connection: _socket.socket, rank: str, size: str, *, ours: bool) -> None:
         self.rank, self.size = int(rank), int(size)
         self.ours = ours
@@ -60,6 +62,11 @@ class Client:
         if reply.get("rc", "0") != "0":
             raise RegistryError(f"the launcher refused '{cmd}': {reply.get('msg', reply['rc'])}")
         return reply
+
+    def tell(self, cmd: str, **fields: object) -> None:
+        """Make a request that has no reply."""
+        with self._turn:
+            self.connection.sendall(pmi_wire.encode(cmd, **fields))
 
     def hand_over(self, cmd: str, descriptor: int) -> dict[str, str]:
         """Make a request of our own daemon, with a descriptor attached."""
@@ -93,9 +100,8 @@ def connect(page: int) -> Client | None:
     if is_told_to_run_alone():
         return None
     if address := env.get(pmi_wire.ADDRESS_VARIABLE):
-        if not (connection := _claim(address, page)):
+        if not (joined := _claim(address, page)):
             return None
-        joined = Client(connection, env["PMI_RANK"], env["PMI_SIZE"], ours=True)
     elif "PMI_FD" in env or "PMI_PORT" in env:
         joined = _join_other_launcher()
         env[_JOINED] = "1"
@@ -136,7 +142,7 @@ def _join_other_launcher() -> Client:
         ) from None
 
 
-def _claim(address: str, page: int) -> _socket.socket | None:
+def _claim(address: str, page: int) -> Client | None:
     connection = _Lifelong(_socket.AF_UNIX, _socket.SOCK_STREAM)
     connection.settimeout(None)
     try:
@@ -156,7 +162,9 @@ def _claim(address: str, page: int) -> _socket.socket | None:
     if reply["role"] == "singleton":
         connection.close()
         return None
-    return connection
+    joined = Client(connection, os.environ["PMI_RANK"], os.environ["PMI_SIZE"], ours=True)
+    joined.recovers = reply.get("recovers") == "1"
+    return joined
 
 
 def _read_reply(connection: _socket.socket, lines: int = 1) -> dict[str, str]:

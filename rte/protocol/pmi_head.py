@@ -21,16 +21,28 @@ class Fence:
         self.blocks: dict[int, dict[str, str]] = {}
         self._holds_back = holds_back
         self._hosts = hosts
-        self._arrived = 0
+        self._arrived: list[object] = []
+        self._excused: set[object] = set()
         self._values: dict[str, str] = {}
 
-    def enter(self, values: Mapping[str, str]) -> dict[str, str] | None:
+    def enter(self, values: Mapping[str, str], host: object = None) -> dict[str, str] | None:
         """Take one host's values. The last host to enter gets those of all."""
-        self._values.update(values)
-        self._arrived += 1
-        if self._arrived < self._hosts:
+        if host in self._excused:
             return None
-        merged, self._values, self._arrived = self._values, {}, 0
+        self._values.update(values)
+        self._arrived.append(host)
+        return self._merge_if_all_in()
+
+    def excuse(self, host: object) -> dict[str, str] | None:
+        """Wait no more for a host whose ranks are all lost. That may end the fence."""
+        self._excused.add(host)
+        self._arrived = [each for each in self._arrived if each is not host]
+        return self._merge_if_all_in() if self._arrived else None
+
+    def _merge_if_all_in(self) -> dict[str, str] | None:
+        if len(self._arrived) + len(self._excused) < self._hosts:
+            return None
+        merged, self._values, self._arrived = self._values, {}, []
         return self._hold_back(merged) if self._holds_back else merged
 
     def _hold_back(self, values: Mapping[str, str]) -> dict[str, str]:

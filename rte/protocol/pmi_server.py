@@ -49,6 +49,17 @@ class Store:
             reply(self._answer(request, app))
             return
         self._in_fence.append(reply)
+        self._exchange_if_all_in()
+
+    def excuse(self, reply: Reply | None) -> None:
+        """No fence waits any more for a rank that is lost. `reply` is how it was answered."""
+        has_exchanged = self.all_in_fence()
+        self._local_size -= 1
+        self._in_fence = [each for each in self._in_fence if each != reply]
+        if self._in_fence and not has_exchanged:
+            self._exchange_if_all_in()
+
+    def _exchange_if_all_in(self) -> None:
         if self.all_in_fence():
             new, self._new = self._new, {}
             self._exchange(new)

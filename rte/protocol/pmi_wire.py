@@ -5,7 +5,8 @@ Our daemons and our runtime add to it, and use the additions only with each othe
 - A rank connects to the abstract Unix socket named by ``RTE_REGISTRY`` and first sends
   ``cmd=rte_claim rank=R``, with its status page attached as a descriptor. The reply is
   ``cmd=rte_claim_result rc=0 role=rank``; ``role=singleton`` for a descendant of the process
-  that holds the rank; or ``rc=-1 msg=TEXT``.
+  that holds the rank; or ``rc=-1 msg=TEXT``. With ``recovers=1`` in it, the requests of
+  `rte.protocol.recovery` are served.
 - ``cmd=abort`` may carry ``rte_reason=TEXT``, which the launcher shows as the cause.
 - ``cmd=rte_spawn request=TEXT`` starts a new world. TEXT is JSON: ``{"apps": [{"argv": [...],
   "count": N, "info": {...}}], "values": {key: value}}``. The info keys that count are those of

@@ -48,7 +48,7 @@ class LocalWorld:
 
     def check_vanished(self, rank: LocalRank) -> None:
         """A wrapper may live on after its program has died."""
-        if not rank.exited and not rank.raised:
+        if not rank.exited and (self.plan["recovers"] or not rank.raised):
             self._head.send(messages.Vanished(rank.id, rank.crash()))
 
     def refuse(self, rank: LocalRank, reason: str, remedy: str) -> None:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from rte.base.loop import Loop
+    from rte.launcher.daemon.notices import News
     from rte.launcher.daemon.pmi_port import PmiPort
     from rte.launcher.daemon.trace_forwarder import TraceForwarder
     from rte.protocol.link import LinkEnd
@@ -85,6 +86,11 @@ class RankServer:
         self._plan = plan
         self._holders: dict[LocalRank, Connection] = {}
         self._unclaimed = len(self.ranks)  # those that may yet run a program of another MPI
+        self._notices = None
+        if plan["recovers"]:
+            from rte.launcher.daemon.notices import Notices
+
+            self._notices = Notices(loop, plan["name"], self.ranks)
         self._pmi_port: PmiPort | None = None
         self._port_listener = None if plan["pmi"] == "none" else sockets.listen_on_loopback()
         self.port: int | None = None  # for PMI-1 and PMIx
@@ -125,6 +131,14 @@ class RankServer:
         """Hear a rank's last request, which may be an abort, before its exit is reported."""
         if connection := self._holders.get(rank):
             self._read(connection)
+        if self._notices:
+            self._notices.drop(rank.number)
+
+    def pass_on(self, news: News) -> None:
+        for number in self._notices.pass_on(news) if self._notices else ():
+            if rank := self.ranks.get(number):
+                connection = self._holders.get(rank)
+                self._store.excuse(connection.outbox.write if connection else None)
 
     def _check_environments(self, age: float) -> None:
         if absent := [rank for rank in self.ranks.values() if not (rank.holder or rank.exited)]:
@@ -220,6 +234,14 @@ class RankServer:
             self._link.send(messages.Aborted(rank.id, request))
         elif cmd == "rte_trace" and connection.fds:
             self._place_trace(connection, rank, connection.fds.pop())
+        elif cmd == "rte_listen" and self._notices and connection.fds:
+            self._notices.listen(rank.number, connection.fds.pop())
+            connection.reply("rte_listen_result", rc=0)
+        elif cmd == "rte_ready":
+            self._link.send(messages.Ready(rank.id))
+            connection.reply("rte_ready_result", rc=0)
+        elif cmd in ("rte_revoke", "rte_agree"):
+            self._link.send(messages.Recovering(rank.id, request))
         elif cmd == "initack":  # how a caller at PMI_PORT learns who it is
             connection.reply("initack")
             for field, value in (("size", self._plan["size"]), ("rank", rank.number), ("debug", 0)):
@@ -258,7 +280,9 @@ class RankServer:
         if not rank.holder:
             self._join(connection, rank, RTE)
             rank.page = connection.fds.pop() if connection.fds else None
-            connection.reply("rte_claim_result", rc=0, role="rank")
+            connection.reply(
+                "rte_claim_result", rc=0, role="rank", recovers=int(bool(self._notices))
+            )
             self._unclaimed -= connection.pid == rank.pid
             if not self._unclaimed:
                 sockets.close(self._loop, self._port_listener)

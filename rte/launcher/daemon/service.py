@@ -26,12 +26,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rte.launcher.daemon.fork_server_client import ForkServerClient
     from rte.launcher.daemon.heartbeat import HeadWatch
+    from rte.launcher.daemon.notices import News
     from rte.launcher.daemon.rank import LocalRank
     from rte.launcher.daemon.torch_port import Offer
     from rte.launcher.daemon.trace_forwarder import TraceForwarder
     from rte.protocol.plan import Plan, SharedPlan
 
 _OOM_SECONDS = 30  # the kernel counts a victim first, and may take this long to free its memory
+_POLL_SECONDS, _POLLS_FOR_KILL = 0.01, 3000  # the same wait
 
 
 class Daemon:
@@ -65,8 +67,10 @@ class Daemon:
         self._traces: TraceForwarder | None = None
         self._oom_kills = deque([processes.oom_kills()], _OOM_SECONDS)  # one reading a second
         self._head_watch: HeadWatch | None = None
+        self._failures: list[messages.Failed] = []  # for the worlds that are yet to come
         self._first_id = 0  # of this host's first rank
         self._paused = False
+        self._stopping = False
         self._logs = False
 
         loop.on_readable(guardian_ended, self._guardian_ended)
@@ -117,6 +121,11 @@ class Daemon:
                 self._cancel(message.world)
             case messages.LeaveFence():
                 self._servers[message.world].finish_fence(message.values, message.held_back)
+            case messages.Failed() | messages.Revoked() | messages.Agreed():
+                self._tell_ranks(message)
+            case messages.Expel():
+                expelled = [rank for rank in self._ranks() if rank.id == message.rank_id]
+                self._groups.signal(signal.SIGKILL, expelled)
             case messages.Stop():
                 self._stop(message.number, message.grace)
                 message.answer(None)
@@ -178,6 +187,8 @@ class Daemon:
         server = self._servers[plan["world"]] = RankServer(
             self._loop, self._link, plan, self._start_trace_forwarder
         )
+        for failed in self._failures:
+            server.pass_on(failed)
         launch = self._launches[plan["world"]] = Launch(
             self._loop,
             plan,
@@ -244,6 +255,12 @@ class Daemon:
         for rank in self._running.values():
             rank.forward(number)
 
+    def _tell_ranks(self, news: News) -> None:
+        if isinstance(news, messages.Failed):
+            self._failures.append(news)
+        for server in self._servers.values():
+            server.pass_on(news)
+
     def _stopped(self, rank: LocalRank, pid: int) -> None:
         if rank.aborted:  # we stopped it ourselves
             return
@@ -278,12 +295,24 @@ class Daemon:
                 return
         if rank := self._running.pop(pid, None):
             self._groups.leader_exited(rank)
-            if not rank.refused:  # or its status could reach the head before the reason
+            has_failed = code or (rank.holder and not rank.finalized)
+            if has_failed and self._outline["recovers"] and not (rank.refused or self._stopping):
+                self._groups.signal(signal.SIGKILL, [rank])
+                self._report_once_gone(rank, code, _POLLS_FOR_KILL)
+            elif not rank.refused:  # or its status could reach the head before the reason
                 self._report_exit(rank, code)
         elif code < 0:
             for launch in self._launches.values():
                 launch.stranger_killed()
         self._groups.forget_empty()
+
+    def _report_once_gone(self, rank: LocalRank, code: int, polls: int) -> None:
+        """A program that has outlived its wrapper could still write to the other ranks' memory."""
+        is_apart = rank.holder not in (0, rank.pid) and not rank.finalized
+        if is_apart and polls and processes.signal_process(rank.holder, signal.SIGKILL):
+            self._loop.after(_POLL_SECONDS, lambda: self._report_once_gone(rank, code, polls - 1))
+        else:
+            self._report_exit(rank, code)
 
     def _report_exit(self, rank: LocalRank, code: int) -> None:
         rank.exited = True
@@ -309,6 +338,7 @@ class Daemon:
     # Ending
 
     def _stop(self, number: int, grace: float) -> None:
+        self._stopping = True
         self._groups.stop(number, grace)
 
     def _guardian_ended(self) -> None:

@@ -126,6 +126,15 @@ def unserved(rank: JobRank, reason: str, remedy: str) -> Cause:
     return Cause(1, f"{wording.placed(rank)} {reason}.", remedy=remedy, final=True)
 
 
+def cannot_recover(rank: JobRank, mpi: str) -> Cause:
+    reason = f"uses {mpi}, but only rte's own MPI can go on after a failure"
+    return unserved(rank, reason, "Build it with `rte cc`, or leave out the flag.")
+
+
+def within_init(cause: Cause) -> Cause:
+    return cause.replace(message=f"{cause.message} A job cannot outlive a loss within Init.")
+
+
 def second_program_recorded(rank: JobRank) -> Cause:
     reason = "has started a second MPI program, but a trace, profile or simulation holds one"
     return unserved(rank, reason, "Give each an mpirun of its own.")

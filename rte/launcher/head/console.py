@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rte.base.text import folded
 from rte.launcher.head import wording
-from rte.launcher.head.events import PhaseChanged, RankRaised
+from rte.launcher.head.events import PhaseChanged, RankRaised, RanksLost
 from rte.launcher.head.state import DRAINING
 from rte.protocol import messages
 from rte.protocol.link import STDERR
@@ -33,6 +33,7 @@ class Console:
         self._tracebacks: dict[str, list[JobRank]] = {}
         self._notices: set[str] = set()
         events.on(RankRaised, self._on_raised)
+        events.on(RanksLost, self._on_lost)
         events.on(PhaseChanged, self._on_phase)
         hosts.on(messages.Reaped, self._on_reaped)
         if not quiet:
@@ -69,6 +70,10 @@ class Console:
             self._output.show(event.rank, STDERR, event.traceback.encode())
         else:
             self._output.record(event.rank, event.traceback)
+
+    def _on_lost(self, event: RanksLost) -> None:
+        goes_on = " The job goes on." * any(world.running for world in self._state.worlds)
+        self.say(str(event.cause.replace(message=event.cause.message + goes_on)))
 
     def _on_reaped(self, host: Host, reaped: messages.Reaped) -> None:
         if reaped.survivors:

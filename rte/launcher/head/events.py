@@ -6,9 +6,10 @@ from rte.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any, TypeVar
 
+    from rte.launcher.head.causes import Cause
     from rte.launcher.head.hosts import Host
     from rte.launcher.head.world import JobRank, World
 
@@ -41,6 +42,13 @@ class RankRaised(Record):
     rank: JobRank
     traceback: str
     is_news: bool  # it is neither the job's cause nor a consequence of that
+
+
+class RanksLost(Record):
+    """They are gone, and the job goes on. A host may be lost with none."""
+
+    ranks: Sequence[JobRank]
+    cause: Cause
 
 
 class HostLost(Record):

@@ -19,10 +19,24 @@ CONTINUE: Final = "continue"
 
 
 def rank_ends(spec: JobSpec, state: JobState, rank: JobRank, code: int) -> Verdict:
+    return ABORT if has_failed(spec, state, rank, code) and not can_spare(spec, rank) else CONTINUE
+
+
+def has_failed(spec: JobSpec, state: JobState, rank: JobRank, code: int) -> bool:
     """`code` is what it has exited with, or is about to. A signal's is negative."""
     deserts = rank.programs > 0 and not rank.finalized and len(state.ranks) > 1
     fails = code > 0 and spec.params.flag("orte_abort_on_non_zero_status")
-    return ABORT if code < 0 or deserts or fails else CONTINUE
+    return code < 0 or deserts or fails
+
+
+def can_spare(spec: JobSpec, rank: JobRank) -> bool:
+    """Within Init the others wait for it in ways that nothing can interrupt."""
+    return spec.params.recovers and not rank.is_in_init
+
+
+def forgives_kills(spec: JobSpec) -> bool:
+    """Under ULFM the program has been told of a kill, so the survivors' statuses speak for it."""
+    return spec.params.flag("mpi_ft_enable")
 
 
 def program_vanished(state: JobState) -> Verdict:

@@ -11,7 +11,8 @@ import time
 from functools import partial
 
 from rte.base.loop import expect_sigterm
-from rte.base.processes import KILL_SECONDS
+from rte.base.processes import KILL_SECONDS, signal_name
+from rte.launcher.daemon.local_world import RTE
 from rte.launcher.head import causes, events, fault_policy
 from rte.launcher.head.fault_policy import ABORT
 from rte.launcher.head.state import DRAINING, RUNNING, STOPPING, JobState
@@ -44,6 +45,8 @@ class Job:
         self._loop = hosts.loop
         self._scheduler_keeps_time = False  # it has signalled the ranks, and it will kill them
         self._ended_by_rank = False  # then what other ranks raise only follows from that
+        self._expelled: dict[JobRank, Cause] = {}
+        self._worlds_with_survivor: set[World] = set()
 
         hosts.on_lost = self._on_lost
         hosts.on(messages.AskLayout, self._on_ask_layout)
@@ -53,6 +56,7 @@ class Job:
         hosts.on(messages.Signalled, self._on_signalled)
         hosts.on(messages.Reaped, self._on_reaped)
         self.on_rank(messages.Joined, self._on_joined)
+        self.on_rank(messages.Ready, self._on_ready)
         self.on_rank(messages.Unserved, self._on_unserved)
         self.on_rank(messages.Raised, self._on_raised)
         self.on_rank(messages.Awaits, self._on_awaits)
@@ -138,6 +142,9 @@ class Job:
     def _on_joined(self, rank: JobRank, joined: messages.Joined) -> None:
         world, params = rank.world, self._spec.params
         rank.programs += 1
+        rank.is_in_init = self._spec.params.recovers
+        if rank.is_in_init and joined.mpi != RTE:
+            self._fault(causes.cannot_recover(rank, joined.mpi))
         if rank.programs > world.programs:
             world.first_to_join = None
             self._expect_init(world)
@@ -148,6 +155,9 @@ class Job:
             self._spec.simulate or params.text("mpi_trace") or params.flag("mpi_profile")
         ):
             self._fault(causes.second_program_recorded(rank))
+
+    def _on_ready(self, rank: JobRank, _: messages.Ready) -> None:
+        rank.is_in_init = False
 
     def _expect_init(self, world: World) -> None:
         world.programs += 1
@@ -160,9 +170,11 @@ class Job:
     def _on_ask_layout(self, _: Host, call: messages.AskLayout) -> None:
         call.answer(self.state.worlds[call.world].layout())
 
-    def _on_enter_fence(self, _: Host, entry: messages.EnterFence) -> None:
+    def _on_enter_fence(self, host: Host, entry: messages.EnterFence) -> None:
         world = self.state.worlds[entry.world]
-        merged = world.fence.enter(entry.values)
+        self._leave_fence(world, world.fence.enter(entry.values, host))
+
+    def _leave_fence(self, world: World, merged: Mapping[str, str] | None) -> None:
         is_too_late = self.state.cause and world.programs > 1  # for a wrapper's next
         if merged is not None and not (world.cancelled or is_too_late):
             leave = messages.LeaveFence(world.index, merged, world.fence.version)
@@ -182,15 +194,18 @@ class Job:
     def _on_awaits(self, rank: JobRank, awaits: messages.Awaits) -> None:
         def give_up() -> None:
             if rank.awaits and not rank.exited:
-                self._fault(causes.exiting(rank, awaits.status))
+                self._expel_or_abort(rank, causes.exiting(rank, awaits.status))
 
         rank.awaits = awaits.what
-        if awaits.status and self._aborts(rank, awaits.status):
+        if awaits.status and fault_policy.has_failed(self._spec, self.state, rank, awaits.status):
             self._loop.after(_LINGER_SECONDS, give_up)  # the threads of an idle pool end at once
         else:
             self.events.emit(events.ExitDelayed(rank))
 
     def _on_signalled(self, host: Host, signalled: messages.Signalled) -> None:
+        if self._spec.params.recovers and not (signalled.by_scheduler or host.link.node.local):
+            host.link_end.close(f"it got {signal_name(signalled.number)}")  # as at a shutdown
+            return
         self._scheduler_keeps_time |= signalled.by_scheduler
         if signalled.number == signal.SIGTERM:
             expect_sigterm()  # it must not cut the fetch of results short
@@ -201,7 +216,15 @@ class Job:
 
     def _on_vanished(self, rank: JobRank, vanished: messages.Vanished) -> None:
         if fault_policy.program_vanished(self.state) == ABORT:
-            self._fault(causes.left_unfinalized(rank, vanished.crash))
+            self._expel_or_abort(rank, causes.left_unfinalized(rank, vanished.crash))
+
+    def _expel_or_abort(self, rank: JobRank, cause: Cause) -> None:
+        """Its program has failed. The others may hear of that only once nothing of it is left."""
+        if fault_policy.can_spare(self._spec, rank):
+            self._expelled.setdefault(rank, cause)
+            self._hosts.tell(messages.Expel(self.state.ranks.index(rank)), [rank.host])
+        else:
+            self._fault(cause)
 
     def _on_exited(self, rank: JobRank, exited: messages.Exited) -> None:
         spec, state, world, code = self._spec, self.state, rank.world, exited.code
@@ -209,14 +232,51 @@ class Job:
         rank.moments = exited.moments or rank.moments
         world.running -= 1
         if state.phase == RUNNING:
-            if self._aborts(rank, code):
-                self._fault(causes.exited(rank, code, exited.out_of_memory, exited.crash, spec.pmi))
-            elif not world.absent or rank.programs < world.absent.programs:
-                world.absent = rank
-                self._check_absent(world)
-            if not (world.index and spec.params.flag("orte_report_child_jobs_separately")):
-                state.tolerated = state.tolerated or causes.exit_status(code)
-        if not any(world.running for world in state.worlds):
+            if fault_policy.has_failed(spec, state, rank, code):
+                cause = causes.exited(rank, code, exited.out_of_memory, exited.crash, spec.pmi)
+                is_killed = code < 0 and rank not in self._expelled
+                self._lose([rank], self._expelled.get(rank, cause), is_killed)
+            else:
+                self._note_absent(rank)
+                self._tolerate(world, causes.exit_status(code))
+                self._worlds_with_survivor.add(world)
+                state.unanswered = 0
+        self._stop_if_none_runs()
+
+    def _lose(self, ranks: Sequence[JobRank], cause: Cause, is_killed: bool) -> None:
+        """They have failed and are gone. End the job, unless it can go on without them."""
+        spec, state = self._spec, self.state
+        if state.cause or not all(fault_policy.can_spare(spec, rank) for rank in ranks):
+            self._fault(causes.within_init(cause) if spec.params.recovers else cause)
+            return
+        for rank in ranks:
+            rank.lost = True
+            rank.world.lost += 1
+            self._note_absent(rank)
+        if state.cause:  # they were awaited in Init
+            state.cause = causes.within_init(cause)
+            return
+        self.events.emit(events.RanksLost(ranks, cause))
+        for world, host in {(rank.world, rank.host) for rank in ranks}:
+            if all(rank.lost for rank in world.ranks if rank.host is host):
+                self._leave_fence(world, world.fence.excuse(host))
+            if not (is_killed and fault_policy.forgives_kills(spec)):
+                self._tolerate(world, cause.status)
+            elif world not in self._worlds_with_survivor:
+                state.unanswered = state.unanswered or cause.status
+
+    def _note_absent(self, rank: JobRank) -> None:
+        world = rank.world
+        if not world.absent or rank.programs < world.absent.programs:
+            world.absent = rank
+            self._check_absent(world)
+
+    def _tolerate(self, world: World, status: int) -> None:
+        if not (world.index and self._spec.params.flag("orte_report_child_jobs_separately")):
+            self.state.tolerated = self.state.tolerated or status
+
+    def _stop_if_none_runs(self) -> None:
+        if not any(world.running for world in self.state.worlds):
             self._stop(0, _LINGER_SECONDS)
 
     def _aborts(self, rank: JobRank, code: int) -> bool:
@@ -231,8 +291,21 @@ class Job:
         if fault_policy.host_lost(self.state, host) == ABORT:
             there = (rank for rank in self.state.ranks if rank.host is host)
             running = [rank for rank in there if not (rank.exited or rank.world.cancelled)]
-            self.end(causes.host_lost(host, running))
+            cause = causes.host_lost(host, running)
+            if not self._spec.params.recovers:
+                self.end(cause)
+            elif self.state.phase == RUNNING:
+                self._lose_with_host(running, cause)
+            else:
+                self.events.emit(events.RanksLost((), cause))
         self._check_reaped()
+
+    def _lose_with_host(self, ranks: Sequence[JobRank], cause: Cause) -> None:
+        for rank in ranks:
+            rank.exited = True
+            rank.world.running -= 1
+        self._lose(ranks, cause, is_killed=True)
+        self._stop_if_none_runs()
 
     def _on_reaped(self, host: Host, reaped: messages.Reaped) -> None:
         host.reaped, host.usage = True, (reaped.cpu_seconds, reaped.peak_bytes)

@@ -118,6 +118,10 @@ class _Attempt:
                 from rte.launcher.head import supervisor
 
                 watchers.enter_context(supervisor.informed(address, spec, state, hosts, job.end))
+            if spec.params.recovers:  # before the console, so that the ranks hear first
+                from rte.launcher.head.recovery import Recovery
+
+                job.on_rank(messages.Recovering, Recovery(events, hosts).serve)
             console = Console(state, events, hosts, output, spec.quiet)
             stdin = Stdin(events, hosts, output.line_ended)
             Signals(spec.params, state, hosts, console, job.end).install()

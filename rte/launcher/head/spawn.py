@@ -143,7 +143,8 @@ def _inventory(
     """Offer each app just the slots that it needs."""
     own = state.worlds[0].spec.policy
     nodes = [rmaps.within_gpus(node, apps, own) for node in allocation.nodes]
-    nodes = [node for node in nodes if node.slots]
+    lost = {rank.host.name for rank in state.ranks if rank.host.loss}
+    nodes = [node for node in nodes if node.slots and node.name not in lost]
     load = Counter(r.host.name for r in state.ranks if not (r.exited or r.world.cancelled))
     lists = []
     for app, policy in zip(apps, policies, strict=True):

@@ -25,7 +25,8 @@ class JobState:
         self.cause: Cause | None = None  # the first
         self.final = False  # whatever else went wrong, it must not be started again
         self.tolerated = 0  # the first bad status that was not allowed to end the job
+        self.unanswered = 0  # that of a loss under ULFM, until some rank has ended well after all
 
     @property
     def status(self) -> int:
-        return self.cause.status if self.cause else self.tolerated
+        return self.cause.status if self.cause else self.tolerated or self.unanswered

@@ -148,8 +148,9 @@ class Watchdog:
         if self._state.stopped_at:
             return
         self._survey_later()
-        leaving = any(0 < world.running < len(world.ranks) for world in self._state.worlds)
-        starting = any(not (world.released or world.cancelled) for world in self._state.worlds)
+        worlds = self._state.worlds
+        leaving = any(0 < world.running < len(world.ranks) - world.lost for world in worlds)
+        starting = any(not (world.released or world.cancelled) for world in worlds)
         busy = self._is_busy()
         at_rest = None not in survey.values() and not (leaving or starting or busy)
         self._alike = self._alike + 1 if at_rest and survey == self._last_survey else 1
@@ -158,8 +159,10 @@ class Watchdog:
             sent, received = (
                 sum(totals[i] for totals in survey.values() if totals) for i in (1, 2)
             )
-            # The frames of a world that has ended are missing from the sums.
-            certain = sent == received and all(w.running or w.cancelled for w in self._state.worlds)
+            # The frames of a world that has ended are missing from the sums. Those of a lost rank
+            # are left out at both ends.
+            are_counted = (w.running or w.cancelled or w.lost == len(w.ranks) for w in worlds)
+            certain = sent == received and all(are_counted)
             if certain or self._alike >= _SURVEYS_TO_WARN:
                 self._hosts.ask(messages.Describe(), lambda rows: self._judge(rows, certain))
 

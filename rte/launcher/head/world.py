@@ -25,7 +25,7 @@ _TIMING_PARAMETERS = ("orte_timing", "orte_timing_file", "mpi_trace", "mpi_profi
 class JobRank:
     __slots__ = (
         *("world", "number", "app", "host", "gpus", "host_name"),
-        *("programs", "finalized", "awaits", "exited", "moments"),
+        *("programs", "is_in_init", "finalized", "awaits", "exited", "lost", "moments"),
     )
 
     def __init__(
@@ -38,9 +38,11 @@ class JobRank:
         self.gpus = gpus
         self.host_name = host.name  # for users; in a simulation, that of the platform's host
         self.programs = 0  # how many have called Init as this rank; a wrapper may run several
+        self.is_in_init = False  # known only in a job that outlives a failure
         self.finalized = False
         self.awaits = ""  # what keeps Python from exiting, though the program has ended
         self.exited = False
+        self.lost = False  # it has failed, and the job has gone on
         self.moments: Mapping[str, float] = _UNTIMED  # by its daemon's clock, once it has exited
 
     @property
@@ -54,6 +56,7 @@ class World:
         self, index: int, first_id: int, spec: JobSpec, job_map: JobMap, hosts: Sequence[Host]
     ) -> None:
         self.index = index
+        self.name = f"rte_{os.urandom(8).hex()}"  # MPICH names shared memory after it
         self.hosts = hosts
         self.ranks = [
             JobRank(self, placed.rank, spec.apps[placed.app], hosts[placed.node], placed.gpus)
@@ -62,6 +65,7 @@ class World:
         self.universe_size = job_map.universe_size
         self.fence = Fence(len(hosts), len(hosts) > spec.params.integer("routed_radix") > 0)
         self.running = len(self.ranks)
+        self.lost = 0  # of the others
         self.released = False
         self.programs = 0  # the most calls of Init that any rank has made or is expected to
         self.first_to_join: tuple[JobRank, str] | None = None  # the latest, with its MPI's name
@@ -84,7 +88,7 @@ class World:
         spec = self.spec
         common: WorldPlan = {
             "world": self.index,
-            "name": f"rte_{os.urandom(8).hex()}",  # MPICH names shared memory after it
+            "name": self.name,
             "first_id": self._first_id,
             "size": len(self.ranks),
             "hosts": len(self.hosts),
@@ -98,6 +102,7 @@ class World:
             "stdin_file": None if spec.stdin == "all" and self.ranks[1:] else _inheritable_stdin(),
             "merge_stderr": spec.merge_stderr,
             "terminal": _terminal_size(spec),
+            "recovers": spec.params.recovers,
             "timed": any(map(spec.params.value, _TIMING_PARAMETERS)),
         }
         alike: dict[object, list[Host]] = {}

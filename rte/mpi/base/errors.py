@@ -158,6 +158,7 @@ class Error(RuntimeError):
     __module__, __qualname__ = "rte.MPI", "Exception"
     _is_handled = False  # an error handler has seen it
     _is_from_c = False  # it stands for the code that a C callback has returned
+    _indices: list[int] | None = None  # of the requests that a Waitany or Waitsome has dealt with
 
     def __init__(self, ierr: int = SUCCESS, /) -> None:
         super().__init__(ierr)

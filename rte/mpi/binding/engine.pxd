@@ -49,7 +49,8 @@ cdef extern from "engine.h" nogil:
         USER_LANE, SCHEDULE_LANE, OBJECT_LANE, PARTITION_LANE, LANES
         EAGER_LIMIT, ALIGNMENT_BITS, FRAME_RTS
     enum Fault "fault":
-        NO_FAULT, FAULT_TRUNCATED, FAULT_NO_MEMORY
+        NO_FAULT, FAULT_TRUNCATED, FAULT_NO_MEMORY, FAULT_PROC_FAILED, FAULT_REVOKED
+    bool is_broken_off "rte_is_broken_off"(Fault fault)
     struct Frame "frame":
         uint8_t kind, flags
         int32_t source, tag
@@ -72,7 +73,7 @@ cdef extern from "engine.h" nogil:
 
     struct Peer "peer":
         void* owner
-        bool gone
+        bool gone, has_failed
     void set_identity "rte_set_identity"(uint64_t job, int rank, int job_size)
     Peer* peer "rte_peer"(uint64_t job, int rank)
     const char* transport_name "rte_transport_name"(const Peer* peer)

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from rte.mpi.binding cimport engine
+from rte.mpi.binding cimport engine, recovery
 from rte.mpi.binding.core.comm_state cimport BaseCommState
 from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport OBJECT_LANE, Frame, plain
@@ -28,6 +28,8 @@ cdef class ObjectExchange:
     cdef readonly int rank, size
 
     def __cinit__(self, BaseCommState comm_state not None, int kind):
+        if recovery.tolerates_failures:
+            comm_state.check_lane(OBJECT_LANE)
         self.comm_state, self.tag = comm_state, comm_state.next_tag(kind)
         self.first_local = comm_state.remote_size if comm_state.is_inter else 0
         self.rank, self.size = comm_state.rank, comm_state.size

@@ -220,7 +220,9 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
         return Intercomm._of(ports.join(state_of(COMM_SELF), fd))
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
-        """End the whole job, with this exit status."""
+        """End the whole job with this exit status, or just this rank if the job can outlive it."""
+        if pmi_session.recovers and self == COMM_SELF:
+            pmi_session.leave(errorcode)
         if process.world[1:] and not pmi_session.registry:  # a worker, which has no way to the job
             require_running()
         pmi_session.abort(errorcode)

@@ -28,3 +28,7 @@ def _drop(key: ReferenceType[BaseCommState]) -> None:
 def is_connected_to(job: bytes) -> bool:
     live = (jobs for key, jobs in list(_jobs_reached.items()) if (comm := key()) and comm.alive)
     return job not in of_same_mpirun and any(job in jobs for jobs in live)
+
+
+def is_within_mpirun(comm: BaseCommState) -> bool:
+    return _jobs_reached.get(ref(comm), set()) <= of_same_mpirun

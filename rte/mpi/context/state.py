@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
 
-from rte.mpi.base.constants import ERR_ROOT, PROC_NULL, ROOT
+from rte.mpi.base import pmi_session
+from rte.mpi.base.constants import ERR_PROC_FAILED, ERR_ROOT, PROC_NULL, ROOT
+from rte.mpi.base.errors import Error
 from rte.mpi.binding.core import comm_state, process
 from rte.mpi.binding.core.comm_state import BaseCommState
 from rte.mpi.binding.core.handle import Handle
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 class CommState(BaseCommState, Fallible, Attributed):
     inherits_errhandler = False  # mpi4py gives each new communicator the default error handler
     attached_buffer: object = None
+    agreements = 0  # how many the launcher has been asked for
+    _has_met_failure = False
 
     def __init__(self, name: str = "") -> None:
         self.name = name
@@ -53,6 +57,9 @@ class CommState(BaseCommState, Fallible, Attributed):
         It is a 62-bit hash of the parent's context and a count. Children that one call makes may
         share it, as they have no member in common.
         """
+        if pmi_session.recovers:
+            # A rank that has met a failure may have skipped a call that the others have counted.
+            (self.check_whole if self._has_met_failure else self.check_not_revoked)()
         self._children += 1
         return hash((self.context, self._children))
 
@@ -60,7 +67,10 @@ class CommState(BaseCommState, Fallible, Attributed):
         self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
     ) -> "CommState":
         """The state of a communicator made from this one."""
-        made = CommState().open(context, local, remote)
+        return self.unopened_child().open(context, local, remote)
+
+    def unopened_child(self) -> "CommState":
+        made = CommState()
         if self.inherits_errhandler:
             made.errhandler, made.handle_type = self.errhandler, self.handle_type
         return made
@@ -70,6 +80,10 @@ class CommState(BaseCommState, Fallible, Attributed):
         if purpose not in self._shadows:
             context = hash((self.context, 0, *purpose.encode()))
             made = self.child(context, self.local, None if local_only else self.remote)
+            if pmi_session.recovers:
+                from rte.mpi.binding.core import failures
+
+                failures.revoke_along(made.context, self.context)
             self._shadows.setdefault(purpose, made)
         return self._shadows[purpose]
 
@@ -77,6 +91,10 @@ class CommState(BaseCommState, Fallible, Attributed):
         """Operations under way go on."""
         self.alive = False
         self._shadows.clear()
+
+    def fail(self, code: int, detail: str, also: type | None = None) -> Error:
+        self._has_met_failure |= code == ERR_PROC_FAILED
+        return super().fail(code, detail, also)
 
     def is_root(self, root: int) -> bool:
         """Check a collective's root argument, and tell whether it means this process."""

@@ -29,7 +29,7 @@ struct communicator *rte_communicator_new(int peers);
 void rte_communicator_retain(struct communicator *comm);
 void rte_communicator_release(struct communicator *comm);
 
-enum { KINDS = 32 };
+enum { KINDS = 32, KIND_BETWEEN_LEADERS = KINDS - 1 }; /* which is no collective's */
 
 /* The tag of the next collective. Ranks that call different kinds never match. */
 static inline int rte_next_tag(struct communicator *comm, int kind) {

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "collective.h"
+#include "recovery/internal.h"
 
 struct communicator *rte_communicator_new(int peers) {
     struct communicator *comm = calloc(1, sizeof *comm + peers * sizeof *comm->peers);
@@ -11,5 +11,11 @@ struct communicator *rte_communicator_new(int peers) {
 void rte_communicator_retain(struct communicator *comm) { add_and_fetch(&comm->references, 1); }
 
 void rte_communicator_release(struct communicator *comm) {
-    if (comm && !add_and_fetch(&comm->references, -1)) free(comm);
+    if (!comm || add_and_fetch(&comm->references, -1)) return;
+    if (rte_tolerates_failures) {
+        engine_lock();
+        if (standings_forget(comm)) fail_doomed_transfers();
+        engine_unlock();
+    }
+    free(comm);
 }

@@ -1,9 +1,9 @@
 /* The engine: all that moves a message. It is plain C, and never calls Python.
  *
- * This is its whole interface but for collectives (collective.h), one-sided communication (rma.h)
- * and the setting up of each transport. Any thread may call any function; those that need it take
- * the engine's one lock. The caller owns the memory of a transfer, and must leave it alone until
- * `done` is set.
+ * This is its whole interface but for collectives (collective.h), one-sided communication (rma.h),
+ * failures (recovery.h) and the setting up of each transport. Any thread may call any function;
+ * those that need it take the engine's one lock. The caller owns the memory of a transfer, and must
+ * leave it alone until `done` is set.
  */
 #pragma once
 #include <stddef.h>
@@ -131,7 +131,10 @@ struct control { /* the payload of each frame but EAGER and DATA */
     int64_t size;
 };
 
-enum fault { NO_FAULT, FAULT_TRUNCATED, FAULT_NO_MEMORY };
+enum fault { NO_FAULT, FAULT_TRUNCATED, FAULT_NO_MEMORY, FAULT_PROC_FAILED, FAULT_REVOKED };
+
+/* Whether the transfer was broken off, so that its data means nothing; see recovery.h. */
+static inline bool rte_is_broken_off(enum fault fault) { return fault >= FAULT_PROC_FAILED; }
 
 struct completion { /* something that goes on once all of its transfers are done */
     int64_t pending;
@@ -182,7 +185,8 @@ struct peer { /* a process that we can exchange messages with, this one too */
     uint64_t job;
     int rank;
     void *owner; /* the caller's own record of it */
-    bool gone; /* it belongs to another job, and has ended */
+    bool gone; /* it has failed, or belongs to another job and has ended */
+    bool has_failed;
 
     /* The rest is the engine's own. */
     const struct transport *transport;
@@ -194,12 +198,13 @@ struct peer { /* a process that we can exchange messages with, this one too */
     int64_t held; /* the credit that its unexpected messages have used */
     int64_t loan; /* credit that it has had beyond its budget */
     uint32_t serial_out, serial_in; /* of the latest message each way */
+    uint64_t frames_out, frames_in; /* its share of the counts for deadlock detection */
     struct frame frame; /* the one that is arriving */
     int64_t offset; /* payload bytes that have arrived; negative within the frame itself */
     struct transfer *sink; /* where they go; NULL for `control` */
     struct control control;
     bool stalled, wanted, is_starved;
-    struct peer *next_stalled, *next_wanted, *next_in_bucket;
+    struct peer *next_stalled, *next_wanted, *next_in_bucket, *next_failed;
 };
 
 /* Say who we are. It comes before any other call on peers. */

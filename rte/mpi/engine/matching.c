@@ -232,9 +232,27 @@ void matching_forget_rts(struct transfer *message) {
     detach(&unexpected[BY_TOKEN], message, BY_TOKEN);
 }
 
-void matching_visit_rts(void (*visit)(struct transfer *message)) {
-    const struct table *table = &unexpected[BY_TOKEN];
+/* ---- All at once ---- */
+
+static void visit_all(const struct table *table, enum way way, void (*visit)(struct transfer *)) {
     for (uint64_t i = 0; i < table->size && table->queues; i++)
-        for (struct queue *queue = table->buckets[i]; queue; queue = queue->next)
-            visit(queue->first);
+        for (struct queue *queue = table->buckets[i], *next; queue; queue = next) {
+            next = queue->next;
+            for (struct transfer *each = queue->first, *after; each; each = after) {
+                after = each->places[way].after;
+                visit(each);
+            }
+        }
+}
+
+void matching_visit_posted(void (*visit)(struct transfer *receive)) {
+    for (enum way way = EXACT; way < PATTERNS; way++) visit_all(&posted[way], way, visit);
+}
+
+void matching_visit_unexpected(void (*visit)(struct transfer *message)) {
+    visit_all(&unexpected[EXACT], EXACT, visit);
+}
+
+void matching_visit_rts(void (*visit)(struct transfer *message)) {
+    visit_all(&unexpected[BY_TOKEN], BY_TOKEN, visit);
 }

@@ -21,3 +21,7 @@ int matching_list_unexpected(struct frame *frames, struct peer **senders, int li
 struct transfer *matching_find_rts(const struct peer *sender, uint32_t token);
 void matching_forget_rts(struct transfer *message);
 void matching_visit_rts(void (*visit)(struct transfer *message));
+
+/* These may take out the transfer that they are given. */
+void matching_visit_posted(void (*visit)(struct transfer *receive));
+void matching_visit_unexpected(void (*visit)(struct transfer *message));

@@ -24,6 +24,16 @@ void outbox_release(struct transfer *transfer) {
     complete(transfer);
 }
 
+void outbox_fail(struct transfer *transfer) {
+    transfer->fault = FAULT_PROC_FAILED;
+    outbox_release(transfer);
+}
+
+void outbox_abandon(struct peer *peer) {
+    for (struct transfer *transfer; (transfer = peer->first_out); outbox_fail(transfer))
+        peer->first_out = transfer->next;
+}
+
 bool outbox_flush(struct peer *peer) {
     bool moved = false;
     for (struct transfer *transfer; (transfer = peer->first_out); moved = true) {

@@ -10,6 +10,9 @@ void outbox_add_counted(struct transfer *transfer);
 void outbox_add_control(struct peer *peer, struct frame frame, struct control control);
 /* The transport has no more use for a transfer: complete it, or free it. */
 void outbox_release(struct transfer *transfer);
+/* The same, since its peer has failed. */
+void outbox_fail(struct transfer *transfer);
+void outbox_abandon(struct peer *peer);
 /* Put a chain of transfers back at the front, to be written again. */
 void outbox_restore(struct peer *peer, struct transfer *first, struct transfer *last);
 /* Write what the transport now takes, and tell whether that was anything. */
@@ -17,7 +20,11 @@ bool outbox_flush(struct peer *peer);
 bool outbox_flush_stalled(void);
 
 static inline void outbox_add(struct transfer *transfer) {
-    store_relaxed(&engine.sent, engine.sent + 1);
+    if (transfer->peer->has_failed) {
+        outbox_fail(transfer);
+        return;
+    }
+    count_frame_out(transfer->peer);
     outbox_add_counted(transfer);
 }
 

@@ -24,6 +24,7 @@
 #include "matching.h"
 #include "memory/memory.h"
 #include "outbox.h"
+#include "recovery/internal.h"
 #include "tokens.h"
 #include "transport/transport.h"
 
@@ -49,12 +50,13 @@ bool protocol_send_at_once(struct peer *peer, struct frame *frame, const struct 
     const struct transport *transport = peer->transport;
     if (!transport->write_at_once || peer->first_out || !credit_allows(peer, data->size))
         return false;
+    if (engine.has_trouble && (peer->has_failed || standings_fault(frame))) return false;
     frame->kind = FRAME_EAGER;
     frame->length = data->size;
     if (!transport->write_at_once(peer, frame, data)) return false;
     credit_spend(peer, data->size);
     peer->serial_out++;
-    store_relaxed(&engine.sent, engine.sent + 1);
+    count_frame_out(peer);
     return true;
 }
 
@@ -64,8 +66,9 @@ void protocol_send(struct transfer *send, bool synchronous) {
         rte_is_plain(&send->data) ? peer->transport->direct_copy : NULL;
     int64_t size = send->data.size;
     bool is_small = size <= (direct ? direct->eager_limit : peer->transport->eager_limit);
-    send->serial = ++peer->serial_out;
     send->sends = true;
+    if (engine.has_trouble && fail_if_doomed(send)) return;
+    send->serial = ++peer->serial_out;
     count_outstanding(send);
     if (engine.simulator) {
         if (engine.simulator->send(send, synchronous)) complete(send);
@@ -200,7 +203,9 @@ static void fetch(struct transfer *receive) {
     const struct direct_copy *direct = peer->transport->direct_copy;
     const struct span *data = &receive->data;
     uint64_t there = receive->remote.address;
-    if (data->size == 0)
+    if (peer->has_failed)
+        complete_with(receive, FAULT_PROC_FAILED);
+    else if (data->size == 0)
         acknowledge(receive);
     else if (data->memory)
         fetch_to_device(receive);
@@ -286,6 +291,7 @@ static void take_over(struct transfer *receive, struct transfer *message) {
         receive->data.size = message->data.size;
         receive->fault = message->fault ? message->fault : FAULT_TRUNCATED;
     }
+    if (rte_is_broken_off(message->fault)) receive->fault = message->fault;
     if (message->frame.kind == FRAME_EAGER || message->on_loan)
         credit_release(message->peer, message->frame.length);
     if (message->done)
@@ -317,6 +323,7 @@ void protocol_deliver(struct transfer *receive, struct transfer *message) {
 }
 
 void protocol_receive(struct transfer *receive) {
+    if (engine.has_trouble && fail_if_doomed(receive)) return;
     struct transfer *message = matching_find_unexpected(&receive->frame);
     count_outstanding(receive);
     if (message) {
@@ -390,7 +397,7 @@ static bool take_reply_to_send(struct peer *peer, const struct control *control)
         send->frame.context = control->token;
         send_payload(send, FRAME_DATA, control->size);
     } else {
-        send->cancelled = peer->frame.kind == FRAME_CANCELLED;
+        send->cancelled = peer->frame.kind == FRAME_CANCELLED && !send->fault;
         outbox_release(send);
     }
     return true;
@@ -458,7 +465,7 @@ bool protocol_count_payload(struct peer *peer, int64_t size) {
     peer->offset += size;
     if (peer->offset < peer->frame.length) return true;
     peer->offset = -FRAME_SIZE;
-    store_relaxed(&engine.received, engine.received + 1);
+    count_frame_in(peer);
     if (!peer->sink) return take_control(peer);
     if (peer->frame.kind == FRAME_EXPORT) return take_export(peer, peer->sink);
     complete(peer->sink);

@@ -95,6 +95,9 @@ struct rma_server { /* carries out the orders for this rank's part of one window
     uint8_t *refused; /* by rank: it has reached outside the window since its last flush */
     bool has_device_memory;
     struct transfer *listening;
+    /* Where failures are tolerated, no other process uses the guard, and these are kept. */
+    bool *holders; /* by rank: it has our lock */
+    struct rma_server *next;
 };
 
 static inline struct order rte_new_order(enum verb verb) { return (struct order){.verb = verb}; }

@@ -8,6 +8,7 @@
 
 #include "memory/cuda.h"
 #include "protocol.h"
+#include "recovery/internal.h"
 #include "rma.h"
 
 struct job { /* one order, from its arrival to its answer */
@@ -20,6 +21,8 @@ struct job { /* one order, from its arrival to its answer */
     char *operand; /* of an update, if it is not enclosed */
     char *before;
 };
+
+static struct rma_server *servers; /* those that have `holders` */
 
 static void take_order(struct completion *completion);
 
@@ -94,6 +97,7 @@ static void await_order(struct rma_server *server) {
     struct job *job = new_job(server, 0);
     server->listening = prepare(job, ORDER_SOURCE, TAG_ORDER, rte_plain(NULL, 0), take_order);
     server->listening->allocates = true;
+    if (server->holders) server->listening->peer = NULL; /* it outlives any one origin */
     protocol_receive(server->listening);
 }
 
@@ -103,9 +107,28 @@ static void notify(struct rma_server *server, int rank, int source, int tag) {
     protocol_send(prepare(job, source, tag, rte_plain(NULL, 0), discard), false);
 }
 
+static void grant(struct rma_server *server, int rank, int owner) {
+    if (server->holders && rank != server->rank) server->holders[rank] = true;
+    notify(server, rank, owner, TAG_GRANTED);
+}
+
 static void admit(struct rma_server *server, struct guard *guard, int owner) {
     for (int rank; (rank = guard_admit_next(guard)) != NOBODY;)
-        notify(server, rank, owner, TAG_GRANTED);
+        if (server->holders && server->peers[rank]->has_failed)
+            guard_unlock(guard);
+        else
+            grant(server, rank, owner);
+}
+
+static void take_lock_back(struct rma_server *server, int rank) {
+    if (server->holders) server->holders[rank] = false;
+    if (guard_unlock(&server->guard)) admit(server, &server->guard, server->rank);
+}
+
+void rma_release_locks_of(const struct peer *peer) {
+    for (struct rma_server *server = servers; server; server = server->next)
+        for (int rank = 0; rank < server->guard.ranks; rank++)
+            if (server->peers[rank] == peer && server->holders[rank]) take_lock_back(server, rank);
 }
 
 static void conclude(struct job *job) {
@@ -141,6 +164,10 @@ static void carry_out(struct completion *completion) {
     const struct order *order = job->order;
     char *enclosure = (char *)(order + 1) + order->shapes_size;
     await_order(server);
+    if (server->peers[job->origin]->has_failed) { /* its operand may be cut short */
+        discard(completion);
+        return;
+    }
     switch (order->verb) {
     case ORDER_GET: answer(job, job->target); return;
     case ORDER_UPDATE: accumulate(job, order->enclosed ? enclosure : job->operand); return;
@@ -149,13 +176,11 @@ static void carry_out(struct completion *completion) {
     case ORDER_PUT:
         if (order->enclosed) rte_unpack(&job->target, 0, enclosure, job->target.size);
         break;
-    case ORDER_UNLOCK:
-        if (guard_unlock(&server->guard)) admit(server, &server->guard, server->rank);
-        break;
+    case ORDER_UNLOCK: take_lock_back(server, job->origin); break;
     case ORDER_LOCK_SHARED:
     case ORDER_LOCK_EXCLUSIVE:
         if (rte_guard_lock_or_queue(&server->guard, job->origin, order->verb != ORDER_LOCK_SHARED))
-            notify(server, job->origin, server->rank, TAG_GRANTED);
+            grant(server, job->origin, server->rank);
     }
     conclude(job);
 }
@@ -169,6 +194,11 @@ static void take_order(struct completion *completion) {
     }
     struct rma_server *server = job->server;
     struct order *order = job->order = job->transfer.block;
+    if (rte_is_broken_off(job->transfer.fault)) {
+        discard(completion);
+        await_order(server);
+        return;
+    }
     struct shape *shape = order->shapes_size ? (struct shape *)(order + 1) : NULL;
     job->origin = order->origin;
     server->listening = NULL;
@@ -193,6 +223,12 @@ static void take_order(struct completion *completion) {
 
 void rte_rma_serve(struct rma_server *server) {
     engine_lock();
+    if (rte_tolerates_failures) {
+        size_t size = server->guard.ranks * sizeof *server->holders;
+        server->holders = memset(rte_allocate(size), 0, size);
+        server->next = servers;
+        servers = server;
+    }
     await_order(server);
     engine_unlock();
 }
@@ -200,6 +236,13 @@ void rte_rma_serve(struct rma_server *server) {
 void rte_rma_stop(struct rma_server *server) {
     engine_lock();
     protocol_cancel(server->listening);
+    if (server->holders) {
+        struct rma_server **link = &servers;
+        while (*link != server) link = &(*link)->next;
+        *link = server->next;
+        free(server->holders);
+        server->holders = NULL;
+    }
     engine_unlock();
 }
 

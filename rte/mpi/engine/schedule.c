@@ -7,6 +7,7 @@
 #include "plans.h"
 #include "progress.h"
 #include "protocol.h"
+#include "recovery/internal.h"
 #include "transport/transport.h"
 
 enum { SMALL_SCRATCH = 256, SCRATCH_ALIGNMENT = 16, LINE = 64, WORTH_ALIGNING = 2048 };
@@ -235,7 +236,8 @@ static bool reduce_step(struct schedule *schedule) {
     struct span left = locate(schedule, &step->left), right = locate(schedule, &step->right);
     /* NumPy's arrays start within a cache line, and vectors that straddle two run at half speed. */
     int64_t head = -(uintptr_t)target.base % LINE;
-    if (head && target.size >= WORTH_ALIGNING && !target.memory && head % schedule->call.unit == 0) {
+    if (head && target.size >= WORTH_ALIGNING && !target.memory &&
+        head % schedule->call.unit == 0) {
         struct span start = rte_part(&target, 0, head);
         rte_reduce(schedule->call.kernel, &start, &left, &right);
         target = rte_part(&target, head, target.size - head);
@@ -267,6 +269,10 @@ static bool take_steps(struct schedule *schedule) {
             if (schedule->completion.pending > 1) return false;
             if (schedule->log) log_arrivals(schedule);
             schedule->used = 0;
+            if (rte_is_broken_off(schedule->completion.fault)) {
+                schedule->pass = schedule->passes - 1;
+                return true;
+            }
         }
     }
     return true;
@@ -295,6 +301,11 @@ void rte_schedule_start(struct schedule *schedule) {
     schedule->completion.fault = NO_FAULT;
     begin_pass(schedule, 0);
     engine_lock();
+    if (engine.has_trouble) { /* the plan may have no message that would fail */
+        struct frame envelope = envelope_from(schedule, 0);
+        if ((schedule->completion.fault = standings_fault(&envelope)))
+            schedule->step += schedule->plan->step_count - 1;
+    }
     resume(&schedule->completion);
     engine_unlock();
     progress_thread_inherit_replies(&schedule->done);

@@ -19,11 +19,13 @@ struct engine {
     int64_t outstanding; /* the caller's transfers that are not done */
     int64_t announced_sends; /* whose RTS has had no final answer */
     bool page_may_show; /* see page_refresh */
+    bool has_trouble; /* a process has failed, or a context is revoked */
     struct peer *stalled; /* those with output left */
     struct transfer *deferred; /* receives that have matched, and have yet to fetch their data */
     struct completion *runnable;
     struct peer *wanted; /* see rte_next_unknown_peer */
     struct schedule *reductions; /* see rte_next_reduction */
+    struct peer *first_failed;
 };
 
 extern struct engine engine;
@@ -50,6 +52,16 @@ static inline void call_for_caller(void) {
     announce();
 }
 
+static inline void count_frame_out(struct peer *peer) {
+    peer->frames_out++;
+    store_relaxed(&engine.sent, engine.sent + 1);
+}
+
+static inline void count_frame_in(struct peer *peer) {
+    peer->frames_in++;
+    store_relaxed(&engine.received, engine.received + 1);
+}
+
 static inline void count_outstanding(struct transfer *transfer) {
     transfer->is_outstanding = true;
     store_relaxed(&engine.outstanding, engine.outstanding + 1);
@@ -61,7 +73,7 @@ static inline void complete(struct transfer *transfer) {
     store_relaxed(&engine.outstanding, engine.outstanding - transfer->is_outstanding);
     transfer->is_outstanding = false;
     if (completion) {
-        if (transfer->fault) completion->fault = transfer->fault;
+        if (transfer->fault) completion->fault = MAX(completion->fault, transfer->fault);
         if (--completion->pending == 0) {
             completion->next = engine.runnable;
             engine.runnable = completion;
@@ -69,4 +81,9 @@ static inline void complete(struct transfer *transfer) {
     }
     store_release(&transfer->done, 1); /* last: its owner may free it from here on */
     announce();
+}
+
+static inline void complete_with(struct transfer *transfer, enum fault fault) {
+    transfer->fault = fault;
+    complete(transfer);
 }

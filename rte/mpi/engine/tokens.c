@@ -47,3 +47,8 @@ struct transfer *token_find(const struct peer *peer, uint64_t token, bool sends)
     struct transfer *transfer = token - 1 < used ? slots[token - 1].transfer : NULL;
     return transfer && transfer->peer == peer && transfer->sends == sends ? transfer : NULL;
 }
+
+void tokens_visit(void (*visit)(struct transfer *transfer)) {
+    for (uint32_t i = 0; i < used; i++)
+        if (slots[i].transfer) visit(slots[i].transfer);
+}

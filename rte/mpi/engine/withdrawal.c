@@ -58,7 +58,8 @@ void rte_withdraw_receive(struct transfer *receive) {
     protocol_fetch_deferred();
     while (receive->awaits_help) withdrawal_let_helper_finish();
     protocol_cancel(receive);
-    if (!receive->cancelled && !engine.simulator) give_up_message(receive);
+    if (!receive->cancelled && !rte_is_broken_off(receive->fault) && !engine.simulator)
+        give_up_message(receive);
     engine_unlock();
 }
 

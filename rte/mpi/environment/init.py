@@ -84,6 +84,8 @@ def start_runtime() -> None:
             _load_plugin("rte.tools.loading").start(began)
         if lifecycle.simulation:
             lifecycle.simulation.start_clock()
+        if pmi_session.registry and pmi_session.recovers:
+            pmi_session.registry.request("rte_ready")
         _note_phase()
     comm_state.require_running()
 

@@ -1,5 +1,6 @@
 """Init's exchange: learns who shares a host, and sets up the transports."""
 
+import _socket
 import os
 import sys
 from itertools import cycle, islice
@@ -44,6 +45,7 @@ def join_job() -> None:
 
 def _meet_other_ranks(registry: pmi_client.Client) -> None:
     global _networks
+    pmi_session.recovers = registry.recovers
     rank, hosts = registry.rank, _learn_hosts(registry)
     neighbours = [rank]
     if _may_share_memory():
@@ -62,7 +64,8 @@ def _meet_other_ranks(registry: pmi_client.Client) -> None:
     registry.fence()
 
     identity = bytes.fromhex(_require(registry, "rte-secret"))
-    process.make_world(identity[:8], identity[8:], hosts, rank)
+    job = _job_known_to_launcher(registry) if registry.recovers else identity[:8]
+    process.make_world(job, identity[8:], hosts, rank)
     if rank == neighbours[0]:
         inboxes = _new_inboxes(len(neighbours))
         if fd_socket:
@@ -74,6 +77,23 @@ def _meet_other_ranks(registry: pmi_client.Client) -> None:
     finalize.set_launcher(connection, registry.ours, not registry.ours and registry.size > 1)
     if _networks:
         _networks.start()
+    if registry.recovers:
+        _listen_for_failures(registry)
+
+
+def _job_known_to_launcher(registry: pmi_client.Client) -> bytes:
+    from rte.protocol import recovery
+
+    return bytes.fromhex(recovery.job_of(registry.job))
+
+
+def _listen_for_failures(registry: pmi_client.Client) -> None:
+    from rte.mpi.binding.core import failures
+
+    ours, theirs = _socket.socketpair()
+    registry.hand_over("rte_listen", theirs.fileno())
+    theirs.close()
+    failures.tolerate(ours.detach())
 
 
 def _learn_hosts(registry: pmi_client.Client) -> list[int]:

@@ -2,10 +2,12 @@
 
 import _socket
 import os
+import select
 from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
+from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import (
     ERR_NO_MEM,
     ERR_RMA_SHARED,
@@ -15,7 +17,7 @@ from rte.mpi.base.constants import (
     WIN_FLAVOR_SHARED,
 )
 from rte.mpi.binding.buffers.memory import buffer
-from rte.mpi.binding.core import progress
+from rte.mpi.binding.core import process, progress
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.core.process import Process
 from rte.mpi.coll import kinds, objects, prepare
@@ -36,6 +38,7 @@ _KIND_OF_FLAVOR = {
 }
 _PAGE = 4096
 _CACHE_LINE = 64
+_LOOK_EVERY_MS = 20
 
 
 class Part(NamedTuple):
@@ -62,16 +65,24 @@ _spare: dict[tuple[Process, ...], Segment] = {}
 
 
 class WinState(BaseWinState, Fallible, Attributed):
-    """Making one is collective. `memory` is the program's own, or a size to allocate."""
+    """Making one is collective. `memory` is the program's own, or a size to allocate.
+
+    In a job that outlives a failure, a rank could die with a neighbour's guard in its hands. So
+    there each rank alone uses its own, and the others send it orders.
+    """
 
     def __init__(self, parent: CommState, flavor: int, memory: buffer | int, unit: int) -> None:
         comm_state = CommState().open(context_for(parent, _KIND_OF_FLAVOR[flavor]), parent.local)
         super().__init__(Intracomm._of(comm_state), flavor == WIN_FLAVOR_DYNAMIC)
+        if pmi_session.recovers:  # the window's handler is to hear of a failure
+            vars(comm_state)["fail"] = self.fail
         self.flavor = flavor
         self.hints: dict[str, str] = {}
         self.attached: dict[int, buffer] = {}  # by address
         self.views: dict[int, buffer] = {}  # by rank, the parts that we can load and store
+        self._parent = parent  # only while it is being made
         self._meet(parent, memory, unit, may_reuse=flavor == WIN_FLAVOR_CREATE)
+        del self._parent
         self.serve()
         self._serve_while_computing()
 
@@ -118,6 +129,8 @@ class WinState(BaseWinState, Fallible, Attributed):
             self.views[rank] = memory
             self.note_memory(memory)
         locks = {other: shared.address + lock_size * index for index, other in enumerate(near)}
+        if pmi_session.recovers:
+            locks = {rank: locks[rank]}
         for other, part in enumerate(self.parts):
             mapped = other in self.views
             base = self.views[other].address if mapped else part.address
@@ -131,26 +144,34 @@ class WinState(BaseWinState, Fallible, Attributed):
         try:
             mapping = Mapping(self._share_memory(size, near, fd_socket), size)
         except OSError as failure:
+            parent.check_whole()
             raise parent.fail(ERR_RMA_SHARED, str(failure)) from None
         return Segment(self.comm_state.context, buffer(mapping))
 
     # rte.sim.rank.windows overrides these three.
 
     def _is_near(self, member: Process) -> bool:
-        return member.transport == "shm"
+        return member is process.me if pmi_session.recovers else member.transport == "shm"
 
     def _share_memory(self, size: int, near: list[int], fd_socket: _socket.socket | None) -> int:
+        wait = self._wait_while_whole if pmi_session.recovers else None
         if self.comm_state.rank != near[0]:
-            return segment.fetch(self.parts[near[0]].fd_socket)
+            return segment.fetch(self.parts[near[0]].fd_socket, wait)
         if not fd_socket:
             return -1
         descriptor = segment.create("rte-window", size)
-        segment.hand_out(descriptor, fd_socket, len(near) - 1)
+        segment.hand_out(descriptor, fd_socket, len(near) - 1, wait)
         return descriptor
 
     def _serve_while_computing(self) -> None:
-        if len(self.views) < self.comm_state.size:
+        if len(self.views) < self.comm_state.size or pmi_session.recovers:
             progress.continue_in_background()
+
+    def _wait_while_whole(self, descriptor: int) -> None:
+        watched = select.poll()
+        watched.register(descriptor, select.POLLIN)
+        while not watched.poll(_LOOK_EVERY_MS):
+            self._parent.check_whole()
 
     def _room_for(self, size: int) -> int:
         if self.flavor == WIN_FLAVOR_SHARED:

@@ -33,6 +33,7 @@ cdef class BaseWinState:
     cdef dict pending       # by rank, the transmissions that may be under way
     cdef unsigned orders_sent
     cdef int64_t refuser
+    cdef bint has_lost_operations  # to a rank's failure, since that was last reported
     cdef int locks          # how many ranks are `locked`
     cdef dict asked         # by rank, the locks whose wait was interrupted
     cdef list started       # the targets, between Start and Complete
@@ -49,6 +50,7 @@ cdef class BaseWinState:
     cdef Operation announce_completion(self, int rank)
     cdef int settle(self, int rank, bint remotely, str call) except -1
     cdef list outstanding(self, int rank, bint remotely)
+    cdef list prune(self, list operations)
     cdef int check_refusals(self) except -1
 
     cdef Operation put(self, int rank, Order* order, Span target, Span source, object owner)

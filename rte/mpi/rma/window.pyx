@@ -182,7 +182,7 @@ cdef class BaseWinState:
         """Wait for our operations on a rank, or on EVERY_RANK. `check_refusals` should follow."""
         full_fence()
         if self.pending and (operations := self.outstanding(rank, remotely)):
-            wait_for(operations, call)
+            finish_unless_lost(operations, call)
             self.outstanding(rank, False)  # forgets them
         return 0
 
@@ -198,15 +198,29 @@ cdef class BaseWinState:
                 order = new_order(ORDER_FLUSH)
                 order.wants_receipt = True
                 self.send(each, &order, NOTHING, NOTHING, None)
-            for operation in prune(self.pending.get(each, [])):
+            for operation in self.prune(self.pending.get(each, [])):
                 if remotely or operation.data is not self:  # a receipt comes into our own memory
                     operations.append(operation)
             if not self.pending.get(each) and not self.targets[each].unconfirmed:
                 self.pending.pop(each, None)
         return operations
 
+    cdef list prune(self, list operations):
+        cdef PointToPointRequest operation
+        cdef list left = []
+        for operation in operations:
+            if operation.is_done():
+                self.has_lost_operations |= engine.is_broken_off(operation.transfer.fault)
+            else:
+                left.append(operation)
+        operations[:] = left
+        return operations
+
     cdef int check_refusals(self) except -1:
         cdef int64_t rank
+        if self.has_lost_operations:
+            self.has_lost_operations = False
+            raise self.comm_state.failure(engine.FAULT_PROC_FAILED)
         rank, self.refuser = self.refuser, NOBODY
         if rank != NOBODY:
             raise self.fail(ERR_RMA_RANGE, f"an operation reached for memory {not_attached(rank)}")
@@ -335,7 +349,7 @@ cdef class BaseWinState:
         if operation is not None:
             operations.append(operation)
             if len(operations) % PRUNE_EVERY == 0:
-                prune(operations)
+                self.prune(operations)
         return operation
 
     cdef int number(self, Order* order) noexcept:
@@ -347,17 +361,25 @@ cdef class BaseWinState:
 
 cdef int wait_for(list operations, str call) except -1:
     """An interruption must not cancel them: the other side goes on regardless."""
-    if not operations:
-        return 0
-    cdef Operation whole = operations[0] if len(operations) == 1 else Batch(operations)
-    whole.wait_until_done(call)
-    whole.finish()
+    if operations:
+        await_all(operations, call).finish()
     return 0
 
 
-cdef list prune(list operations):
-    operations[:] = [operation for operation in operations if not (<Operation>operation).is_done()]
-    return operations
+cdef Operation await_all(list operations, str call):
+    cdef Operation whole = operations[0] if len(operations) == 1 else Batch(operations)
+    whole.wait_until_done(call)
+    return whole
+
+
+cdef int finish_unless_lost(list operations, str call) except -1:
+    """`check_refusals` reports those, once the caller has given up its locks."""
+    cdef PointToPointRequest operation
+    await_all(operations, call)
+    for operation in operations:
+        if not engine.is_broken_off(operation.transfer.fault):
+            operation.finish()
+    return 0
 
 
 cdef str not_attached(int rank):

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from rte.mpi.base.constants import ERR_PROC_FAILED, ERR_REVOKED
+from rte.mpi.base.errors import Error
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Protocol
@@ -30,7 +33,11 @@ def run_finalizers() -> None:
     global is_ending
     is_ending = True
     while finalizers:
-        finalizers.pop()()
+        try:
+            finalizers.pop()()
+        except Error as failure:  # Finalize succeeds whoever has failed
+            if failure not in (ERR_PROC_FAILED, ERR_REVOKED):
+                raise
 
 
 def host_name() -> str:

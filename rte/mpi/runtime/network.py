@@ -5,12 +5,13 @@ A process's address says where it listens: ``stack/port/ip,ip``.
 
 from functools import cache
 
-from rte.mpi.base import parameters
+from rte.mpi.base import parameters, pmi_session
 from rte.mpi.binding.core import process, transports
 from rte.mpi.binding.core.process import Process
 from rte.mpi.runtime import interfaces
 
 _PATIENCE = 15.0  # the default of heartbeat_timeout
+_TIME_TO_TELL = 10.0
 
 
 @cache
@@ -30,7 +31,9 @@ def listen() -> str:
 
 
 def patience() -> float:
-    return float(parameters.parameter("heartbeat_timeout") or _PATIENCE)
+    """If the job outlives a host, the launcher must have the time to give that one up first."""
+    seconds = float(parameters.parameter("heartbeat_timeout") or _PATIENCE)
+    return 3 * seconds + _TIME_TO_TELL if seconds and pmi_session.recovers else seconds
 
 
 def logs() -> bool:

@@ -38,6 +38,8 @@ class Srun:
             extra = shell_words(params.text("plm_slurm_args"))
         except UsageError as error:
             raise UsageError(f"plm_slurm_args: {error}", "Quote it as for a shell.") from None
+        if params.recovers:
+            extra = ["--no-kill", *extra]  # or Slurm ends the step when one of its nodes fails
         if not all(node.local for node in nodes):
             self.ports = request.open_ports(timeout)
         for node in nodes:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from rte.mpi.abi import library
 from rte.mpi.abi.pointers import Array
+from rte.mpi.binding.buffers.memory import buffer
+from rte.mpi.binding.requests.request import Request
 from rte.mpi.comm.communicator import Comm, Distgraphcomm, Intercomm
 
 TYPE_CHECKING = False
@@ -28,6 +30,17 @@ def made(new: Comm, parent: Comm | None = None) -> Comm:
 
 def started(pair: tuple[Comm, Any], parent: Comm) -> tuple[Comm, Any]:
     return inheriting(pair[0], parent), pair[1]
+
+
+def start_agreement(comm: Comm, flag_at: int) -> Request:
+    """In place, since the flag is agreed on even if the call fails."""
+    if not flag_at:
+        raise ValueError("flag is NULL")
+    return comm.Iagree(buffer.fromaddress(flag_at, 4))
+
+
+def agree(comm: Comm, flag_at: int) -> None:
+    start_agreement(comm, flag_at).Wait()
 
 
 def size(comm: Comm) -> int:

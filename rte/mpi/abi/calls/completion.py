@@ -38,6 +38,16 @@ def store_statuses(address: int, statuses: list[Status] | None) -> None:
         store_status(address + 4 * F_STATUS_SIZE * position, status, with_errors)
 
 
+def one_of(
+    complete: Callable[..., Any], requests: list[Request], status: Status | None, index_at: int
+) -> Any:
+    try:
+        return complete(requests, status)
+    except MPI.Exception as failure:  # the caller must still learn which it was
+        store(index_at, 4, failure._indices[0] if failure._indices else UNDEFINED)
+        raise
+
+
 def some(
     complete: Callable[..., list[int] | None],
     requests: list[Request],
@@ -45,11 +55,10 @@ def some(
     count_at: int,
     indices: Array,
 ) -> tuple[int, list[int]]:
-    active = [i for i, request in enumerate(requests) if request and request._state.active]
     try:
         done = complete(requests, statuses)
-    except MPI.Exception:  # the caller must still learn which are done
-        done = [i for i in active if not (requests[i] and requests[i]._state.active)]
+    except MPI.Exception as failure:  # the caller must still learn which are done
+        done = failure._indices or []
         store(count_at, 4, len(done))
         indices.store(done)
         raise

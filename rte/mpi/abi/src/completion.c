@@ -35,7 +35,7 @@ int finish_request(CALL, struct request *request, MPI_Status *status) {
     if (!has_failed(request)) return MPI_SUCCESS;
     char detail[LONGEST_DETAIL];
     rte_libmpi_request_explain(request, detail);
-    return fail(call, request->comm, MPI_ERR_TRUNCATE, "%s", detail);
+    return fail(call, request->comm, error_of(request), "%s", detail);
 }
 
 /* ---- Several requests ---- */

@@ -1,4 +1,5 @@
 /* Sends, receives and probes, straight to the engine. */
+#include "recovery.h"
 #include "requests.h"
 
 static const uint64_t never;
@@ -11,6 +12,8 @@ static inline bool address(struct request *request, enum operation operation, in
     if (!it || kind_of(comm) != KIND_COMM || rank >= it->remote_size ||
         rank < (receives ? MPI_ANY_SOURCE : MPI_PROC_NULL) || tag < (receives ? MPI_ANY_TAG : 0))
         return false;
+    /* What these make of a failure is decided in Python, not in the engine. */
+    if (rte_tolerates_failures && (rank < 0 || operation == BSEND)) return false;
     request->operation = operation;
     request->comm = comm;
     request->has_no_peer = rank == MPI_PROC_NULL;
@@ -93,8 +96,10 @@ static int swap(CALL, struct request *send, struct request *receive, MPI_Status 
     bool is_sent = send_at_once(send);
     if (!is_sent) start_request(send);
     start_request(receive);
-    if (!is_sent) finish_request(call, send, MPI_STATUS_IGNORE);
-    return finish_request(call, receive, status);
+    int code = is_sent ? MPI_SUCCESS : finish_request(call, send, MPI_STATUS_IGNORE);
+    if (!code) return finish_request(call, receive, status);
+    rte_withdraw_receive(&receive->transfer);
+    return code;
 }
 
 int exchange_messages(CALL, const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype,
@@ -126,7 +131,7 @@ int replace_message(CALL, void *buffer, MPI_Count count, MPI_Datatype datatype, 
 int probe(CALL, int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,
           MPI_Status *status) {
     struct request pattern, *awaited = &pattern;
-    if (!address(&pattern, RECEIVE, source, tag, comm)) return DECLINED;
+    if (rte_tolerates_failures || !address(&pattern, RECEIVE, source, tag, comm)) return DECLINED;
     pattern.is_active = true;
     pattern.done = &never;
     pattern.data = rte_plain(NULL, 0);

@@ -168,15 +168,26 @@ void rte_libmpi_request_cancel(struct request *request) {
 
 /* ---- Outcomes ---- */
 
-bool has_failed(const struct request *request) {
+static inline enum fault fault_of(const struct request *request) {
     if (request->operation == COLLECTIVE) return request->schedule->completion.fault;
     return request->transfer.fault;
+}
+
+bool has_failed(const struct request *request) { return fault_of(request); }
+
+int error_of(const struct request *request) {
+    switch (fault_of(request)) {
+    case NO_FAULT: return MPI_SUCCESS;
+    case FAULT_PROC_FAILED: return MPIX_ERR_PROC_FAILED;
+    case FAULT_REVOKED: return MPIX_ERR_REVOKED;
+    default: return MPI_ERR_TRUNCATE;
+    }
 }
 
 static inline struct outcome outcome_of(const struct request *request) {
     const struct transfer *transfer = &request->transfer;
     struct outcome outcome = {.source = MPI_ANY_SOURCE, .tag = MPI_ANY_TAG};
-    if (has_failed(request)) outcome.error = MPI_ERR_TRUNCATE;
+    outcome.error = error_of(request);
     if (request->operation == COLLECTIVE) return outcome;
     outcome.is_cancelled = transfer->cancelled;
     if (request->has_no_peer) {
@@ -184,7 +195,7 @@ static inline struct outcome outcome_of(const struct request *request) {
     } else if (request->operation == RECEIVE && !transfer->cancelled) {
         outcome.source = transfer->frame.source;
         outcome.tag = transfer->frame.tag;
-        outcome.size = transfer->data.size;
+        outcome.size = rte_is_broken_off(transfer->fault) ? 0 : transfer->data.size;
     }
     return outcome;
 }
@@ -210,7 +221,11 @@ void report_status(const struct request *request, MPI_Status *status) {
 
 void rte_libmpi_request_explain(const struct request *request, char detail[LONGEST_DETAIL]) {
     const struct frame *frame = &request->transfer.frame;
-    if (request->operation == COLLECTIVE)
+    if (fault_of(request) == FAULT_REVOKED)
+        snprintf(detail, LONGEST_DETAIL, "MPIX_Comm_shrink makes a new one");
+    else if (fault_of(request) == FAULT_PROC_FAILED)
+        snprintf(detail, LONGEST_DETAIL, "MPIX_Comm_get_failed tells which");
+    else if (request->operation == COLLECTIVE)
         snprintf(detail, LONGEST_DETAIL,
                  "a rank did not send what this one expected: the counts differ");
     else

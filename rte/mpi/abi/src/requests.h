@@ -41,6 +41,7 @@ void start_request(struct request *request);
 /* It has started, and the program goes on without waiting for it. */
 void continue_in_background(CALL, struct request *request);
 bool has_failed(const struct request *request);
+int error_of(const struct request *request);
 void fill_status(MPI_Status *status, int source, int tag, int64_t size, bool is_cancelled);
 void report_status(const struct request *request, MPI_Status *status);
 

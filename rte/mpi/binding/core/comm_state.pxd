@@ -2,7 +2,7 @@ from libc.stdint cimport uint64_t
 
 from rte.mpi.binding.collective cimport Communicator
 from rte.mpi.binding.core.handle cimport Handle
-from rte.mpi.binding.engine cimport Peer
+from rte.mpi.binding.engine cimport Fault, Peer
 
 
 cdef class BaseCommState:
@@ -17,6 +17,9 @@ cdef class BaseCommState:
     cdef object __weakref__
 
     cpdef int next_tag(self, int kind) noexcept
+    cdef Fault fault_in(self, int lane) noexcept
+    cdef int check_lane(self, int lane) except -1
+    cdef object failure(self, Fault fault)
 
 
 cpdef BaseCommState state_of(Handle comm)

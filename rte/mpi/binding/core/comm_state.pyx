@@ -1,12 +1,15 @@
 """What the engine needs to know of a communicator."""
 
-from rte.mpi.binding cimport collective
+from rte.mpi.binding cimport collective, engine, recovery
 from rte.mpi.binding.core.endpoint cimport Endpoint
 from rte.mpi.binding.core.handle cimport state_in
-from rte.mpi.binding.engine cimport LANES
+from rte.mpi.binding.engine cimport FAULT_REVOKED, LANES, NO_FAULT, OBJECT_LANE, USER_LANE, Frame
 
 from rte.mpi.base import errors
-from rte.mpi.base.constants import ERR_COMM, ERR_OTHER
+from rte.mpi.base.constants import ERR_COMM, ERR_OTHER, ERR_PROC_FAILED, ERR_REVOKED
+
+cdef enum:
+    MOST_NAMED = 8
 
 cdef bint running = False
 cdef str why_not = "MPI is not initialized; call MPI.Init first"
@@ -35,6 +38,8 @@ cdef class BaseCommState:
         comm.remote_size, comm.is_inter = self.remote_size, self.is_inter
         for i in range(len(self.endpoints)):
             self.peers[i] = (<Endpoint?>self.endpoints[i]).peer
+        if recovery.tolerates_failures:
+            recovery.watch_communicator(comm)
         self.alive = True
 
     def __dealloc__(self):
@@ -47,6 +52,42 @@ cdef class BaseCommState:
     cpdef int next_tag(self, int kind) noexcept:
         """The tag of the next collective. Ranks that call different kinds never match."""
         return collective.next_tag(self.communicator, kind)
+
+    @property
+    def is_revoked(self):
+        return self.fault_in(USER_LANE) == FAULT_REVOKED
+
+    def check_not_revoked(self):
+        self.check_lane(USER_LANE)
+
+    def check_whole(self):
+        """Raise if no collective can succeed any more."""
+        self.check_lane(OBJECT_LANE)
+
+    cdef Fault fault_in(self, int lane) noexcept:
+        cdef Frame envelope = engine.envelope(0, 0, self.context + lane)
+        return recovery.fault_ahead(&envelope, NULL) if recovery.tolerates_failures else NO_FAULT
+
+    cdef int check_lane(self, int lane) except -1:
+        if fault := self.fault_in(lane):
+            raise self.failure(fault)
+        return 0
+
+    cdef object failure(self, Fault fault):
+        """Run the error handler for what was broken off, and return the exception to raise."""
+        if fault == FAULT_REVOKED:
+            return self.fail(ERR_REVOKED, "Shrink makes a new one")
+        return self.fail(ERR_PROC_FAILED, self.describe_failures())
+
+    def describe_failures(self):
+        cdef int i
+        lost = [i for i in range(len(self.endpoints)) if self.peers[i].has_failed]
+        ranks = ", ".join([
+            f"{i - self.remote_size} of the local group" if i >= self.remote_size else str(i)
+            for i in lost[:MOST_NAMED]
+        ])
+        more = f" and {len(lost) - MOST_NAMED} more" if len(lost) > MOST_NAMED else ""
+        return f"the communicator has lost rank{'s' * (len(lost) > 1)} {ranks}{more}"
 
 
 cpdef BaseCommState state_of(Handle comm):

@@ -23,7 +23,7 @@ cdef class Endpoint:
 
     @property
     def gone(self):
-        """Whether it belongs to another job, and has ended."""
+        """Whether it has failed, or belongs to another job and has ended."""
         return self.peer.gone
 
     @property

@@ -101,6 +101,8 @@ cdef class Collective(Operation):
             plugins.tools.collective_finished(self)
         if not self.persistent:
             self.source = self.target = None
+        if engine.is_broken_off(self.schedule.completion.fault):
+            raise self.comm_state.failure(self.schedule.completion.fault)
         if self.failure is not None:
             raise self.failure
         if self.schedule.completion.fault:

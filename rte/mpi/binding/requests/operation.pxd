@@ -10,6 +10,7 @@ cdef class Operation:
     cdef public bint active, persistent
     cdef public bint can_give_back  # it is a user's receive, and has not handed its message over
     cdef bint was_interrupted
+    cdef bint is_held_up    # `is_done` has said yes only since a rank that might send has failed
     cdef object __weakref__
 
     cpdef start(self)
@@ -22,6 +23,9 @@ cdef class Operation:
     cdef int proceed_in_background(self) except -1
     cdef void stop_borrowing(self) noexcept
     cdef int wait_until_done(self, str call) except -1
+    cdef int wait_for_events(self, str call) except -1
+    cdef void give_up(self) noexcept
+    cdef object held_up_error(self)
     cpdef object wait(self, Status status=*, str call=*)
 
 

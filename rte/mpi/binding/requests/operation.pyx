@@ -70,10 +70,18 @@ cdef class Operation:
         return []
 
     cdef int wait_until_done(self, str call) except -1:
-        cdef uint64_t seen
         if self.done != NULL:
             return progress.wait(self.done, 0, self, call)
-        seen = load_acquire(&engine.events)
+        return self.wait_for_events(call)
+
+    cdef void give_up(self) noexcept:
+        """It is held up, and has no request that could stay pending."""
+
+    cdef object held_up_error(self):
+        raise NotImplementedError
+
+    cdef int wait_for_events(self, str call) except -1:
+        cdef uint64_t seen = load_acquire(&engine.events)
         while not self.is_done():
             progress.wait(&engine.events, seen, self, call)
             seen = load_acquire(&engine.events)
@@ -84,6 +92,9 @@ cdef class Operation:
         cdef bint is_finishing = False
         try:
             self.wait_until_done(call)
+            while self.is_held_up:
+                self.give_up()
+                self.wait_until_done(call)
             if self.can_give_back:  # or a handler would raise as we return, and drop the message
                 PyErr_CheckSignals()
             if status is not None:
@@ -110,11 +121,19 @@ cdef class Batch(Operation):
 
     cpdef bint is_done(self) except -1:
         cdef Py_ssize_t i
+        cdef Operation part
+        self.is_held_up = False
         for i in range(self.first_pending, len(self.parts)):
-            self.first_pending = i
-            if not (<Operation>self.parts[i]).is_done():
+            self.first_pending, part = i, <Operation>self.parts[i]
+            if not part.is_done():
                 return False
+            if part.is_held_up:
+                self.is_held_up = True
+                break
         return True
+
+    cdef object held_up_error(self):
+        return (<Operation>self.parts[self.first_pending]).held_up_error()
 
     cpdef report(self, Status status):
         (self.parts[0] if self.parts else Operation()).report(status)

@@ -5,17 +5,20 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from rte.mpi.binding cimport engine
+from rte.mpi.binding cimport engine, recovery
 from rte.mpi.binding.buffers.region cimport Region, parse
 from rte.mpi.binding.core cimport progress
 from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport (
-    ANY_SOURCE, ANY_TAG, FAULT_NO_MEMORY, FAULT_TRUNCATED, LANES, OBJECT_LANE, PARTITION_LANE,
-    PROC_NULL, USER_LANE, load_acquire, part,
+    ANY_SOURCE, ANY_TAG, FAULT_NO_MEMORY, FAULT_REVOKED, FAULT_TRUNCATED, LANES, OBJECT_LANE,
+    PARTITION_LANE, PROC_NULL, USER_LANE, Fault, is_broken_off, load_acquire, part,
 )
 from rte.mpi.binding.pickling.payload cimport Payload, copy_of, payload_at
 
-from rte.mpi.base.constants import ERR_NO_MEM, ERR_RANK, ERR_TAG, ERR_TRUNCATE
+from rte.mpi.base.constants import (
+    ERR_NO_MEM, ERR_PROC_FAILED, ERR_PROC_FAILED_PENDING, ERR_RANK, ERR_REVOKED, ERR_TAG,
+    ERR_TRUNCATE,
+)
 
 cdef extern from "Python.h":
     ctypedef struct PyFrameObject
@@ -40,10 +43,11 @@ cdef class PointToPointRequest(Operation):
         if self.persistent and self.span.memory != NULL:  # any other waited as its buffer was read
             self.data.wait_until_ready()
         self.reset()
-        if self.no_peer:
-            self.transfer.done = 1
-        elif self.mode == BUFFERED:
-            send_copy(self)
+        if self.no_peer or self.mode == BUFFERED:
+            if recovery.tolerates_failures:
+                self.transfer.fault = recovery.fault_ahead(&self.envelope, self.peer)
+            if not (self.no_peer or self.transfer.fault):
+                send_copy(self)
             self.transfer.done = 1
         elif self.mode >= RECEIVE_OBJECT or self.span.size > engine.EAGER_LIMIT:
             with nogil:
@@ -90,6 +94,26 @@ cdef class PointToPointRequest(Operation):
             engine.progress_in_background(self.span.size)
         return 0
 
+    cpdef bint is_done(self) except -1:
+        self.is_held_up = False
+        if self.done == NULL or load_acquire(self.done):
+            return True
+        if recovery.tolerates_failures and self.peer == NULL:
+            self.is_held_up = recovery.is_held_up(&self.transfer)
+        return self.is_held_up
+
+    cdef int wait_until_done(self, str call) except -1:
+        if self.done == NULL or (recovery.tolerates_failures and self.peer == NULL):
+            return self.wait_for_events(call)
+        return progress.wait(self.done, 0, self, call)
+
+    cdef void give_up(self) noexcept:
+        recovery.give_up_receive(&self.transfer)
+
+    cdef object held_up_error(self):
+        detail = f"{self.comm_state.describe_failures()}; call Ack_failed to go on waiting"
+        return self.comm_state.fail(ERR_PROC_FAILED_PENDING, detail)
+
     cpdef report(self, Status status):
         cdef Transfer* transfer = &self.transfer
         if self.no_peer:
@@ -100,7 +124,10 @@ cdef class PointToPointRequest(Operation):
             status.fill(transfer.frame.source, transfer.frame.tag, transfer.data.size)
         if transfer.cancelled:
             status.cancelled = True
-        if transfer.fault or self.has_overflowed():
+        if is_broken_off(transfer.fault):
+            status.count = 0
+            status.error = ERR_REVOKED if transfer.fault == FAULT_REVOKED else ERR_PROC_FAILED
+        elif transfer.fault or self.has_overflowed():
             status.error = ERR_NO_MEM if transfer.fault == FAULT_NO_MEMORY else ERR_TRUNCATE
 
     cdef bint has_overflowed(self) noexcept:
@@ -115,7 +142,7 @@ cdef class PointToPointRequest(Operation):
         cdef Transfer* transfer = &self.transfer
         cdef bint has_failed = transfer.fault or self.has_overflowed()
         self.was_interrupted = False
-        if self.origin != NULL and self.payload is None:
+        if self.origin != NULL and self.payload is None and not is_broken_off(transfer.fault):
             plugins.tools.finished(self)
         # A bare signal, from Send, has no object.
         if (self.mode == RECEIVE_OBJECT and transfer.data.size
@@ -125,6 +152,8 @@ cdef class PointToPointRequest(Operation):
         if not self.persistent:
             self.data = None
         if has_failed:
+            if is_broken_off(transfer.fault):
+                raise self.comm_state.failure(transfer.fault)
             what = (
                 f"a message of {transfer.frame.length} bytes from rank {transfer.frame.source} "
                 f"with tag {transfer.frame.tag}"
@@ -339,16 +368,21 @@ cdef Transfer* probe(PointToPointRequest pattern, Status status, bint take, str 
     cdef Transfer* message
     cdef Frame found
     cdef uint64_t seen
+    cdef Fault fault = engine.NO_FAULT
     progress.poll()
     while True:
         seen = load_acquire(&engine.events)
-        message = engine.probe(&pattern.envelope, take, &found)
+        if recovery.tolerates_failures:
+            fault = recovery.fault_ahead(&pattern.envelope, pattern.peer)
+        message = NULL if fault == FAULT_REVOKED else engine.probe(&pattern.envelope, take, &found)
         if message != NULL:
             if status is not None:
                 status.fill(found.source, found.tag, found.length)
             if plugins.tools != NULL:
                 plugins.tools.probed(found.source, found.tag)
             return message
+        if fault:
+            raise pattern.comm_state.failure(fault)
         if call is None:
             progress.be_polite()
             return NULL
@@ -398,6 +432,8 @@ def cut_up(PointToPointRequest whole not None, uint64_t stream, int pieces):
         piece.no_peer, piece.data, piece.persistent = whole.no_peer, whole.data, True
         piece.envelope = whole.envelope
         piece.envelope.context += stream * LANES + PARTITION_LANE
+        if recovery.tolerates_failures:
+            recovery.revoke_along(piece.envelope.context, whole.envelope.context)
         piece.envelope.tag = i
         start, end = <object>size * i // pieces, <object>size * (i + 1) // pieces
         piece.span = part(&whole.span, start, end - start)

@@ -13,7 +13,7 @@ from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, load_acquire
 from rte.mpi.binding.requests.status cimport Status
 
 from rte.mpi.base import errors
-from rte.mpi.base.constants import UNDEFINED, ERR_IN_STATUS, ERR_REQUEST
+from rte.mpi.base.constants import UNDEFINED, ERR_IN_STATUS, ERR_PROC_FAILED_PENDING, ERR_REQUEST
 from rte.mpi.binding.core.handle import predefine
 
 cdef enum:  # the bits of a manner
@@ -287,6 +287,10 @@ cdef object conclude(Request request, Status status, int manner):
         if status is not None:
             status.fill(ANY_SOURCE, ANY_TAG, 0)
         return None
+    if operation.is_held_up:
+        progress.poll()
+        if not operation.is_done() or operation.is_held_up:
+            raise leave_pending(operation, status)
     if not manner & (LOAD | PEEK):
         operation.forgo_result()
     if status is not None:
@@ -304,6 +308,13 @@ cdef object conclude(Request request, Status status, int manner):
         if operation.was_interrupted:
             reopen(request, operation)
         raise
+
+
+cdef object leave_pending(Operation operation, Status status):
+    if status is not None:
+        status.fill(ANY_SOURCE, ANY_TAG, 0)
+        status.error = ERR_PROC_FAILED_PENDING
+    return operation.held_up_error()
 
 
 cdef void reopen(Request request, Operation operation) noexcept:
@@ -436,7 +447,11 @@ cdef list find_done(object requests, bint first_only, str call):
 cdef tuple any_of(object requests, Status status, int manner, str call):
     done = find_done(requests, True, call)
     if done:
-        return done[0], True, conclude(requests[done[0]], status, manner)
+        try:
+            return done[0], True, conclude(requests[done[0]], status, manner)
+        except errors.Error as failure:
+            failure._indices = done
+            raise
     if done is None and status is not None:
         status.fill(ANY_SOURCE, ANY_TAG, 0)
     return UNDEFINED, done is None, None
@@ -446,4 +461,8 @@ cdef tuple some_of(object requests, object statuses, int manner, str call):
     done = find_done(requests, False, call)
     if done is None:
         return None, None
-    return done, conclude_each([requests[index] for index in done], statuses, manner)
+    try:
+        return done, conclude_each([requests[index] for index in done], statuses, manner)
+    except errors.Error as failure:
+        failure._indices = done
+        raise

@@ -28,11 +28,14 @@ struct link {
     uint64_t head_seen; /* how far the peer had read when we last looked */
     enum access access; /* to its memory */
     int index;
+    bool is_dead;
 };
 
 static struct inbox *own;
 static struct peer **neighbours;
-static int own_index, wakeup_socket;
+static struct link *links;
+static int neighbour_count, own_index, wakeup_socket;
+static bool may_have_gap; /* a dead writer's claim lies ahead of `head` */
 static uint64_t head, salt, cookie;
 
 static inline struct inbox *inbox_of(const struct peer *peer) {
@@ -85,7 +88,10 @@ static inline bool write_record(struct peer *peer, const struct frame *frame,
         end = position + record_size(size);
         if (end > link->head_seen + CAPACITY) {
             link->head_seen = load_acquire(&inbox->head);
-            if (end > link->head_seen + CAPACITY) return false;
+            if (end > link->head_seen + CAPACITY) {
+                own->claim.end = 0; /* that of a lost race would pass for a record in the making */
+                return false;
+            }
         }
         own->claim = (struct claim){link->index, position, end};
     } while (!swap_if_equal(&inbox->tail, tail, end));
@@ -115,17 +121,70 @@ static enum write_outcome write_transfer(struct peer *peer, struct transfer *tra
     return WRITE_DONE;
 }
 
+/* ---- Records that a dead writer has left unfinished ---- */
+
+static bool is_stamped(uint64_t position) {
+    return load_acquire(&record_at(own, position)->stamp) == (position ^ salt);
+}
+
+/* The end of the room that the writer claims from there on in our inbox, or 0. */
+__attribute__((no_sanitize("thread"))) static uint64_t claimed_end(const struct link *writer,
+                                                                   uint64_t position) {
+    const volatile struct claim *claim = &writer->inbox->claim;
+    return claim->reader == (uint64_t)own_index && claim->position == position ? claim->end : 0;
+}
+
+/* A claim is given up only after its stamp, so look in that order. */
+static bool starts_record(uint64_t position) {
+    bool is_known = (load_acquire(&own->tail) & ~(uint64_t)ASLEEP) == position;
+    for (int i = 0; i < neighbour_count; i++) is_known |= claimed_end(&links[i], position) != 0;
+    full_fence();
+    return is_known || is_stamped(position);
+}
+
+/* Those who lost the race for a place may have died with a claim to it too. Their ends lie within
+ * the winner's record, where no other starts, or beyond it. */
+static bool skip_gap(void) {
+    if ((load_acquire(&own->tail) & ~(uint64_t)ASLEEP) == head) return false;
+    uint64_t nearest = UINT64_MAX;
+    for (int i = 0; i < neighbour_count; i++) {
+        uint64_t end = claimed_end(&links[i], head);
+        if (end && !links[i].is_dead) return false;
+        if (end > head && end < nearest && starts_record(end)) nearest = end;
+    }
+    full_fence();
+    if (nearest == UINT64_MAX || is_stamped(head)) return false;
+    store_relaxed(&head, nearest);
+    store_release(&own->head, head);
+    return true;
+}
+
+static bool has_claim_ahead(const struct link *dead) {
+    const struct claim *claim = &dead->inbox->claim;
+    return claim->reader == (uint64_t)own_index && claim->position >= head &&
+           claim->position < (load_acquire(&own->tail) & ~(uint64_t)ASLEEP);
+}
+
+__attribute__((noinline)) static bool look_for_gaps(void) {
+    bool has_skipped = skip_gap(), is_suspect = false;
+    for (int i = 0; i < neighbour_count; i++)
+        is_suspect |= links[i].is_dead && has_claim_ahead(&links[i]);
+    store_relaxed(&may_have_gap, is_suspect);
+    return has_skipped;
+}
+
 /* ---- Reading ---- */
 
 /* Without the lock `head` may be old, and the "stamp" some payload that is being written. That
  * race is harmless, since the answer is only a hint. */
 __attribute__((no_sanitize("thread"))) static bool may_have_input(void) {
     uint64_t position = *(volatile uint64_t *)&head;
-    return *(volatile uint64_t *)&own->records[position % CAPACITY] == (position ^ salt);
+    return *(volatile uint64_t *)&own->records[position % CAPACITY] == (position ^ salt) ||
+           load_relaxed(&may_have_gap);
 }
 
 static bool read_records(const uint64_t *word, uint64_t seen) {
-    int count = 0;
+    int count = may_have_gap && look_for_gaps();
     for (; count < RECORDS_A_TURN; count++) {
         const struct record *record = record_at(own, head);
         bool has_enough = load_relaxed(word) != seen;
@@ -136,8 +195,8 @@ static bool read_records(const uint64_t *word, uint64_t seen) {
         int64_t size = record->frame.transport_long;
         bool continues = record->frame.kind == FRAME_TRANSPORT;
         if (!continues) peer->frame = record->frame;
-        if (!(continues || protocol_begin_frame(peer)) ||
-            !protocol_take_payload(peer, (const char *)(record + 1), size))
+        if (!peer->has_failed && !((continues || protocol_begin_frame(peer)) &&
+                                   protocol_take_payload(peer, (const char *)(record + 1), size)))
             transport_reject(peer);
         store_relaxed(&head, head + record_size(size));
         store_release(&own->head, head);
@@ -198,6 +257,14 @@ static bool take_offer(struct peer *maker, uint32_t number) {
 
 /* ---- Setting up ---- */
 
+static void forget(struct peer *peer) {
+    static const uint64_t never;
+    give_up(peer); /* a stranger may get its pid */
+    ((struct link *)peer->link)->is_dead = true;
+    store_relaxed(&may_have_gap, true);
+    while (read_records(&never, 0) && may_have_gap) continue;
+}
+
 static const struct direct_copy cross_memory_attach = {
     .eager_limit = 32 * 1024,
     .can_access = can_access,
@@ -220,6 +287,7 @@ static const struct transport shm_transport = {
     .poll = read_records,
     .before_sleep = before_sleep,
     .after_sleep = after_sleep,
+    .forget = forget,
     .direct_copy = &cross_memory_attach,
 };
 
@@ -247,11 +315,12 @@ int rte_shm_attach(int segment, struct peer **peers, int count, uint64_t stamp_s
     struct inbox *inboxes = mmap(NULL, count * sizeof *inboxes, PROT_READ | PROT_WRITE,
                                  count > 1 ? MAP_SHARED : MAP_PRIVATE, segment, 0);
     if (inboxes == MAP_FAILED || getrandom(&cookie, sizeof cookie, 0) < 0) return errno;
-    struct link *links = rte_allocate(count * sizeof *links);
+    links = rte_allocate(count * sizeof *links);
+    neighbour_count = count;
     neighbours = rte_allocate(count * sizeof *neighbours);
     engine_lock();
     for (int i = 0; i < count; i++) {
-        links[i] = (struct link){&inboxes[i], 0, single_copy ? UNTRIED : DENIED, i};
+        links[i] = (struct link){&inboxes[i], 0, single_copy ? UNTRIED : DENIED, i, false};
         neighbours[i] = peers[i];
         peers[i]->link = &links[i];
         peers[i]->transport = &shm_transport;

@@ -54,6 +54,9 @@ struct transport {
     void (*serve)(void);
     /* The peer has called by the default transport. Give it over to that, or refuse. */
     bool (*yield_to_default)(struct peer *peer);
+    /* The peer has failed. Hand over what has come from it, let go of its transfers by
+     * `outbox_fail` or `outbox_restore`, and neither hear it nor call it again. */
+    void (*forget)(struct peer *peer);
     /* The job has ended, so peers may leave. */
     void (*close)(void);
     const struct direct_copy *direct_copy;

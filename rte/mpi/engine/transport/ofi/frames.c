@@ -102,6 +102,7 @@ const struct transport ofi_transport = {
     .service_fd = links_timer,
     .serve = links_serve,
     .yield_to_default = link_yield_to_tcp,
+    .forget = link_forget,
     .close = endpoint_close,
 };
 

@@ -35,13 +35,14 @@ struct cts_with_target {
 struct hold { /* on a transfer's buffer */
     struct node node; /* first, so that each is the address of the other */
     struct link *link;
-    struct transfer *transfer;
+    struct transfer *transfer; /* NULL once its peer has failed */
     struct fid_mr *region; /* NULL if the provider needs none */
     struct target target;
     int64_t size;
     /* Of a send only. */
     int64_t posted;
     int users; /* its pieces in flight, and the outbox */
+    bool has_left_outbox;
 };
 
 struct piece {
@@ -77,7 +78,7 @@ static void release(struct hold *hold) {
         fi_close(&hold->region->fid);
         fabric.pinnable += hold->size;
     }
-    hold->transfer->awaits_help = false;
+    if (hold->transfer) hold->transfer->awaits_help = false;
     free(hold);
 }
 
@@ -155,8 +156,13 @@ static void finish_piece(struct operation *operation, size_t size, const char *f
     free(operation);
     operation_finished(link, failure);
     if (--hold->users) return;
+    bool is_ours = send && hold->has_left_outbox;
+    list_remove(&link->departures, &hold->node);
     release(hold);
-    if (link->state != REACHED) return;
+    if (link->state != REACHED) {
+        if (is_ours) outbox_restore(link->peer, send, send); /* there a failure will find it */
+        return;
+    }
     if (!sends_follow_writes()) {
         struct transfer *notice = transfer_new(link->peer, 0);
         notice->frame = send->frame;
@@ -186,6 +192,17 @@ static bool post_piece(struct hold *hold) {
     return true;
 }
 
+/* Tell whether the buffer is free, as no piece is in flight. */
+static bool stop_writing(struct hold *hold) {
+    list_remove(&hold->link->writes, &hold->node);
+    if (--hold->users) {
+        list_append(&hold->link->departures, &hold->node);
+        return false;
+    }
+    release(hold);
+    return true;
+}
+
 static enum write_outcome write_data(struct link *link) {
     struct hold *hold = (struct hold *)link->writes.first;
     while (hold->posted < hold->size)
@@ -193,10 +210,8 @@ static enum write_outcome write_data(struct link *link) {
     if (sends_follow_writes() &&
         !packet_send(link, PACKET_WRITTEN, &hold->transfer->frame, NULL, 0, 0))
         return WRITE_PARTIAL;
-    list_remove(&link->writes, &hold->node);
-    if (--hold->users) return WRITE_RETAINED;
-    release(hold);
-    return WRITE_DONE;
+    hold->has_left_outbox = true;
+    return stop_writing(hold) ? WRITE_DONE : WRITE_RETAINED;
 }
 
 /* ---- Frames ---- */
@@ -264,9 +279,17 @@ bool in_place_take(struct link *link, const struct packet *packet, int64_t size)
 void in_place_abandon(struct link *link) {
     for (struct node *node; (node = link->exposures.first); release((struct hold *)node))
         list_remove(&link->exposures, node);
-    for (struct hold *hold; (hold = (struct hold *)link->writes.first);) {
-        list_remove(&link->writes, &hold->node);
-        if (--hold->users == 0) release(hold);
+    while (link->writes.first) stop_writing((struct hold *)link->writes.first);
+}
+
+/* A write to a host that is cut off may take minutes to fail. It only reads our buffer. */
+void in_place_forget(struct link *link) {
+    in_place_abandon(link);
+    for (struct node *node = link->departures.first; node; node = node->after) {
+        struct hold *hold = (struct hold *)node;
+        hold->transfer->awaits_help = false;
+        if (hold->has_left_outbox) outbox_restore(link->peer, hold->transfer, hold->transfer);
+        hold->transfer = NULL;
     }
 }
 #endif

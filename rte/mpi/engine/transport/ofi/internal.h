@@ -55,7 +55,7 @@ struct link { /* exists only for a peer that we have dealt with */
     uint32_t number_out, number_in; /* of the next packets */
     int in_flight; /* operations whose completions are to come */
     struct early_packet *early; /* those that have overtaken another, in their order */
-    struct list exposures, writes; /* see in_place.c */
+    struct list exposures, writes, departures; /* see in_place.c */
 
     int host;
     bool owes_greeting, has_heard_hello, has_warned;
@@ -117,6 +117,7 @@ void link_connect(struct peer *peer);
 void link_set_address(struct peer *peer, const char *address, size_t size, int host);
 void link_give_up(struct peer *peer, const char *reason);
 bool link_yield_to_tcp(struct peer *peer);
+void link_forget(struct peer *peer);
 /* Anyone may have sent it. */
 void link_take_packet(const struct packet *packet, size_t size);
 void link_refused(struct link *link);
@@ -145,5 +146,7 @@ bool in_place_take(struct link *link, const struct packet *packet, int64_t paylo
 int64_t in_place_conceal(struct link *link, uint64_t token);
 /* Give the program its buffers back. Their transfers stay unfinished. */
 void in_place_abandon(struct link *link);
+/* Also those that the provider has yet to be done with, which return to the outbox. */
+void in_place_forget(struct link *link);
 
 #endif

@@ -22,6 +22,7 @@
 
 #include "../../outbox.h"
 #include "../../peers.h"
+#include "../../recovery.h"
 #include "../tcp/sha256.h"
 
 /* Seconds. */
@@ -119,6 +120,22 @@ static void lose_connection(struct link *link, const char *why) {
              "'--mca btl ^ofi' uses TCP",
              engine.self->rank, own.nodename, link->peer->rank, provider(), why);
     lose_peer(link, reason);
+}
+
+void link_forget(struct peer *peer) {
+    if (!fabric.endpoint) return;
+    for (int polls = 0; polls < POLLS_A_TICK && packets_poll(); polls++) continue;
+    struct link *link = link_of(peer);
+    enter_state(link, LOST);
+    in_place_forget(link);
+    free(link->loss);
+    link->loss = NULL;
+}
+
+/* Where the job outlives a host, the launcher needs all of its time to find that one gone. */
+static double time_for_first_cause(void) {
+    if (!rte_tolerates_failures) return TIME_FOR_FIRST_CAUSE;
+    return settings.patience ? settings.patience : WARN_AFTER;
 }
 
 void link_refused(struct link *link) {
@@ -341,7 +358,7 @@ static void check_links(void) {
     for (struct link *link = links; link; link = link->next) {
         if (link->state == REACHED) check_connection(link);
         if (link->state == REACHED) warn_of_silence(link);
-        if (link->loss && now - link->since > TIME_FOR_FIRST_CAUSE) launcher_abort(link->loss);
+        if (link->loss && now - link->since > time_for_first_cause()) launcher_abort(link->loss);
     }
 }
 

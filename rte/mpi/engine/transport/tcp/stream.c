@@ -213,7 +213,7 @@ static enum write_outcome discard(struct link *link, const struct transfer *tran
         fprintf(stderr, "rte: rank %d of a connected job has ended, or cannot be reached\n",
                 link->peer->rank);
     }
-    store_relaxed(&engine.received, engine.received + 1); /* nobody else will count it */
+    count_frame_in(link->peer); /* nobody else will count it */
     return WRITE_DONE;
 }
 
@@ -379,6 +379,17 @@ bool stream_check_all(void) {
 
 /* ---- The interface ---- */
 
+static void forget(struct peer *peer) {
+    struct link *link = peer->link;
+    if (!link) return;
+    while (link->fd >= 0 && read_from(link)) continue;
+    stream_disconnect(peer);
+    calls_hang_up(&link->dialler);
+    dialler_stop(&link->dialler);
+    for (struct transfer *kept; (kept = link->first_kept); outbox_fail(kept))
+        link->first_kept = kept->next;
+}
+
 const struct transport tcp_transport = {
     .name = "tcp",
     .eager_limit = EAGER_LIMIT,
@@ -391,6 +402,7 @@ const struct transport tcp_transport = {
     .before_sleep = before_sleep,
     .service_fd = service_descriptor,
     .serve = service_run,
+    .forget = forget,
     .close = diallers_stop_for_good,
 };
 

@@ -1,0 +1,61 @@
+"""Passes what the head says of failures on to one world's ranks; see `rte.protocol.recovery`."""
+
+from __future__ import annotations
+
+import os
+
+from rte.base.loop import Outbox
+from rte.protocol import messages, recovery
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from rte.base.loop import Loop
+
+    News = messages.Failed | messages.Revoked | messages.Agreed
+
+
+class Notices:
+    """Ranks go by their numbers. What comes before one listens is kept for it."""
+
+    def __init__(self, loop: Loop, world_name: str, ranks: Iterable[int]) -> None:
+        self._loop = loop
+        self._job = recovery.job_of(world_name)
+        self._kept = dict.fromkeys(ranks, b"")
+        self._sockets: dict[int, tuple[int, Outbox]] = {}
+
+    def listen(self, rank: int, socket: int) -> None:
+        kept = self._kept.get(rank, b"")
+        self.drop(rank)  # the socket of a wrapper's last program
+        self._sockets[rank] = socket, Outbox(self._loop, socket)
+        self._write([rank], kept)
+
+    def drop(self, rank: int) -> None:
+        self._kept.pop(rank, None)
+        if rank in self._sockets:
+            socket, outbox = self._sockets.pop(rank)
+            outbox.abandon()
+            os.close(socket)
+
+    def pass_on(self, news: News) -> list[int]:
+        """Return those of the world's ranks that it says have failed."""
+        ranks = [*self._kept, *self._sockets]
+        if isinstance(news, messages.Failed):
+            self._write(ranks, b"".join(recovery.failed(*each) for each in news.processes))
+            return [rank for job, rank in news.processes if job == self._job]
+        if isinstance(news, messages.Revoked):
+            notice = recovery.revoked(news.context)
+        else:
+            outcome = news.flags, news.failures, news.is_unacknowledged
+            notice = recovery.agreed(news.context, news.number, *outcome)
+        runs = [run for job, run in recovery.read_members(news.members) if job == self._job]
+        self._write((rank for rank in ranks if any(rank in run for run in runs)), notice)
+        return []
+
+    def _write(self, ranks: Iterable[int], notices: bytes) -> None:
+        for rank in ranks:
+            if rank in self._kept:
+                self._kept[rank] += notices
+            elif notices:
+                self._sockets[rank][1].write(notices)

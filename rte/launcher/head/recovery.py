@@ -1,0 +1,97 @@
+"""Tells the living ranks of each loss, and serves their Revoke and Agree.
+
+See `rte.protocol.recovery`. A daemon gets all this in the order in which it happened here.
+"""
+
+from __future__ import annotations
+
+from rte.launcher.head.events import RanksLost, WorldPlanned
+from rte.protocol import messages, recovery
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from rte.launcher.head.events import Events
+    from rte.launcher.head.hosts import Host, Hosts
+    from rte.launcher.head.world import JobRank, World
+
+    Key = tuple[int, str, int]  # a communicator's context and members, and a number
+
+
+class _Agreement:
+    def __init__(self, members: Sequence[JobRank]) -> None:
+        self.members = members
+        self.awaited = {rank for rank in members if not rank.lost}
+        self.requests: dict[JobRank, Mapping[str, str]] = {}
+
+    def outcome(self) -> tuple[list[int], bool]:
+        """Return each group's flag, and whether a failure is unacknowledged.
+
+        A rank that has died since its request counts as one that made none. All see the failures
+        in one order, so each has acknowledged all of them just if it has as many.
+        """
+        living = [request for rank, request in self.requests.items() if not rank.lost]
+        flags = [~0, ~0]
+        for request in living:
+            flags[int(request["group"])] &= int(request["flag"])
+        failures = len(self.members) - len(living)
+        return flags, any(int(request["acknowledged"]) < failures for request in living)
+
+
+class Recovery:
+    def __init__(self, events: Events, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self._worlds: dict[str, World] = {}  # by job
+        self._informed: set[Host] = set()
+        self._lost: list[tuple[str, int]] = []
+        self._revoked: set[Key] = set()
+        self._agreements: dict[Key, _Agreement] = {}
+        events.on(WorldPlanned, self._on_planned)
+        events.on(RanksLost, self._on_lost)
+
+    def serve(self, rank: JobRank, message: messages.Recovering) -> None:
+        request = message.request
+        context, members = int(request["context"]), request["members"]
+        if request["cmd"] == "rte_agree":
+            key = context, members, int(request["number"])
+            if key not in self._agreements:
+                self._agreements[key] = _Agreement(self._ranks(members))
+            self._agreements[key].requests[rank] = request
+            self._agreements[key].awaited.discard(rank)
+            self._settle(key)
+        elif (key := (context, members, rank.programs)) not in self._revoked:
+            self._revoked.add(key)
+            self._tell(messages.Revoked(members, context), self._ranks(members))
+
+    def _on_planned(self, event: WorldPlanned) -> None:
+        world = event.world
+        self._worlds[recovery.job_of(world.name)] = world
+        if self._lost:
+            self._hosts.tell(messages.Failed(self._lost), set(world.hosts) - self._informed)
+        self._informed.update(world.hosts)
+
+    def _on_lost(self, event: RanksLost) -> None:
+        lost = [(recovery.job_of(rank.world.name), rank.number) for rank in event.ranks]
+        self._lost += lost
+        self._hosts.tell(messages.Failed(lost), self._informed & self._hosts.connected)
+        for key, agreement in list(self._agreements.items()):
+            agreement.awaited.difference_update(event.ranks)
+            self._settle(key)
+
+    def _settle(self, key: Key) -> None:
+        if self._agreements[key].awaited:
+            return
+        agreement, (context, members, number) = self._agreements.pop(key), key
+        flags, is_unacknowledged = agreement.outcome()
+        agreed = messages.Agreed(
+            members, context, number, flags, len(self._lost), is_unacknowledged
+        )
+        self._tell(agreed, agreement.members)
+
+    def _ranks(self, members: str) -> list[JobRank]:
+        runs = recovery.read_members(members)
+        return [self._worlds[job].ranks[number] for job, numbers in runs for number in numbers]
+
+    def _tell(self, message: messages.Message, ranks: Sequence[JobRank]) -> None:
+        self._hosts.tell(message, {rank.host for rank in ranks if not rank.lost})

@@ -1,0 +1,22 @@
+"""Jobs whose ranks are killed at seeded moments. SOAK=full runs 1,000."""
+
+import os
+from pathlib import Path
+
+import pytest
+from recovery.victims import flags_for
+
+FULL = os.environ.get("SOAK") == "full"
+RUNS = {"shared-memory": 600, "no-direct-copy": 150, "tcp": 200, "ofi": 50}
+ENDURE = Path(__file__).with_name("endure.py")
+
+
+@pytest.mark.timeout(1800 if FULL else 120)
+@pytest.mark.parametrize("transport", RUNS)
+def test_the_survivors_agree_and_nothing_is_left(mpirun, transport):
+    for seed in range(RUNS[transport] if FULL else RUNS[transport] // 50):
+        job = mpirun.run("-np", 4, *flags_for(transport), ENDURE, seed, timeout=30)
+        assert job.returncode == 0 and len(set(job.lines)) == 1, (seed, job)
+        assert job.lines[0].startswith(f"4 {len(job.lines)} "), (seed, job)
+        assert job.stderr.count("The job goes on.") == 4 - len(job.lines), (seed, job)
+        mpirun.close()
