@@ -84,6 +84,12 @@ rte_kernel kernel_of(MPI_Op op, MPI_Datatype datatype) {
 
 /* ---- Questions ---- */
 
+bool is_named(MPI_Datatype datatype, int *combiner) {
+    if (!datatype || place_of(datatype)->handle != datatype) return false;
+    *combiner = MPI_COMBINER_NAMED;
+    return true;
+}
+
 int size_of_type(CALL, MPI_Datatype datatype, MPI_Count *size) {
     struct layout room;
     const struct layout *layout = layout_of(datatype, &room);

@@ -81,6 +81,8 @@ int refuse_items(CALL, MPI_Comm comm, MPI_Count count, MPI_Datatype datatype);
 /* NULL unless both are predefined, and the one is defined on the other. */
 rte_kernel kernel_of(MPI_Op op, MPI_Datatype datatype);
 
+/* If it is predefined, this sets its combiner. */
+bool is_named(MPI_Datatype datatype, int *combiner);
 int size_of_type(CALL, MPI_Datatype datatype, MPI_Count *size);
 int extent_of_type(CALL, MPI_Datatype datatype, MPI_Count *lb, MPI_Count *extent);
 int count_items(CALL, const MPI_Status *status, MPI_Datatype datatype, MPI_Count *count);
