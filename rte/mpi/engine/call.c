@@ -37,6 +37,30 @@ static bool lie_in_a_row(const struct blocks *blocks) {
     return true;
 }
 
+struct range {
+    uintptr_t start, end;
+};
+
+/* From the lowest byte to the highest, of the blocks that are contiguous. */
+static inline struct range range_of(const struct blocks *blocks) {
+    uintptr_t first = (uintptr_t)blocks->first.base;
+    if (!blocks->listed)
+        return (struct range){first, blocks->first.shape ? first : first + blocks_size(blocks)};
+    struct range range = {UINTPTR_MAX, 0};
+    for (const struct span *each = blocks->listed; each != blocks->listed + blocks->count; each++) {
+        if (each->shape || !each->size) continue;
+        range.start = MIN(range.start, (uintptr_t)each->base);
+        range.end = MAX(range.end, (uintptr_t)each->base + each->size);
+    }
+    return range;
+}
+
+/* The standard forbids it, but programs pass a slice of the one buffer as the other. */
+static inline bool may_overlap(const struct collective_call *call) {
+    struct range in = range_of(&call->in), out = range_of(&call->out);
+    return MAX(in.start, out.start) < MIN(in.end, out.end);
+}
+
 static inline int traits_of_reduction(const struct collective_call *call) {
     struct span source = rte_block(&call->in, 0);
     return TRAIT_COMMUTES * call->commutes |
@@ -57,17 +81,18 @@ int64_t rte_classify_call(const struct communicator *comm, struct collective_cal
         return call->collective == GATHERV ? 0 : (out->count ? out : in)->first.size;
     case SCATTER:
     case SCATTERV:
-        key->traits = TRAIT_IN_PLACE * !out->count;
+        key->traits = TRAIT_IN_PLACE * !out->count | TRAIT_OVERLAPS * may_overlap(call);
         return call->collective == SCATTERV ? 0 : (in->count ? in : out)->first.size;
     case ALLGATHER:
     case ALLGATHERV:
-        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_IN_A_ROW * lie_in_a_row(out);
+        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_IN_A_ROW * lie_in_a_row(out) |
+                      TRAIT_OVERLAPS * may_overlap(call);
         return blocks_size(out);
     case ALLTOALL:
     case ALLTOALLV:
     case ALLTOALLW: /* or blocks could be overwritten before they are sent */
         if (!comm->is_inter && are_the_same(in, out) && blocks_size(in)) *in = (struct blocks){0};
-        key->traits = TRAIT_IN_PLACE * !in->count;
+        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_OVERLAPS * may_overlap(call);
         return call->collective == ALLTOALL ? out->first.size : 0;
     case REDUCE:
     case ALLREDUCE:
@@ -79,7 +104,8 @@ int64_t rte_classify_call(const struct communicator *comm, struct collective_cal
     case REDUCE_SCATTER_BLOCK:
     case REDUCE_SCATTER:
         key->traits = traits_of_reduction(call);
-        if (in->listed && start_alike(in->listed, &out->first)) key->traits |= TRAIT_IN_PLACE;
+        if (may_overlap(call) || (in->listed && start_alike(in->listed, &out->first)))
+            key->traits |= TRAIT_IN_PLACE;
         return blocks_size(in);
     case BARRIER: return 0;
     default: key->placement = comm->topology; return 0;

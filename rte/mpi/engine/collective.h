@@ -79,6 +79,7 @@ enum trait { /* of a call, on which its plan depends */
     TRAIT_COMMUTES = 2,
     TRAIT_STRIDED = 4, /* a reduction's data must be packed first */
     TRAIT_IN_A_ROW = 8, /* each block of an Allgather's output follows the one before */
+    TRAIT_OVERLAPS = 16, /* the output may share bytes with the input */
 };
 
 struct plan_key {
