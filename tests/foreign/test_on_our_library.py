@@ -229,3 +229,21 @@ def test_simulation_places_it_on_hosts_that_do_not_exist(mpirun, build):
     rows = [line.split() for line in job.lines]
     assert [row[:4] for row in rows] == [[str(rank), "4", "6", "1"] for rank in range(4)]
     assert len({row[5] for row in rows}) == 4 and "simulated" in job.stderr, job
+
+
+def test_a_long_wait_keeps_no_object_alive(mpirun):
+    """PETSc's destructors are collective, so they must run at the same point on every rank."""
+    program = """
+        import gc, time, weakref
+        from mpi4py import MPI
+
+        def work():
+            local = set()
+            time.sleep(0.5 * MPI.COMM_WORLD.rank)
+            MPI.COMM_WORLD.barrier()
+            return weakref.ref(local)
+
+        gc.disable()
+        print(MPI.COMM_WORLD.size, work()())
+    """
+    assert mpirun.check("-n", 2, program=program).lines == ["2 None"] * 2

@@ -43,6 +43,7 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
         return None
     _check_other_jobs(operations)
     frames = sys._current_frames()
+    del frames[_thread.get_ident()]  # a cycle, which would keep all callers' variables alive
     if not _speaks_for_rank(frames):
         return None
     call, frame = _users_call(call, sys._getframe().f_back)
@@ -130,7 +131,7 @@ def _speaks_for_rank(frames: dict[int, FrameType]) -> bool:
 
 def _wakers(frames: dict[int, FrameType]) -> list[str]:
     wakers = sorted(set(outside.values()))
-    if len(frames.keys() - threads.services) > 1:
+    if frames.keys() - threads.services:
         wakers.append("another Python thread")
     elif c_library.attached and any_thread_may_call() and _count_threads() > 1:
         wakers.append("another thread")
