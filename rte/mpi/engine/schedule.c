@@ -304,7 +304,7 @@ void rte_schedule_start(struct schedule *schedule) {
     if (engine.has_trouble) { /* the plan may have no message that would fail */
         struct frame envelope = envelope_from(schedule, 0);
         if ((schedule->completion.fault = standings_fault(&envelope)))
-            schedule->step += schedule->plan->step_count - 1;
+            schedule->step += MAX(schedule->plan->step_count - 1, 0);
     }
     resume(&schedule->completion);
     engine_unlock();
