@@ -51,6 +51,7 @@ cdef class Handle:
             if not isinstance(other, Handle) or other._kind != self._kind:
                 raise TypeError(f"cannot make a {type(self).__name__} of {type(other).__name__}")
             self.referent = state_in(other)
+            self._check_copy()
         if is_shared:
             point_at(self, self.referent)
 
@@ -84,13 +85,16 @@ cdef class Handle:
     def _of(cls, state):
         return handle_of(cls, state)
 
+    def _check_copy(self):
+        """Raise if this class does not suit the state that it has been given."""
+
     def _live(self):
         if state_in(self) is None:
             raise errors.null_handle(self._kind)
         return self.referent
 
     def _constant_name(self):
-        return names.get((self._kind, id(state_in(self))))
+        return names.get((self._kind, id_of(state_in(self))))
 
     def _release(self):
         """Become null, as after Free. A constant stays as it is."""
@@ -140,6 +144,11 @@ cdef class Handle:
         return cls.fromhandle(arg)
 
 
+cdef inline uintptr_t id_of(object state) noexcept:
+    """``id``, without the cost of its audit event."""
+    return <uintptr_t><void*>state
+
+
 cdef Handle handle_of(type cls, object state):
     cdef Handle handle = allocate(cls, (), NULL)
     point_at(handle, state)
@@ -148,7 +157,7 @@ cdef Handle handle_of(type cls, object state):
 
 cdef int destroy(Handle handle) except -1:
     """``_destroy``, for a handle that is no constant's."""
-    forget(id(state_in(handle)))
+    forget(id_of(state_in(handle)))
     return point_at(handle, None)
 
 
