@@ -8,8 +8,8 @@ has a communicator of its own.
 # On objects. The engine's `enum collective` has those on buffers.
 (
     BCAST, GATHER, SCATTER, ALLGATHER, ALLTOALL, NEIGHBOR_ALLGATHER, NEIGHBOR_ALLTOALL,
-    REDUCE, ALLREDUCE, REDUCE_SCATTER, SCAN, EXSCAN,
-) = range(12)  # fmt: skip
+    REDUCE, ALLREDUCE, SCAN, EXSCAN,
+) = range(11)  # fmt: skip
 
 # Barriers: a plain one, and those beyond the engine's own kinds
 BARRIER, WIN_FENCE, WIN_FREE = 0, 29, 30

@@ -74,10 +74,6 @@ cdef class Region:
         else:
             root_of(self).owner.wait_until_ready()
 
-    def check(self, int64_t first, int64_t count):
-        """Raise unless these items, counted from the buffer's start, lie within it."""
-        self.check_bounds(first * self.layout.extent, count)
-
     cpdef Region select(self, datatype, int64_t offset, int64_t count):
         """Another region of this buffer: ``count`` items, from byte ``offset`` on."""
         cdef Region other = Region.__new__(Region)
@@ -174,7 +170,7 @@ cdef bint lies_in_base(Region region, double low, double high) except -1:
 
 
 cpdef Region expose(object memory, object datatype, bint writable):
-    """A region with no items, through which to `check` and `select`. ``datatype`` may be None."""
+    """A region with no items, from which to `select` some. ``datatype`` may be None."""
     cdef Region region = Region.__new__(Region)
     cdef int flags = PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE * writable
     cdef Memory* kind = NULL
