@@ -245,6 +245,33 @@ def test_a_repeated_call_heeds_each_change_in_its_arguments(MPI, comm):
             comm.Bcast(b"x", 1 - comm.rank)
 
 
+@on_ranks(2, 3)
+def test_the_output_may_be_a_slice_of_the_input_or_the_reverse(MPI, comm):
+    rank, size = comm.rank, comm.size
+
+    def blocks(owner, count):
+        return data(owner, size * count).reshape(size, count)
+
+    for place in 0, rank:
+        for name in "Reduce_scatter_block", "Reduce_scatter":
+            for call, count in cases(comm, name):
+                call(got := blocks(rank, count), got[place])
+                assert (got[place] == sum(blocks(of, count)[rank] for of in range(size))).all()
+        for call, count in cases(comm, "Scatter") + cases(comm, "Scatterv"):
+            call(got := blocks(rank, count), got[place], 1)
+            assert (got[place] == blocks(1, count)[rank]).all()
+        for name in "Gather", "Allgather", "Allgatherv":
+            for call, count in cases(comm, name):
+                (got := blocks(rank, count))[place] = data(rank, count)
+                call(got[place], got, *[1] * (name == "Gather"))
+                expected = [data(of, count) for of in range(size)]
+                assert (got == expected).all() or (name == "Gather" and rank != 1)
+    for call, count in cases(comm, "Alltoall") + cases(comm, "Alltoallv"):
+        got = np.vstack([blocks(rank, count), data(0, count)])
+        call(got[:-1], got[1:])
+        assert (got[1:] == [blocks(of, count)[rank] for of in range(size)]).all()
+
+
 @on_ranks(3)
 def test_new_counts_need_no_new_plan(MPI, comm):
     from rte.mpi.coll import plan_cache
@@ -259,6 +286,7 @@ def test_new_counts_need_no_new_plan(MPI, comm):
         assert (back == comm.rank).all()
         comm.Dup().Allreduce(MPI.IN_PLACE, everyones)
         assert everyones.sum() == comm.size * np.dot(range(comm.size), counts)
+        comm.Create_cart([comm.size], True).Neighbor_allgather(own[:0], None)
 
     step(0)
     before = plan_cache.usage()
@@ -277,8 +305,8 @@ def test_the_cache_is_bounded_and_spares_a_plan_that_is_in_use(MPI, comm):
         return graph.Neighbor_alltoall_init(sent, received), sent, received
 
     request, sent, received = swap(100)
-    for _ in range(20):
-        swap(2000)
+    for more in range(20):
+        swap(2000 + more)
     assert 3 << 20 < plan_cache.usage()[1] <= 4 << 20
     request.Start()
     request.Wait()

@@ -59,11 +59,6 @@ cdef int pin(BaseCommState state, Which which, Blocks source, Blocks target) exc
     return 0
 
 
-cdef int add_plan_for(BaseCommState state, Call* call) except -1:
-    write_plan(state, call)
-    return 0
-
-
 cdef int64_t write_plan(BaseCommState state, Call* call) except -1:
     """Returns the largest size that the plan serves."""
     global misses
@@ -80,6 +75,7 @@ cdef int64_t write_plan(BaseCommState state, Call* call) except -1:
             commutes=bool(plan.key.traits & collective.TRAIT_COMMUTES),
             strided=bool(plan.key.traits & collective.TRAIT_STRIDED),
             in_a_row=bool(plan.key.traits & collective.TRAIT_IN_A_ROW),
+            overlaps=bool(plan.key.traits & collective.TRAIT_OVERLAPS),
         ),
         (<object>state).place,
         (<object>state).topology,
@@ -91,7 +87,8 @@ cdef int64_t write_plan(BaseCommState state, Call* call) except -1:
     )
     plan.steps = step = <Step*><char*>memory
     for action, peer, target, left, right in written.steps:
-        step[0] = Step(ACTIONS[action], peer, piece_of(target), piece_of(left), piece_of(right))
+        step.action, step.peer = ACTIONS[action], peer
+        step.target, step.left, step.right = piece_of(target), piece_of(left), piece_of(right)
         step += 1
     plan.scratch = <Piece*>step
     for i, like in enumerate(written.scratch):

@@ -16,7 +16,7 @@ from rte.mpi.binding.requests.collective cimport Collective, Reducer, new_collec
 from rte.mpi.coll.arguments cimport (
     BlockList, blocks_in_a_row, is_absent, typed_blocks, varying_blocks,
 )
-from rte.mpi.coll.plan_cache cimport add_plan_for
+from rte.mpi.coll.plan_cache cimport write_plan
 
 from rte.mpi.base.constants import ERR_COUNT, ERR_NO_MEM
 from rte.mpi.base.errors import error
@@ -227,7 +227,9 @@ cdef Communicator* with_topology(BaseCommState state) except NULL:
         comm.indegree, comm.outdegree = len(topology.sources), len(topology.destinations)
         comm.has_sources = topology.sources.count(PROC_NULL) < comm.indegree
         comm.has_destinations = topology.destinations.count(PROC_NULL) < comm.outdegree
-        comm.topology = next(placement.numbers)
+        comm.topology = placement.number_of_neighbourhood(
+            topology.sources, topology.destinations, topology.arrivals
+        )
     return comm
 
 
@@ -321,7 +323,7 @@ cdef Collective bind(Collective it, Call* call):
     while failure := collective.schedule_new(it.comm_state.communicator, call, &it.schedule):
         if failure != ENOENT:
             raise it.comm_state.fail(ERR_NO_MEM, "no memory for the collective's own use")
-        add_plan_for(it.comm_state, call)
+        write_plan(it.comm_state, call)
     it.schedule.owner = <void*>it
     if type(it.source) is BlockList:
         it.source = (<BlockList>it.source).owner

@@ -49,14 +49,20 @@ def tree(rank: int, size: int, root: int, radix: int) -> Tree:
     return Tree(None, children)
 
 
-numbers = count(1)  # for the engine, which files plans under the number of a place or a topology
+_numbers = count(1)  # the engine files plans under that of a place or a neighbourhood
+
+
+@lru_cache(maxsize=32)
+def number_of_neighbourhood(*description: Hashable) -> int:
+    """Equal ones share their plans."""
+    return next(_numbers)
 
 
 class Place:
     """All that a plan depends on of its communicator: each rank's host, and any remote group."""
 
     def __init__(self, rank: int, hosts: Sequence[Hashable], remote_size: int | None) -> None:
-        self.rank, self.size, self.hosts, self.number = rank, len(hosts), hosts, next(numbers)
+        self.rank, self.size, self.hosts, self.number = rank, len(hosts), hosts, next(_numbers)
         self.is_inter, self.peers = remote_size is not None, remote_size or self.size
         host_count = len(set(hosts))
         self.one_host = host_count == 1
