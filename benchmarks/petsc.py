@@ -13,7 +13,7 @@ from pathlib import Path
 import rte
 
 CONDA = Path(__file__).resolve().parents[1] / ".venv-peers/conda/bin"
-GRIDS = {32: 300, 128: 10, 512: 1}  # points a side, and solves in one timing
+GRIDS = {32: 300, 128: 10, 256: 2}  # points a side, and solves in one timing
 RUNS = 5
 
 
