@@ -57,6 +57,11 @@ def test_one_rank_ends_the_job(mpirun, endings, way, status, words):
     assert "rank 1 of 2" in job.stdout and "Traceback" not in job.stderr
 
 
+def test_a_deadlock_is_named_in_a_thread_that_takes_turns(mpirun, build):
+    job = mpirun.run("-n", 2, build("serialized.c", "-g"))
+    assert "deadlock" in job.stderr and "MPI_Recv from receive" in job.stderr, job
+
+
 def test_a_python_that_cannot_be_embedded_is_named(mpirun, endings):
     empty = mpirun.write("other/bin/python", "")
     (empty.parents[1] / "lib").mkdir()

@@ -58,6 +58,48 @@ def test_each_side_completes_the_others_requests(run):
     assert lines_of(job) == ["7 0 True", "8 1 True"]
 
 
+def test_python_sees_c_start_and_complete_a_persistent_request(run):
+    job = run("""
+        got, request, other = ctypes.c_int(), ctypes.c_int(), 1 - world.rank
+        envelope = other, 5, world.toint()
+        c.MPI_Recv_init(ctypes.byref(got), 1, MPI.INT.toint(), *envelope, ctypes.byref(request))
+        receive = MPI.Prequest.fromint(request.value)
+        c.MPI_Start(ctypes.byref(request))
+        assert not receive.Test()
+        world.Barrier()
+        world.Send(bytes([7, 0, 0, 0]), other, 5)
+        receive.Wait()
+        assert got.value == 7
+        for value in (8, 9):
+            receive.Start()
+            world.Send(bytes([value, 0, 0, 0]), other, 5)
+            c.MPI_Wait(ctypes.byref(request), ctypes.c_void_p(1))
+        print(got.value)
+    """)
+    assert lines_of(job) == ["9"] * 2
+
+
+def test_an_extension_can_call_mpi_while_it_raises(run):
+    job = run("""
+        try:
+            c.free_while_raising(world.Dup().toint())
+        except KeyError:
+            print("caught")
+    """)
+    assert lines_of(job) == ["caught"] * 2
+
+
+@pytest.mark.parametrize("ending", ["", "MPI.Finalize()"])
+def test_comm_self_loses_cs_attributes_at_the_end(run, ending):
+    job = run(f"c.label(MPI.COMM_SELF.toint()); {ending}")
+    assert lines_of(job) == ["deleted label"] * 2
+
+
+def test_a_rank_that_fails_leaves_the_attributes_of_comm_self(run):
+    job = run("c.label(MPI.COMM_SELF.toint()); raise SystemExit(3)")
+    assert (job.returncode, job.stdout) == (3, "")
+
+
 def test_pythons_dup_and_free_run_the_functions_of_cs_attributes(run):
     job = run("""
         first = world.Dup()

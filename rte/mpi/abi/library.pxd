@@ -67,6 +67,7 @@ cdef extern from "libmpi.h" nogil:
     int rte_libmpi_request_awaits(const CRequest* request, Awaited* list, int room)
     void rte_libmpi_request_outcome(const CRequest* request, Outcome* outcome)
     void rte_libmpi_request_explain(const CRequest* request, char* detail)
+    void rte_libmpi_request_mirror(CRequest* request, bint* is_active)
     void rte_libmpi_request_start(CRequest* request)
     void rte_libmpi_request_cancel(CRequest* request)
     void rte_libmpi_request_conclude(CRequest* request)

@@ -161,17 +161,29 @@ cdef class OperationOfC(Operation):
 
 
 cdef object operation_for(CRequest* request):
-    cdef OperationOfC made = OperationOfC.__new__(OperationOfC)
+    return describe(OperationOfC.__new__(OperationOfC), request)
+
+
+cdef OperationOfC describe(OperationOfC made, CRequest* request):
     cdef uint32_t comm = rte_libmpi_request_comm(request)
     made.request = request
     made.active = rte_libmpi_request_is_active(request)
     made.persistent = rte_libmpi_request_is_persistent(request)
-    if rte_handle_object(comm) != NULL:  # it may have been freed since
-        made.comm_state = state_for("COMM", comm)
+    is_freed = rte_handle_object(comm) == NULL
+    made.comm_state = None if is_freed else state_for("COMM", comm)
     return made
+
+
+cdef dict persistent = {}  # by number, for good: C writes to them, and uses its numbers again
 
 
 def adopt(str kind, uint32_t number):
     """The state for a handle that the engine's table does not have."""
     cdef CRequest* request = rte_libmpi_request(number) if kind == "REQUEST" else NULL
-    return operation_for(request) if request != NULL else None
+    if request == NULL:
+        return None
+    if not rte_libmpi_request_is_persistent(request):
+        return operation_for(request)
+    cdef OperationOfC operation = persistent.setdefault(number, OperationOfC.__new__(OperationOfC))
+    rte_libmpi_request_mirror(request, &operation.active)
+    return describe(operation, request)

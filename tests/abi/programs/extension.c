@@ -5,10 +5,17 @@
 #include "check.h"
 
 int Py_AtExit(void (*function)(void));
+void PyErr_SetNone(void *type);
+extern void *PyExc_KeyError;
 
 int sum(MPI_Comm comm, int value) {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, comm);
     return value;
+}
+
+void free_while_raising(MPI_Comm comm) {
+    PyErr_SetNone(PyExc_KeyError);
+    MPI_Comm_free(&comm);
 }
 
 /* ---- A thread that works while its caller holds the GIL ---- */

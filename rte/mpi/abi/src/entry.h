@@ -201,6 +201,8 @@ int reduce_scatter(const struct launch *launch, const void *sendbuf, void *recvb
 /* ---- After Python has ended (late.c) ---- */
 
 int finalize_late(CALL);
+/* If the program succeeds without MPI_Finalize, tell the libraries that wait for that call. */
+void imply_finalize_at_exit(void);
 int duplicate_late(CALL, MPI_Comm comm, MPI_Comm *duplicate);
 int make_contiguous_late(CALL, MPI_Count count, MPI_Datatype item, MPI_Datatype *made);
 int commit_late(MPI_Datatype datatype);

@@ -4,6 +4,7 @@
  * attributes, and the engine's exit handler leaves the job. Collectives run the plans that
  * ../shutdown.py has written.
  */
+#include <stdlib.h>
 #include <string.h>
 
 #include "records.h"
@@ -53,6 +54,21 @@ int finalize_late(CALL) {
     delete_attributes(call, MPI_COMM_SELF);
     delete_attributes(call, MPI_COMM_WORLD);
     return DONE(library.phase.is_finalized = true);
+}
+
+/* The functions may be collective, so a rank that fails must leave them out. */
+static void delete_attributes_of_self(int status, void *unused UNUSED) {
+    if (!status && library.phase.is_running)
+        delete_attributes(&(struct c_call){"MPI_Finalize", NULL}, MPI_COMM_SELF);
+}
+
+/* Registered last, it runs where mpi4py finalizes: after Python, and before C's exit handlers. */
+void imply_finalize_at_exit(void) {
+#if defined(__GLIBC__)
+    on_exit(delete_attributes_of_self, NULL);
+#else
+    (void)delete_attributes_of_self; /* musl does not tell the status */
+#endif
 }
 
 int free_late(CALL, int *handle, int null) {

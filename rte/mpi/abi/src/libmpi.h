@@ -92,6 +92,8 @@ bool rte_libmpi_request_is_done(const struct request *request);
 int rte_libmpi_request_awaits(const struct request *request, struct awaited *list, int room);
 void rte_libmpi_request_outcome(const struct request *request, struct outcome *outcome);
 void rte_libmpi_request_explain(const struct request *request, char detail[LONGEST_DETAIL]);
+/* Keep `is_active` up to date as C starts and completes a persistent request. */
+void rte_libmpi_request_mirror(struct request *request, int *is_active);
 void rte_libmpi_request_start(struct request *request);
 void rte_libmpi_request_cancel(struct request *request);
 /* It is done, and its outcome has been read. Unless it is persistent, that frees it. */

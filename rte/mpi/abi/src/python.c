@@ -22,6 +22,8 @@ static struct {
     __typeof__(&PyGILState_Ensure) take_gil;
     __typeof__(&PyGILState_Release) release_gil;
     __typeof__(&PyGILState_GetThisThreadState) own_thread_state;
+    void (*take_exception)(PyObject **type, PyObject **value, PyObject **traceback);
+    void (*restore_exception)(PyObject *type, PyObject *value, PyObject *traceback);
 } python;
 
 static pid_t embedder; /* the process that has started Python, if one has */
@@ -135,6 +137,8 @@ static void find_python(void) {
     python.take_gil = PY(PyGILState_Ensure);
     python.release_gil = PY(PyGILState_Release);
     python.own_thread_state = PY(PyGILState_GetThisThreadState);
+    python.take_exception = PY(PyErr_Fetch);
+    python.restore_exception = PY(PyErr_Restore);
 }
 
 /* ---- Entering and leaving ---- */
@@ -162,6 +166,7 @@ static PyGILState_STATE take_gil(CALL) {
 struct visit {
     PyGILState_STATE gil;
     struct c_call outer; /* a callback may call MPI */
+    PyObject *type, *value, *traceback; /* an extension may clean up while it raises */
 };
 
 static void prepare_python(void) {
@@ -178,7 +183,8 @@ static struct visit enter(CALL) {
         fprintf(stderr, "rte: %s was called in a process that a rank has forked\n", call->name);
         _exit(1);
     }
-    struct visit visit = {take_gil(call), *rte_c_call()};
+    struct visit visit = {.gil = take_gil(call), .outer = *rte_c_call()};
+    python.take_exception(&visit.type, &visit.value, &visit.traceback);
     if (!library.bridge) import_bridge();
     *rte_c_call() = *call;
     return visit;
@@ -186,6 +192,7 @@ static struct visit enter(CALL) {
 
 static void leave(struct visit visit) {
     *rte_c_call() = visit.outer;
+    python.restore_exception(visit.type, visit.value, visit.traceback);
     python.release_gil(visit.gil);
 }
 
@@ -216,11 +223,17 @@ void serve_in_python(CALL) {
     leave(visit);
 }
 
+/* Of a thread that Python does not know: an extension may hold the GIL while it waits for that
+ * thread, and under MPI_THREAD_MULTIPLE it may just listen while the others work. */
+static bool speaks_for_rank(void) {
+    return python.own_thread_state() ||
+           (embedder && library.phase.thread_level == MPI_THREAD_SERIALIZED);
+}
+
 bool wait_in_python(CALL, const uint64_t *word, uint64_t seen, struct request **requests,
                     int count) {
     prepare_python();
-    /* An extension may hold the GIL while it waits for a thread that Python does not know. */
-    if (library.python_has_ended || !python.own_thread_state()) return false;
+    if (library.python_has_ended || !speaks_for_rank()) return false;
     struct visit visit = enter(call);
     library.bridge->wait(word, seen, requests, count);
     leave(visit);
@@ -261,6 +274,7 @@ void rte_libmpi_end_python(void) {
     library.python_has_ended = true;
     if (is_forked) library.phase.is_running = false;
     if (rte_clock_is_simulated()) rte_simulate(NULL); /* the simulator is Python */
+    imply_finalize_at_exit();
 }
 
 /* An embedded interpreter is never finalized, so calls work to the last. Only its exit handlers

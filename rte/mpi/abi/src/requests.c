@@ -43,6 +43,7 @@ struct request *new_request(void) {
     pthread_mutex_unlock(&lock);
     request->handle = FIRST_HANDLE + request->index;
     request->is_persistent = request->is_active = false;
+    request->mirror = NULL;
     return request;
 }
 
@@ -156,7 +157,12 @@ void continue_in_background(CALL, struct request *request) {
     serve(call);
 }
 
+void rte_libmpi_request_mirror(struct request *request, int *is_active) {
+    request->mirror = is_active;
+}
+
 void rte_libmpi_request_start(struct request *request) {
+    if (request->mirror) *request->mirror = true;
     start_request(request);
     hand_to_progress_thread(request);
 }
@@ -236,10 +242,9 @@ void rte_libmpi_request_explain(const struct request *request, char detail[LONGE
 }
 
 void rte_libmpi_request_conclude(struct request *request) {
-    if (request->is_persistent)
-        request->is_active = false;
-    else
-        release_request(request);
+    if (!request->is_persistent) return release_request(request);
+    request->is_active = false;
+    if (request->mirror) *request->mirror = false;
 }
 
 /* ---- Questions ---- */

@@ -22,6 +22,7 @@ struct request {
     uint32_t index;
     MPI_Datatype pinned[2];
     void *copy; /* of a buffered send's data */
+    int *mirror; /* Python's copy of a persistent one's `is_active`, or NULL */
     struct request *next;
 
     struct transfer transfer;
