@@ -115,14 +115,15 @@ def test_errors_before_a_copy_are_the_callers(MPI, comm):
 
 
 @on_gpus(1, paths=["default"], needs=["stand_in"])
-def test_addresses_after_cuda_has_shut_down(MPI, comm):
-    from gpu.arrays import DEINITIALIZED, Array, fail
+def test_addresses_after_cuda_has_shut_down_or_failed(MPI, comm):
+    from gpu.arrays import DEINITIALIZED, ECC_ERROR, Array, fail
 
     array, host = Array(np.ones(3)), np.ones(3)
-    fail("cuPointerGetAttributes", DEINITIALIZED)
-    assert MPI.buffer.fromaddress(host.ctypes.data, 24).tobytes() == host.tobytes()
-    with fails_with(MPI.ERR_BUFFER, "CUDA has shut down"):
-        MPI.buffer.fromaddress(array.address, 24)
+    for result, words in (DEINITIALIZED, "CUDA has shut down"), (ECC_ERROR, "CUDA_ERROR_ECC"):
+        fail("cuPointerGetAttributes", result)
+        assert MPI.buffer.fromaddress(host.ctypes.data, 24).tobytes() == host.tobytes()
+        with fails_with(MPI.ERR_BUFFER, words):
+            MPI.buffer.fromaddress(array.address, 24)
 
 
 @on_gpus(1, paths=["default"])

@@ -156,6 +156,8 @@ const char *rte_cuda_memory_at(const void *address, bool or_pinned, struct memor
     int result = driver.cuPointerGetAttributes(4, wanted, answers, address);
     /* Before CUDA starts nothing is on a device, but exit handlers may use MPI after it ends. */
     if (result == DEINITIALIZED && !rte_is_readable(address)) return "CUDA has shut down";
+    if (result >= FIRST_FAULT && !rte_is_readable(address))
+        return driver_failure("cuPointerGetAttributes", result);
     if (result || !type || (type == MEMORY_HOST && !is_managed && !or_pinned)) return NULL;
     return find_device(context, ordinal, memory);
 }

@@ -14,6 +14,7 @@ typedef struct cu_function *cu_function;
 typedef struct { char bytes[64]; } cu_ipc_handle;
 
 enum { NOT_INITIALIZED = 3, DEINITIALIZED = 4 }; /* results; 0 is success */
+enum { FIRST_FAULT = 200 }; /* lower results come where there is no GPU; these, as after a crash */
 enum { MEMORY_HOST = 1, MEMORY_UNIFIED = 4 };
 enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2, IPC_LAZY_PEER_ACCESS = 1 };
 enum { CAPTURE_RELAXED = 2, DEVICE_MAX_PITCH = 11 };
