@@ -149,6 +149,16 @@ def test_a_file_is_written_while_python_shuts_down(run, mpirun, holder):
     assert lines_of(job) == [] and (mpirun.directory / "letters").read_text() == "ab"
 
 
+def test_a_call_as_the_programs_module_goes_leaves_the_runtime_whole(run, mpirun):
+    mpirun.write("caller.py", "class Caller(list):\n    def __del__(self): self[0](0)")
+    job = run("""
+        from caller import Caller
+        c.open_file(True)
+        caller = Caller([c.MPI_Pcontrol])
+    """)
+    assert lines_of(job) == [] and (mpirun.directory / "letters").read_text() == "ab"
+
+
 def test_mpi4pys_own_extension_runs_on_the_library(mpirun, abi):
     program = """
         from mpi4py import MPI

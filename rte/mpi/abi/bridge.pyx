@@ -24,6 +24,19 @@ cdef dict namespace = vars(calls)
 cdef str GLUE_FILE = f"{calls.__path__[0]}/glue"  # tools know the runtime's frames by their files
 
 
+cdef inline bint begin_call() noexcept:
+    """Tell whether Python is shutting down."""
+    if Py_IsInitialized():
+        return False
+    shutdown.allow_imports()
+    return True
+
+
+cdef inline void end_call(bint is_shutting_down) noexcept:
+    if is_shutting_down:
+        shutdown.withdraw_imports()
+
+
 cdef int call(Glue* glue, int count, const int64_t* arguments) noexcept:
     if plugins.simulator == NULL:
         return run(glue, count, arguments)
@@ -35,31 +48,29 @@ cdef int call(Glue* glue, int count, const int64_t* arguments) noexcept:
 
 
 cdef int run(Glue* glue, int count, const int64_t* arguments) noexcept:
-    cdef bint is_shutting_down = not Py_IsInitialized()
+    cdef bint is_shutting_down = begin_call()
     try:
-        if is_shutting_down:
-            shutdown.allow_imports()
         if glue.compiled == NULL:
             defined = {}
             exec(compile(glue.source.decode(), GLUE_FILE, "exec"), namespace, defined)
             function, = defined.values()
             Py_INCREF(function)
             glue.compiled = <void*>function
-        code = (<object>glue.compiled)(*[arguments[i] for i in range(count)])
-        if is_shutting_down:
-            shutdown.remember_modules()
-        return code
+        return (<object>glue.compiled)(*[arguments[i] for i in range(count)])
     except BaseException as failure:
         calls.failures.end_job(failure)
+    finally:
+        end_call(is_shutting_down)
 
 
 cdef int fail(int handle, int code, const char* detail) noexcept:
+    cdef bint is_shutting_down = begin_call()
     try:
-        if not Py_IsInitialized():
-            shutdown.allow_imports()
         return calls.failures.report_from_c(handle, code, detail.decode())
     except BaseException as failure:
         calls.failures.end_job(failure)
+    finally:
+        end_call(is_shutting_down)
 
 
 # The engine has the caller's buffers, so neither of these two can fail and return.
@@ -72,13 +83,14 @@ cdef void serve() noexcept:
 
 
 cdef void wait(const uint64_t* word, uint64_t seen, CRequest** requests, int count) noexcept:
+    cdef bint is_shutting_down = begin_call()
     try:
-        if not Py_IsInitialized():
-            shutdown.allow_imports()
         operations = [operation_for(requests[i]) for i in range(count)]
         progress.wait(<uint64_t*>word, seen, operations, rte_c_call().name.decode())
     except BaseException as failure:
         calls.failures.end_job(failure)
+    finally:
+        end_call(is_shutting_down)
 
 
 cdef double wall_time() noexcept:

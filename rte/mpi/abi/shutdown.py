@@ -3,7 +3,7 @@
 Libraries call MPI from their objects' destructors: an open h5py file is written as the program's
 module goes. Python empties the modules that are left in the reverse order of ``sys.modules``. So
 the runtime's and the standard library's are put first, and behind them one that tells us when
-their turn has come. Imports, which Python has switched off by then, are switched on again.
+their turn has come. Imports, which Python has switched off by then, are switched on for each call.
 """
 
 import gc
@@ -20,6 +20,7 @@ from rte.mpi.environment import init, wireup
 _last_module = ModuleType(f"{__name__}.last")
 _modules: dict[str, ModuleType] = {}  # the runtime's and the standard library's
 _import_settings: dict[str, object] = {}
+_listed: list[set[str]] = []  # the names in sys.modules before each call that is under way
 
 
 class _LastMoment:
@@ -42,7 +43,7 @@ def prepare() -> None:
         _prepare_communication()
     for name in ("meta_path", "path", "path_hooks", "path_importer_cache"):
         _import_settings[name] = getattr(sys, name)
-    remember_modules()
+    _remember_modules()
     vars(_last_module)["moment"] = _LastMoment()
     sys.modules[_last_module.__name__] = _last_module
     for name in list(sys.modules)[:-1]:
@@ -50,7 +51,7 @@ def prepare() -> None:
             sys.modules[name] = sys.modules.pop(name)
 
 
-def remember_modules() -> None:
+def _remember_modules() -> None:
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
         if module is not None and (package == "rte" or package in sys.stdlib_module_names):
@@ -58,9 +59,18 @@ def remember_modules() -> None:
 
 
 def allow_imports() -> None:
-    """Much of the runtime loads on first use. Follow this with `remember_modules`."""
+    """Much of the runtime loads on first use. Follow this with `withdraw_imports`."""
+    _listed.append(set(sys.modules))
     vars(sys).update(_import_settings)
     sys.modules.update(_modules)
+
+
+def withdraw_imports() -> None:
+    """Python may be going through ``sys.modules``, and would empty first what we have added."""
+    _remember_modules()
+    listed = _listed.pop()
+    for name in () if _listed else _modules.keys() - listed:
+        sys.modules.pop(name, None)
 
 
 def _prepare_communication() -> None:
