@@ -28,15 +28,15 @@ class CommState(BaseCommState, Fallible, Attributed):
     inherits_errhandler = False  # mpi4py gives each new communicator the default error handler
     attached_buffer: object = None
     agreements = 0  # how many the launcher has been asked for
+    topology: Topology | None = None
+    _children = 0
     _has_met_failure = False
 
     def __init__(self, name: str = "") -> None:
         self.name = name
         self.hints: dict[str, str] = {}
-        self.topology: Topology | None = None
         self.locks: dict[Hashable, LockType] = {}  # for mpi4py's own modules
         self.partitioned_made: dict[object, count[int]] = {}  # they pair up in the order made
-        self._children = 0
         self._shadows: dict[str, CommState] = {}
 
     def open(
@@ -44,7 +44,7 @@ class CommState(BaseCommState, Fallible, Attributed):
     ) -> "CommState":
         """Give it its members. All must pass the same context, which nothing else of theirs has."""
         self.place, has_other_jobs = _survey(local, remote)
-        super().__init__(context, self.place.rank, local, remote)
+        BaseCommState.__init__(self, context, self.place.rank, local, remote)
         self.local, self.remote = local, remote
         self.share_plans(self.place.number)
         if has_other_jobs:
