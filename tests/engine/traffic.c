@@ -164,7 +164,8 @@ CASE(sum_round_a_ring) {
     comm->size = comm->remote_size = size;
     memcpy(comm->peers, peers, size * sizeof *peers);
     struct collective_call call = {
-        .collective = ALLREDUCE, .in = {1, rte_plain(own, SIZE)}, .out = {1, rte_plain(total, SIZE)},
+        .collective = ALLREDUCE, .in = {1, rte_plain(own, SIZE)},
+        .out = {1, rte_plain(total, SIZE)},
         .unit = sizeof *own, .kernel = rte_find_kernel("SUM", "i8"),
     };
     struct plan plan = {

@@ -6,13 +6,12 @@ Each rank that is left prints all that it has agreed on, which must be the same 
 import random
 import signal
 import sys
-import time
 from array import array
 from contextlib import suppress
 
 from mpi4py import MPI
 
-WINDOW = 0.03  # seconds within which the kills come
+RECOVERY = "in place of a turn"
 BROKEN = MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REVOKED
 SIZES = 8, 20_000, 200_000, 2_000_000
 
@@ -83,17 +82,20 @@ def first_of(comm):
     return comm.group.Translate_ranks([0], world.group)[0]
 
 
-def set_timers(chance):
-    """Two of three runs kill two ranks, and half of those at one moment."""
-    start = world.bcast(time.monotonic())
-    victims = chance.sample(range(world.size), chance.choice((1, 2, 2)))
-    moments = [chance.uniform(0, WINDOW)] * 2
-    moments[1] += chance.choice((0, chance.uniform(0, WINDOW / 4)))
-    world.Agree(0)
-    if world.rank in victims:
-        due = start + moments[victims.index(world.rank)]
-        signal.setitimer(signal.ITIMER_REAL, max(due - time.monotonic(), 1e-6))
-    return len(victims)
+def plan_deaths(chance):
+    """Return each victim's turn, and its seconds from then on. Turns, unlike time, ignore the load.
+
+    Two of three runs kill two ranks: at one moment, or the second in the recovery from the first.
+    """
+    turn, delays = chance.randrange(6), [10 ** chance.uniform(-5, -2.5) for _ in range(2)]
+    first, second = chance.sample(range(world.size), 2)
+    others = {}, {second: (turn, delays[0])}, {second: (RECOVERY, delays[1])}
+    return {first: (turn, delays[0]), **chance.choice(others)}
+
+
+def set_timer_if(turn):
+    if world.rank in deaths and deaths[world.rank][0] == turn:
+        signal.setitimer(signal.ITIMER_REAL, deaths.pop(world.rank)[1])
 
 
 def succeeds(comm, task, *arguments):
@@ -103,6 +105,7 @@ def succeeds(comm, task, *arguments):
         is_done = True
     except MPI.Exception as error:
         assert error.Get_error_class() in BROKEN, error
+        set_timer_if(RECOVERY)
         comm.Revoke()
     with suppress(MPI.Exception):
         return comm.Agree(is_done)
@@ -112,16 +115,20 @@ def succeeds(comm, task, *arguments):
 world = comm = MPI.COMM_WORLD
 window = MPI.Win.Allocate(20_000, comm=world)
 chance = random.Random(int(sys.argv[1]))
-left = world.size - set_timers(chance)
+deaths = plan_deaths(chance)
+left = world.size - len(deaths)
 tasks = ring, one_way, flood, allreduce, broadcast, objects, lock
 history, turns_after = [], 0
+world.Agree(0)
 while turns_after < len(tasks):
     is_whole = comm.size == left
     task = tasks[turns_after] if is_whole else chance.choice(tasks)
+    set_timer_if(len(history))
     outcome = succeeds(comm, task, len(history), 20_000 if is_whole else chance.choice(SIZES))
     assert outcome or not is_whole
     turns_after += is_whole
     if not outcome:
+        set_timer_if(RECOVERY)
         comm = comm.Shrink()
     history.append((outcome, *comm.group.Translate_ranks(None, world.group)))
 print(world.size, left, history)

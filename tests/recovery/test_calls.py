@@ -109,6 +109,11 @@ def test_revoke_ends_what_waits_among_the_living(MPI, comm):
     assert doomed.Is_revoked() and doomed.Agree(0b1100 | comm.rank) == 0b1100
     assert doomed.Shrink().allreduce(1) == comm.allreduce(1) == 3
     assert sibling.Is_revoked() == (comm.rank != 2)
+    alone = MPI.COMM_SELF.Dup()
+    alone.Revoke()
+    for call in (alone.Barrier, alone.barrier):
+        with fails_with(MPI.ERR_REVOKED):
+            call()
 
 
 @losing(2, of=5)
@@ -175,6 +180,23 @@ def test_a_lock_outlives_those_that_hold_it_or_wait_for_it(MPI, comm):
         window.Unlock(2)
     with fails_with(MPI.ERR_PROC_FAILED):
         window.Fence()
+
+
+@losing(1, of=3)
+def test_a_file_and_shared_memory_wait_for_no_dead_rank(MPI, comm):
+    file = MPI.File.Open(comm, "data", MPI.MODE_CREATE | MPI.MODE_RDWR)
+    window = MPI.Win.Allocate_shared(8, comm=comm)
+    window.Shared_query(comm.rank)[0][0] = 10 + comm.rank
+    lose(comm, 2)
+    for call in (
+        lambda: file.Write_at_all(comm.rank, b"x"),
+        lambda: MPI.Win.Allocate_shared(8, comm=comm),
+        window.Free,
+        file.Close,
+    ):
+        with fails_with(MPI.ERR_PROC_FAILED):
+            call()
+    assert window.Shared_query(2)[0][0] == 12
 
 
 @losing(2, of=4)

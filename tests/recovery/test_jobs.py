@@ -114,6 +114,7 @@ REPLACE = """
     if parent := MPI.Comm.Get_parent():
         comm = parent.Merge(high=True)
     else:
+        world.Agree(0)  # no Init is under way any more
         if world.rank == 1 and len(sys.argv) == 1: die()
         if MPI.Get_processor_name() in sys.argv: os.kill(os.getppid(), 9), time.sleep(600)
         comm = survivors().Spawn(sys.executable, [__file__], 2).Merge()
@@ -152,6 +153,21 @@ def test_the_solver_loses_a_rank_and_a_host_and_is_right(cluster, radix):
     ], job
     assert "lost the daemon on node2, and with it ranks 2-3" in job.stderr
     assert cluster.leftovers() == {}
+
+
+def test_a_step_of_slurm_outlives_one_of_its_hosts(slurm, cluster):
+    ending = "if MPI.Get_processor_name() == 'node2': os.kill(os.getppid(), 9), time.sleep(600)"
+    cluster.write("prog.py", with_prelude(f"world.Agree(0); {ending}; print(survivors().size)"))
+    salloc = "salloc", "--quiet", "-N3", "--ntasks-per-node=1", "-w", "node[1-3]"
+    job = cluster.command(*salloc, "mpirun", *ULFM, "prog.py").wait(linger=10)
+    assert (job.returncode, job.lines) == (0, ["2", "2"]), job
+
+
+def test_a_host_that_shuts_down_is_only_lost(cluster):
+    ending = "if world.rank == 1: os.kill(os.getppid(), signal.SIGTERM), time.sleep(600)"
+    program = with_prelude(f"world.Agree(0); {ending}; print(survivors().size)")
+    job = cluster.start("--enable-recovery", "--host", "node[1-3]", program=program).wait(linger=10)
+    assert (job.returncode, job.lines) == (1, ["2", "2"]) and "it got SIGTERM" in job.stderr, job
 
 
 @pytest.mark.parametrize("transport", ["tcp", "ofi"])

@@ -294,10 +294,12 @@ class Job:
             cause = causes.host_lost(host, running)
             if not self._spec.params.recovers:
                 self.end(cause)
-            elif self.state.phase == RUNNING:
+            elif running and self.state.phase == RUNNING:
                 self._lose_with_host(running, cause)
             else:
                 self.events.emit(events.RanksLost((), cause))
+                if not fault_policy.forgives_kills(self._spec):
+                    self._tolerate(self.state.worlds[0], cause.status)
         self._check_reaped()
 
     def _lose_with_host(self, ranks: Sequence[JobRank], cause: Cause) -> None:
