@@ -228,6 +228,38 @@ def test_the_loss_of_an_inner_host_is_its_own(tree, victim):
     assert victim != "daemon" or "The daemon was killed by SIGKILL" in job.stderr, job
 
 
+def ssh_to_child(job, host):
+    [ssh] = [child for child in relay_of(job, host).children() if child.name() == "ssh"]
+    return ssh
+
+
+@only_ssh
+def test_a_host_that_shuts_down_does_not_blame_its_child(tree):
+    """Every process there gets SIGTERM, and the daemon may be the last."""
+    job = tree.waiting()
+    ssh_to_child(job, "node2").terminate()
+    relay_of(job, "node2").terminate()
+    tree.mpirun(job).send_signal(signal.SIGUSR1)
+    job.wait_for("warned on", 4)
+    daemon_of(job, "node2").terminate()
+    assert job.wait(linger=10).returncode and "node2" in job.stderr, job
+    assert "node3" not in job.stderr and job.stdout.count("told to end") == 4, job
+
+
+@only_ssh
+def test_a_host_whose_link_broke_does_not_keep_its_ranks(tree):
+    """It would wait a minute for the head. The other ranks keep mpirun from leaving first."""
+    stubborn = WAIT.replace("        sys.exit(0)\n", "")
+    options = ("--mca", "plm_timeout", 60, "--mca", "kill_grace", 60)
+    job = tree.start(stubborn, *options).wait_for("up 4", 4)
+    daemon = daemon_of(job, "node2")
+    ssh_to_child(job, "node1").kill()
+    assert not psutil.wait_procs([daemon], timeout=30)[1], job
+    job.wait_for("told to end", 3)
+    tree.cluster.write("enough", "")
+    assert_only_lost(job.wait(linger=10), "node2")
+
+
 @only_ssh
 @pytest.mark.parametrize("host", ["node1", "node2"])
 def test_an_inner_host_that_is_cut_off_is_named(tree, host):
@@ -443,3 +475,20 @@ def test_the_job_goes_on_while_a_host_starts(tree, then):
     else:
         job.signal(signal.SIGTERM)
         assert job.wait(linger=5).returncode == 128 + signal.SIGTERM, job
+
+
+@only_ssh
+def test_a_failure_of_the_trees_thread_is_no_hang(tree):
+    """As at `ulimit -u`, while the main thread waits for hosts to start."""
+    limited = """
+        import sys
+        from rte.cli.mpirun import main
+        from rte.launcher.overlay import growth
+        def refuse(*_):
+            raise RuntimeError("can't start new thread")
+        growth.background = refuse
+        sys.exit(main())
+    """
+    script = tree.cluster.write("limited.py", limited)
+    job = tree.cluster.command(BIN / "python", script, *CHAIN, "--host", "node1,node2", "true")
+    assert job.wait(timeout=30).returncode == 1 and "can't start new thread" in job.stderr, job

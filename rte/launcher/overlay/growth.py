@@ -6,7 +6,7 @@ All but `Growth.start` runs on the router's thread, and each of the head's login
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -45,7 +45,7 @@ class Growth:
         self._log = log
         self._radix = spec.params.integer("routed_radix")
         self._remote: Remote | None = None
-        self._adopters: list[Remote] = []
+        self._visitors: list[Remote] = []
         self._srun: Srun | None = None
         self._step_timeout = step_timeout(spec)  # for srun, which starts a whole batch at once
         self._window = _LARGEST_WINDOW
@@ -54,7 +54,9 @@ class Growth:
         self._futures: dict[str, Future[Link]] = {}
         self._links: list[Link] = []  # the head's own
         self._logins = 0  # how many the head has begun
-        router.on_orphans = self._adopt
+        router.on_orphans = partial(self._visit, self._adopted)
+        router.on_link_closed = self._dismiss
+        router.on_crash = self._abandon
 
     def start(self, nodes: Sequence[Node], room: int) -> dict[str, Link | HostFailure]:
         """Start hosts, with at most `room` links from the head if the hosts can start the rest."""
@@ -74,8 +76,14 @@ class Growth:
         """Once the router's thread has ended."""
         for link in self._links:
             link.close(0)
-        for remote in filter(None, (*self._adopters, self._remote)):
+        for remote in filter(None, (*self._visitors, self._remote)):
             remote.close(deadline)
+
+    def _abandon(self, error: Exception) -> None:
+        """The router's thread has failed, so `start` must wait no longer."""
+        for future in self._futures.values():
+            if not future.done():
+                future.set_exception(error)
 
     def _timeout_among(self, hosts: int) -> float:
         return step_timeout(self._spec) + SECONDS_PER_HOST * hosts
@@ -219,33 +227,52 @@ class Growth:
         self._grow(rest, member, self._radix)
         self._futures[node.name].set_result(link)
 
-    # Adopting
+    # After a loss
 
-    def _adopt(self, orphans: list[Member]) -> None:
-        """Log in to the children of a lost host, so that the job loses no more than that one."""
+    def _visit(
+        self, then: Callable[[Member, Future[Link]], object], members: Sequence[Member]
+    ) -> None:
+        """Log in to hosts whose relays have lost their parent, and wait for the head."""
         module = "rte.launcher.overlay.adoption"
-        self._adopters.append(remote := self._launcher.remote(module, self._remote, files=[]))
-        nodes, prepared = [orphan.link.node for orphan in orphans], Future[object]()
+        self._visitors.append(remote := self._launcher.remote(module, self._remote, files=[]))
+        nodes, prepared = [member.link.node for member in members], Future[object]()
 
         def reach(node: Node) -> Link:
             prepared.result()
             return remote.start_one(node, step_timeout(self._spec))
 
+        def report(member: Member, outcome: Future[Link]) -> None:
+            self._router.post(partial(then, member, outcome))
+
         background(settle, prepared, partial(remote.prepare, nodes, step_timeout(self._spec)))
-        for orphan in orphans:
+        for member in members:
             outcome = Future[Link]()
-            finish = partial(self._adopted, orphan, outcome)
-            outcome.add_done_callback(partial(lambda then, _: self._router.post(then), finish))
-            background(settle, outcome, partial(reach, orphan.link.node))
+            outcome.add_done_callback(partial(report, member))
+            background(settle, outcome, partial(reach, member.link.node))
+
+    def _become_parent(self, member: Member, link: Link, below: Iterable[Member]) -> None:
+        self._links.append(link)
+        with suppress(OSError):  # then the link is seen to end
+            os.write(link.write_fd, f"{self._name}-{member.number}\n".encode())
+        begin = messages.Begin(member.number, member.window, "")
+        self._router.children.add(link, begin, (each.number for each in below))
 
     def _adopted(self, orphan: Member, outcome: Future[Link]) -> None:
         if error := outcome.exception():
             self._router.child_lost(orphan.number, str(error), str(error))
             return
-        self._links.append(link := outcome.result())
-        self._log(f"took over {link.node.name} from {orphan.cut_off_by}")
-        with suppress(OSError):  # then the link is seen to end
-            os.write(link.write_fd, f"{self._name}-{orphan.number}\n".encode())
-        begin = messages.Begin(orphan.number, orphan.window, "")
-        self._router.children.add(link, begin, (each.number for each in orphan.descendants()))
+        self._log(f"took over {orphan.link.node.name} from {orphan.cut_off_by}")
+        self._become_parent(orphan, outcome.result(), orphan.descendants())
         self._router.begin_resuming(orphan)
+
+    def _dismiss(self, lost: Member) -> None:
+        """If only its link broke, it takes its parent for the lost one, and keeps its ranks."""
+        if not self._srun:  # whose step ends them
+            self._router.dismissals += 1
+            self._visit(self._dismissed, [lost])
+
+    def _dismissed(self, lost: Member, outcome: Future[Link]) -> None:
+        self._router.dismissals -= 1
+        if not outcome.exception():
+            self._become_parent(lost, outcome.result(), ())
+            self._router.children.links[lost.number].send(messages.Dismiss())

@@ -43,6 +43,10 @@ class Leave(Call[None]):
     patience: float
 
 
+class Dismiss(Message):
+    """The head has given this host up, but comes for its children."""
+
+
 # From the head to a relay
 
 

@@ -57,8 +57,10 @@ def split(read_fd: int, write_fd: int, request: Mapping[str, Any], lock: int | N
         theirs.close()
         if lock is not None:
             os.close(lock)
-        for number in (*processes.ENDINGS, *processes.WARNINGS):  # they are the daemon's to hear
-            signal.signal(number, lambda *_: None)
+        # They are the daemon's to hear. Our ssh ignores them too, or else a host that shuts down
+        # would first report its children as lost.
+        for number in (*processes.ENDINGS, *processes.WARNINGS):
+            signal.signal(number, signal.SIG_IGN)
         with ours.makefile("rb", buffering=0) as unbuffered:
             last_word = unbuffered.readline()  # of the handshake
         with open(write_fd, "wb", closefd=False) as parent:
@@ -154,6 +156,8 @@ class Relay:
                 message.answer(None)
                 self._parent.close("")
                 self._await_head(message.patience)
+            case messages.Dismiss():
+                self._leave(self._request["relay"]["patience"])
 
     def _orphaned(self, reason: str) -> None:
         patience = self._request["relay"]["patience"]

@@ -22,7 +22,7 @@ from rte.launcher.overlay.supplies import Supplies, Values
 from rte.launcher.pls.fanout import background
 from rte.launcher.pls.remote import allow_files
 from rte.launcher.pls.shipping import Cargo
-from rte.protocol.link import Conversation
+from rte.protocol.link import CLOSED, Conversation
 from rte.protocol.messages import Message
 
 
@@ -43,6 +43,9 @@ class Router:
         self.members: dict[int, Member] = {}  # but for those that are lost
         self.children = Children(self.loop, heartbeat_timeout, self)
         self.on_orphans: Callable[[list[Member]], object] = lambda _: None
+        self.on_link_closed: Callable[[Member], object] = lambda _: None  # to a parent relay
+        self.on_crash: Callable[[Exception], object] = lambda _: None
+        self.dismissals = 0  # hosts that we are logging in to, only to end their ranks
         self.leave_by: float | None = None
         self._listener = listener
         self._supplies = Supplies(cargo, values, self.post)
@@ -56,12 +59,12 @@ class Router:
             self.loop.run_until(self._is_over)
         except Exception as error:  # as if it had happened on the main loop
             self._listener.post(partial(_raise, error))
-            raise
+            self.on_crash(error)
 
     def _is_over(self) -> bool:
         if self.leave_by is None:
             return False
-        return not self.children.links or time.monotonic() >= self.leave_by
+        return not (self.children.links or self.dismissals) or time.monotonic() >= self.leave_by
 
     # For other threads
 
@@ -207,6 +210,8 @@ class Router:
             member.repair = repair
         if lost.parent:
             lost.parent.children.remove(lost)
+            if reason == CLOSED and not lost.link.ended.is_set():
+                self.on_link_closed(lost)
         orphans = list(lost.children)
         for orphan in orphans:
             orphan.parent, orphan.cut_off_by = None, lost.link.node.name
