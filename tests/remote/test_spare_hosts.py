@@ -14,7 +14,7 @@ PROGRAM = """
     attempt = int(os.environ.get("RTE_RESTART_COUNT", 0))
     found = sorted(path.name + "=" + path.read_text() for path in Path().glob("*.ckpt"))
     print(f"attempt {attempt}: rank {world.rank} of {world.size} on {host}", *found, flush=True)
-    if not attempt and "save" in sys.argv:
+    if ("again" if attempt else "save") in sys.argv:
         Path(f"{world.rank}.ckpt").write_text(host)
     world.Barrier()
     if not attempt and host in sys.argv:
@@ -100,6 +100,27 @@ def test_a_new_host_gets_the_checkpoints_that_could_be_fetched(run, cluster, rad
     assert [path.name for path in cluster.directory.glob("*.ckpt")] == ["0.ckpt"]
     cache = cluster.home / ".cache/rte"
     assert len(list(cache.glob("jobs/*/"))) == 1 and not list(cache.glob("checkpoints/*"))
+
+
+def test_what_a_spare_rewrites_comes_home_under_its_own_name(run, cluster):
+    """The host that it replaced still answers, and has the older version."""
+    require("git")
+    cluster.hide(cluster.directory)
+    options = ("--ship", "--max-restarts", 1, "--host", "node[1-3]", "-n", 2)
+    job = run(*options, arguments="save again node2")
+    assert job.returncode == 0 and hosts_of(job, 1) == ["node1", "node3"], job
+    assert "on node3 0.ckpt=node1 1.ckpt=node2" in job.stdout
+    found = {path.name: path.read_text() for path in cluster.directory.glob("*ckpt*")}
+    assert found == {"0.ckpt": "node1", "1.ckpt": "node3"}, job
+
+
+def test_a_spare_is_not_said_to_have_what_was_written_on_mpiruns_host(run, cluster):
+    require("git")
+    cluster.hide(cluster.directory)
+    options = ("--ship", "--max-restarts", 1, "--host", "head,node1,node2", "-n", 2)
+    job = run(*options, arguments="save node1")
+    assert job.returncode == 0 and hosts_of(job, 1) == ["head", "node2"], job
+    assert "new hosts lack what the job wrote on head." in job.stderr, job
 
 
 def test_a_spare_under_srun(slurm, cluster):

@@ -58,6 +58,8 @@ class Restarts:
                 hosts = self._new_hosts(spec)
             if not (failures := hosts.attempt(nodes)):
                 self._tell_of(placed[1])
+                if self._stdin_start is not None:  # only now is no earlier rank left to read it
+                    os.lseek(STDIN, self._stdin_start, os.SEEK_SET)
                 return hosts, placed
             self._spares.failed(failures)
 
@@ -71,8 +73,6 @@ class Restarts:
         )
         spec = spec.replace(restarts=spec.restarts + 1)
         _say(f"restart {spec.restarts} of {spec.max_restarts}.")
-        if self._stdin_start is not None:
-            os.lseek(STDIN, self._stdin_start, os.SEEK_SET)
         return spec
 
     def _tell_of(self, job_map: JobMap) -> None:

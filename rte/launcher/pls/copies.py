@@ -51,6 +51,8 @@ class Copies:
         self._ended: set[Link] = set()  # those of the latest attempt that ran
         self._has_checkpoints = False  # of that attempt
         self._staging: TemporaryDirectory[str] | None = None
+        self._staged: dict[str, str] = {}  # by name, the content of a checkpoint in the cargo
+        self._inherited: dict[str, dict[str, str]] = {}  # by host, those that it was sent
 
     def started(self, outcomes: Outcomes) -> None:
         directories = self._cargo.directories
@@ -62,6 +64,8 @@ class Copies:
             former = directories.get(host)
             if former and former != link.workdir and host in self._used:
                 _say(f"{host} no longer has {former}, the job's directory of the last attempt.")
+            if link.workdir and link.workdir != former:
+                self._inherited[host] = self._staged
             directories[host] = link.workdir or ""
             if link.workdir:
                 self._nodes[host] = link.node
@@ -143,9 +147,10 @@ class Copies:
         paths = {name: os.path.join(staged.root, name) for name in chosen}
         here = {name: path for name, path in paths.items() if os.path.lexists(path)}
         self._cargo.checkpoints |= here
+        self._staged = self._staged | {name: chosen[name][1].content for name in here}
         self._notify(f"new hosts get {counted(len(staged.written), 'file')} that the job wrote.")
         heard = {host for host, source in self._sources.items() if source.downloaded}
-        if missed := sorted(self._used - heard):
+        if missed := sorted((self._used | self._had_ranks) - heard):
             _say(f"new hosts lack what the job wrote on {listed(missed)}.")
         if failed := {n: why for each in self._sources.values() for n, why in each.failed.items()}:
             _say(f"new hosts lack these files:{_rows(failed)}")
@@ -213,6 +218,7 @@ class Copies:
     def _download(self, results: Results) -> None:
         """Each content comes once, from the first host that has it."""
         holders: dict[tuple[str, int, str], list[Source]] = {}
+        outdated = self._outdated()
         for source in self._sources.values():
             for name, change in () if source.trouble else source.changes.items():
                 if change.mode == jobdir.UNREADABLE:
@@ -224,7 +230,7 @@ class Copies:
                         results.make_directory(change, source.host)
                     except OSError as error:
                         source.failed[name] = error.strerror or str(error)
-                else:
+                elif (source.host, name) not in outdated:
                     key = name, stat.S_IFMT(change.mode), change.content
                     holders.setdefault(key, []).append(source)
         contents = Counter(name for name, _, _ in holders)
@@ -235,6 +241,25 @@ class Copies:
             reason = first.failed.get(name) or ("" if first.downloaded else "the copy broke off")
             for source in others if reason else ():
                 source.failed[name] = reason
+
+    def _outdated(self) -> set[tuple[str, str]]:
+        """Return the hosts and names of files that a spare took over, and has since rewritten."""
+        last_hosts = {link.node.name for link in self._ended if link.had_ranks}
+        sources = [source for source in self._sources.values() if not source.trouble]
+        rewritten = {
+            (name, content)
+            for source in sources
+            for name, content in self._inherited.get(source.host, {}).items()
+            if (change := source.changes.get(name))
+            and stat.S_ISREG(change.mode)
+            and change.content != content
+        }
+        return {
+            (source.host, name)
+            for source in sources
+            for name, change in source.changes.items()
+            if source.host not in last_hosts and (name, change.content) in rewritten
+        }
 
     def _sync(self, results: Results) -> None:
         """A host keeps its copy until ours would outlast a crash."""
