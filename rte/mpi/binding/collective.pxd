@@ -18,6 +18,8 @@ cdef extern from "collective.h" nogil:
     Communicator* communicator_new "rte_communicator_new"(int peers)
     void communicator_retain "rte_communicator_retain"(Communicator* comm)
     void communicator_release "rte_communicator_release"(Communicator* comm)
+    enum:
+        PERSISTENT_TAG
     int next_tag "rte_next_tag"(Communicator* comm, int kind)
 
     enum Which "collective":

@@ -31,9 +31,12 @@ void rte_communicator_release(struct communicator *comm);
 
 enum { KINDS = 32, KIND_BETWEEN_LEADERS = KINDS - 1 }; /* which is no collective's */
 
+/* A persistent call keeps its tag while the others' come round again, so it sets this bit. */
+enum { PERSISTENT_TAG = 1 << 30 };
+
 /* The tag of the next collective. Ranks that call different kinds never match. */
 static inline int rte_next_tag(struct communicator *comm, int kind) {
-    return (++comm->collectives * KINDS + kind) & INT32_MAX;
+    return (++comm->collectives * KINDS + kind) % PERSISTENT_TAG;
 }
 
 /* ---- Calls (call.c) ---- */

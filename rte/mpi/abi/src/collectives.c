@@ -140,6 +140,7 @@ static int hand_out(const struct launch *launch, const struct arguments *it,
     request->comm = it->handle;
     request->schedule = schedule;
     request->is_persistent = launch->form == PERSISTENT;
+    if (request->is_persistent) schedule->tag |= PERSISTENT_TAG;
     for (enum side side = IN; side <= OUT; side++)
         if (it->shaped[side]) pin(request, it->shaped[side]);
     if (launch->form == NONBLOCKING) {

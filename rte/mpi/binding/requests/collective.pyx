@@ -67,6 +67,7 @@ cdef class Collective(Operation):
         if self.persistent:  # any other has waited as its buffers were read
             wait_for_device(self.source)
             wait_for_device(self.target)
+            self.schedule.tag |= collective.PERSISTENT_TAG
         if plugins.tools != NULL:
             plugins.tools.collective_starts(self)
         self.done, self.active, self.failure = &self.schedule.done, True, None
