@@ -3,7 +3,8 @@
 file        the File handle: opening, size, views, consistency
 access      its methods that read, write and seek
 state       what the handle refers to
-agreement   what the ranks tell each other in a collective call
+transfer    compiled: from the arguments of a read or write to the bytes that it moves
+agreement   compiled: what the ranks tell each other in a collective call
 reporting   the file system's errors as MPI's
 view        which bytes of the file a rank sees, and in what form
 pointer     the shared file pointer

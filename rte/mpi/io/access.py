@@ -1,6 +1,5 @@
 """A file's methods that read, write and seek."""
 
-from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -8,35 +7,25 @@ from rte.mpi.base.constants import (
     ERR_ARG,
     ERR_FILE,
     ERR_IO,
-    ERR_UNSUPPORTED_OPERATION,
-    MODE_SEQUENTIAL,
     SEEK_CUR,
     SEEK_END,
     SEEK_SET,
 )
 from rte.mpi.base.errors import error
 from rte.mpi.base.integers import whole
-from rte.mpi.binding.buffers.region import Region, parse
 from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.binding.requests.request import Request, request_for
 from rte.mpi.binding.requests.status import Status
 from rte.mpi.coll import kinds
-from rte.mpi.io.agreement import Agreement, require_same
+from rte.mpi.io.agreement import require_same
 from rte.mpi.io.background import Access
+from rte.mpi.io.pointer import Pointer
 from rte.mpi.io.state import FileState
 from rte.mpi.runtime.errhandler import Fallible, HasErrhandler
 
 _READ, _WRITE = False, True
 
 no_file = Fallible()  # holds FILE_NULL's error handler
-
-
-class _Pointer(Enum):
-    """Where an access starts, unless at an explicit offset."""
-
-    OWN = auto()
-    SHARED = auto()
-    ORDERED = auto()
 
 
 class AccessMethods(HasErrhandler):
@@ -51,28 +40,28 @@ class AccessMethods(HasErrhandler):
             raise no_file.fail(ERR_FILE, "it has been closed, or never opened")
         return state
 
-    def _alone(self, writing: bool, where: int | _Pointer, buf: Any, status: Status | None) -> None:
+    def _alone(self, writing: bool, where: int | Pointer, buf: Any, status: Status | None) -> None:
         with self._opened() as file:
-            items, skip = _locate(file, writing, where, buf)
-            _fill(status, file.move(file.view, skip, items, writing, None))
+            items, skip = file.locate(writing, where, buf)
+            _fill(status, file.move(file.view, skip, items, writing))
 
-    def _all(self, writing: bool, where: int | _Pointer, buf: Any, status: Status | None) -> None:
+    def _all(self, writing: bool, where: int | Pointer, buf: Any, status: Status | None) -> None:
         with self._opened() as file:
-            _fill(status, _move_together(file, writing, where, buf))
+            _fill(status, file.move_together(writing, where, buf))
 
-    def _start(self, writing: bool, where: int | _Pointer, buf: Any) -> Request:
+    def _start(self, writing: bool, where: int | Pointer, buf: Any) -> Request:
         """Also for the collective forms: a rank that goes alone waits for no other."""
         with self._opened() as file:
-            items, skip = _locate(file, writing, where, buf)
-            move = partial(file.move, file.view, skip, items, writing, None)
+            items, skip = file.locate(writing, where, buf)
+            move = partial(file.move, file.view, skip, items, writing)
             return request_for(Access(file, move, items.size))
 
-    def _begin(self, name: str, writing: bool, where: int | _Pointer, buf: Any) -> None:
+    def _begin(self, name: str, writing: bool, where: int | Pointer, buf: Any) -> None:
         """The standard lets the first half of a split collective do all of it."""
         with self._opened() as file:
             if file.begun:
                 raise error(ERR_IO, f"call {file.begun[0]}_end before {name}_begin")
-            file.begun = name, _move_together(file, writing, where, buf)
+            file.begun = name, file.move_together(writing, where, buf)
 
     def _end(self, name: str, status: Status | None) -> None:
         with self._opened() as file:
@@ -135,23 +124,23 @@ class AccessMethods(HasErrhandler):
 
     def Read(self, buf: Any, status: Status | None = None) -> None:
         """Read at this rank's pointer, and move it on."""
-        self._alone(_READ, _Pointer.OWN, buf, status)
+        self._alone(_READ, Pointer.OWN, buf, status)
 
     def Iread(self, buf: Any) -> Request:
         """Start a Read."""
-        return self._start(_READ, _Pointer.OWN, buf)
+        return self._start(_READ, Pointer.OWN, buf)
 
     def Read_all(self, buf: Any, status: Status | None = None) -> None:
         """Like Read, on all ranks together."""
-        self._all(_READ, _Pointer.OWN, buf, status)
+        self._all(_READ, Pointer.OWN, buf, status)
 
     def Iread_all(self, buf: Any) -> Request:
         """Start a Read_all."""
-        return self._start(_READ, _Pointer.OWN, buf)
+        return self._start(_READ, Pointer.OWN, buf)
 
     def Read_all_begin(self, buf: Any) -> None:
         """Begin a Read_all."""
-        self._begin("Read_all", _READ, _Pointer.OWN, buf)
+        self._begin("Read_all", _READ, Pointer.OWN, buf)
 
     def Read_all_end(self, buf: Any, status: Status | None = None) -> None:
         """End a Read_all."""
@@ -159,23 +148,23 @@ class AccessMethods(HasErrhandler):
 
     def Write(self, buf: Any, status: Status | None = None) -> None:
         """Write at this rank's pointer, and move it on."""
-        self._alone(_WRITE, _Pointer.OWN, buf, status)
+        self._alone(_WRITE, Pointer.OWN, buf, status)
 
     def Iwrite(self, buf: Any) -> Request:
         """Start a Write."""
-        return self._start(_WRITE, _Pointer.OWN, buf)
+        return self._start(_WRITE, Pointer.OWN, buf)
 
     def Write_all(self, buf: Any, status: Status | None = None) -> None:
         """Like Write, on all ranks together."""
-        self._all(_WRITE, _Pointer.OWN, buf, status)
+        self._all(_WRITE, Pointer.OWN, buf, status)
 
     def Iwrite_all(self, buf: Any) -> Request:
         """Start a Write_all."""
-        return self._start(_WRITE, _Pointer.OWN, buf)
+        return self._start(_WRITE, Pointer.OWN, buf)
 
     def Write_all_begin(self, buf: Any) -> None:
         """Begin a Write_all."""
-        self._begin("Write_all", _WRITE, _Pointer.OWN, buf)
+        self._begin("Write_all", _WRITE, Pointer.OWN, buf)
 
     def Write_all_end(self, buf: Any, status: Status | None = None) -> None:
         """End a Write_all."""
@@ -185,19 +174,19 @@ class AccessMethods(HasErrhandler):
 
     def Read_shared(self, buf: Any, status: Status | None = None) -> None:
         """Read at the shared pointer, and move it on."""
-        self._alone(_READ, _Pointer.SHARED, buf, status)
+        self._alone(_READ, Pointer.SHARED, buf, status)
 
     def Iread_shared(self, buf: Any) -> Request:
         """Start a Read_shared."""
-        return self._start(_READ, _Pointer.SHARED, buf)
+        return self._start(_READ, Pointer.SHARED, buf)
 
     def Read_ordered(self, buf: Any, status: Status | None = None) -> None:
         """Like Read_shared, on all ranks in the order of their numbers."""
-        self._all(_READ, _Pointer.ORDERED, buf, status)
+        self._all(_READ, Pointer.ORDERED, buf, status)
 
     def Read_ordered_begin(self, buf: Any) -> None:
         """Begin a Read_ordered."""
-        self._begin("Read_ordered", _READ, _Pointer.ORDERED, buf)
+        self._begin("Read_ordered", _READ, Pointer.ORDERED, buf)
 
     def Read_ordered_end(self, buf: Any, status: Status | None = None) -> None:
         """End a Read_ordered."""
@@ -205,19 +194,19 @@ class AccessMethods(HasErrhandler):
 
     def Write_shared(self, buf: Any, status: Status | None = None) -> None:
         """Write at the shared pointer, and move it on."""
-        self._alone(_WRITE, _Pointer.SHARED, buf, status)
+        self._alone(_WRITE, Pointer.SHARED, buf, status)
 
     def Iwrite_shared(self, buf: Any) -> Request:
         """Start a Write_shared."""
-        return self._start(_WRITE, _Pointer.SHARED, buf)
+        return self._start(_WRITE, Pointer.SHARED, buf)
 
     def Write_ordered(self, buf: Any, status: Status | None = None) -> None:
         """Like Write_shared, on all ranks in the order of their numbers."""
-        self._all(_WRITE, _Pointer.ORDERED, buf, status)
+        self._all(_WRITE, Pointer.ORDERED, buf, status)
 
     def Write_ordered_begin(self, buf: Any) -> None:
         """Begin a Write_ordered."""
-        self._begin("Write_ordered", _WRITE, _Pointer.ORDERED, buf)
+        self._begin("Write_ordered", _WRITE, Pointer.ORDERED, buf)
 
     def Write_ordered_end(self, buf: Any, status: Status | None = None) -> None:
         """End a Write_ordered."""
@@ -234,7 +223,7 @@ class AccessMethods(HasErrhandler):
         """Move the shared pointer, on all ranks together."""
         with self._opened() as file:
             call = file.collective(kinds.SEEK_SHARED)
-            current, wishes = file.shared.meet(call, (whole(offset), whence))
+            current, wishes = file.shared.meet(call, whole(offset), whence)
             require_same(wishes, "pair of offset and whence")
             file.shared.move_together(_sought(file, offset, whence, current) - current)
             if whence == SEEK_END:
@@ -256,41 +245,8 @@ class AccessMethods(HasErrhandler):
             return file.view.byte_offset(offset)
 
 
-def _move_together(file: FileState, writing: bool, where: int | _Pointer, buf: Any) -> int:
-    if type(where) is not _Pointer:
-        call = file.collective(kinds.WRITE_AT_ALL if writing else kinds.READ_AT_ALL)
-    elif where is _Pointer.OWN:
-        call = file.collective(kinds.WRITE_ALL if writing else kinds.READ_ALL)
-    else:
-        call = file.collective(kinds.WRITE_ORDERED if writing else kinds.READ_ORDERED)
-    items, skip = _locate(file, writing, where, buf, call)
-    return file.move(file.view, skip, items, writing, call)
-
-
-def _locate(
-    file: FileState, writing: bool, where: int | _Pointer, buf: Any, call: Agreement | None = None
-) -> tuple[Region, int]:
-    """The buffer, and the view's bytes before it. A pointer moves on by all that was asked for."""
-    file.permit(writing)
-    items = parse(buf, not writing)
-    size = file.stored_size(items)
-    etypes = file.view.etypes_in(size)
-    if type(where) is not _Pointer:
-        _refuse_if_sequential(file)
-        offset = whole(where)
-    elif where is _Pointer.OWN:
-        _refuse_if_sequential(file)
-        offset, file.position = file.position, file.position + etypes
-    elif where is _Pointer.SHARED:
-        offset = file.shared.advance(etypes)
-    else:
-        assert call
-        offset = file.shared.advance_in_order(call, etypes)
-    return items, file.view.skip_to(offset, size)
-
-
 def _sought(file: FileState, offset: int, whence: int, current: int) -> int:
-    _refuse_if_sequential(file)
+    file.refuse_if_sequential()
     end = file.view.end(file.size()) if whence == SEEK_END else 0  # on NFS, that costs a request
     origins = {SEEK_SET: 0, SEEK_CUR: current, SEEK_END: end}
     if whence not in origins:
@@ -299,12 +255,6 @@ def _sought(file: FileState, offset: int, whence: int, current: int) -> int:
     if position < 0:
         raise error(ERR_ARG, f"that would move the pointer to {position}")
     return position
-
-
-def _refuse_if_sequential(file: FileState) -> None:
-    if file.amode & MODE_SEQUENTIAL:
-        detail = "with MODE_SEQUENTIAL, a file can only be read or written at the shared pointer"
-        raise error(ERR_UNSUPPORTED_OPERATION, detail)
 
 
 def _fill(status: Status | None, moved: int) -> None:

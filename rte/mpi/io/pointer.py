@@ -3,14 +3,22 @@
 import os
 import threading
 from contextlib import suppress
+from enum import Enum, auto
 from io import FileIO
-from typing import Any
 
 from rte.base import linux
 from rte.mpi.context.state import CommState
 from rte.mpi.io import nfs
 from rte.mpi.io.agreement import Agreement
 from rte.mpi.io.locks import Lock, require_locks_across_hosts
+
+
+class Pointer(Enum):
+    """Where an access starts, unless at an explicit offset."""
+
+    OWN = auto()
+    SHARED = auto()
+    ORDERED = auto()
 
 
 class SharedPointer:
@@ -21,19 +29,22 @@ class SharedPointer:
     used. Collective calls add up each rank's share of the counter instead.
     """
 
-    def __init__(self, group: CommState, start: int) -> None:
-        self._group = group
+    def __init__(self, group: CommState, data_path: str, start: int) -> None:
+        self._group, self._data_path = group, data_path
         self._agreed, self._own_share = start, 0
         self._opening = threading.Lock()
         self._counter: tuple[FileIO, Lock] | None = None
-        self.name = ""  # of the counter; only the first rank has it
-        self.path = ""  # for the caller to make of that name
+        self.name = ""  # of the counter; the caller gives the first rank's to the others
         if group.rank == 0 and group.place.one_host:
             memory = FileIO(linux.memfd_create("rte-file-pointer"), "r+")
             self._counter = memory, Lock(memory)
             self.name = f"/proc/{os.getpid()}/fd/{memory.fileno()}"
         elif group.rank == 0:
             self.name = f".rte-file-pointer-{os.urandom(8).hex()}"
+
+    @property
+    def _path(self) -> str:
+        return os.path.join(os.path.dirname(self._data_path), self.name)
 
     def advance(self, etypes: int) -> int:
         """Move it on alone, and return where it was."""
@@ -54,16 +65,19 @@ class SharedPointer:
         return self._agreed + moved
 
     def _open_counter(self, *, create: bool) -> FileIO:
-        path, flags = self.path, os.O_RDWR | os.O_CREAT * create
+        path, flags = self._path, os.O_RDWR | os.O_CREAT * create
         if create and not self._group.place.one_host:
             alternative = "call Read_ordered or Write_ordered"
             require_locks_across_hosts(os.path.dirname(path), "the shared pointer", alternative)
         return FileIO(nfs.with_fresh_names(path, lambda: os.open(path, flags, 0o600)), "r+")
 
-    def meet(self, call: Agreement, value: object) -> tuple[int, tuple[Any, ...]]:
-        """Wait for all ranks, and return where the pointer is and each one's value."""
-        shares, values = zip(*call.allgather((self._own_share, value)), strict=True)
-        return self._agreed + sum(shares), values
+    def meet(self, call: Agreement, *values: int) -> tuple[int, list[tuple[int, ...]]]:
+        """Wait for all ranks, and return where the pointer is and each one's values."""
+        position, everyones = self._agreed, []
+        for told in call.allgather((self._own_share, *values)):  # flat, which pickles quickest
+            position += told[0]
+            everyones.append(told[1:])
+        return position, everyones
 
     def move_together(self, etypes: int) -> None:
         """For all ranks to call alike, after they `meet`."""
@@ -71,9 +85,10 @@ class SharedPointer:
 
     def advance_in_order(self, call: Agreement, etypes: int) -> int:
         """Move it on together, and return where this rank's part starts."""
-        position, counts = self.meet(call, etypes)
-        self.move_together(sum(counts))
-        return position + int(sum(counts[: self._group.rank]))
+        shares, counts = zip(*call.allgather((self._own_share, etypes)), strict=True)
+        start: int = self._agreed + sum(shares) + sum(counts[: self._group.rank])
+        self._agreed += sum(counts)
+        return start
 
     def close(self) -> None:
         """For when no rank uses it any more."""
@@ -81,4 +96,4 @@ class SharedPointer:
             self._counter[0].close()
             if not self._group.place.one_host:
                 with suppress(FileNotFoundError):
-                    os.unlink(self.path)
+                    os.unlink(self._path)

@@ -39,7 +39,7 @@ class Reporting:
         return self
 
     def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
-        if isinstance(raised, OSError | Error):
+        if raised is not None and isinstance(raised, OSError | Error):
             failure = explain(raised, self.path)
             self._handler.errhandler.call(self._handler, failure)
             raise failure from None

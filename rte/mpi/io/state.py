@@ -5,12 +5,9 @@ from contextlib import suppress
 from functools import partial
 from io import FileIO
 from threading import Thread
-from typing import Any
 
 from rte.mpi.base.constants import (
-    ERR_ACCESS,
     ERR_AMODE,
-    ERR_READ_ONLY,
     MODE_APPEND,
     MODE_CREATE,
     MODE_DELETE_ON_CLOSE,
@@ -21,17 +18,16 @@ from rte.mpi.base.constants import (
     MODE_WRONLY,
 )
 from rte.mpi.base.errors import error
-from rte.mpi.binding.buffers.region import Region, parse
 from rte.mpi.coll import kinds
 from rte.mpi.comm.create import context_for
 from rte.mpi.context.state import CommState
-from rte.mpi.datatype import external32
 from rte.mpi.datatype.predefined import BYTE
-from rte.mpi.io import disk, nfs, twophase
+from rte.mpi.io import disk, nfs
 from rte.mpi.io.agreement import Agreement
 from rte.mpi.io.locks import Lock, require_locks_across_hosts
 from rte.mpi.io.pointer import SharedPointer
 from rte.mpi.io.reporting import Reporting
+from rte.mpi.io.transfer import BaseFileState
 from rte.mpi.io.view import View
 from rte.mpi.runtime.errhandler import Fallible
 
@@ -39,7 +35,7 @@ _ACCESS = {MODE_RDONLY: os.O_RDONLY, MODE_WRONLY: os.O_WRONLY, MODE_RDWR: os.O_R
 _BYTES = View(0, BYTE._type, BYTE._type, "native")
 
 
-class FileState(Fallible, Reporting):
+class FileState(BaseFileState, Fallible, Reporting):
     """`group` is a communicator of its own. `position` is this rank's pointer, in etypes."""
 
     def __init__(self, comm: CommState, path: str, amode: int) -> None:
@@ -53,21 +49,25 @@ class FileState(Fallible, Reporting):
         creating = os.O_CREAT | os.O_EXCL * bool(amode & MODE_EXCL) if amode & MODE_CREATE else 0
         call.at_first_rank(lambda: self._open(flags | creating))
         advice = "; every rank must see the file, so put it on a shared file system"
-        call.together(lambda: self._open(flags) if self.group.rank else None, advice=advice)
-
-        self.view = _BYTES
-        self._has_gaps = False  # in any rank's view
-        self.position = self.size() if amode & MODE_APPEND else 0
-        self.shared = SharedPointer(self.group, self.position)
         # No rank writes before all have read the size, as this waits for them.
+        call.together(self._join, flags, advice=advice if self.group.rank else "")
         facts = call.allgather((disk.is_local(self.file.fileno()), self.shared.name))
         self._is_local = all(is_local for is_local, _ in facts)
-        self.shared.path = os.path.join(os.path.dirname(self.path), facts[0][1])
+        self.shared.name = facts[0][1]
+        self.view = _BYTES
+        self._has_gaps = False  # in any rank's view
         self.hints: dict[str, str] = {}
         self.atomic = False
         self.begun: tuple[str, int] | None = None  # a split collective, and the bytes it moved
         self.threads: list[Thread] = []  # of nonblocking accesses
         self._unsynced = False
+
+    def _join(self, flags: int) -> None:
+        """The first rank has the file open already."""
+        if self.group.rank:
+            self._open(flags)
+        self.position = self.size() if self.amode & MODE_APPEND else 0
+        self.shared = SharedPointer(self.group, self.path, self.position)
 
     def _open(self, flags: int) -> None:
         if flags & os.O_WRONLY and (os.access(self.path, os.R_OK) or not os.path.exists(self.path)):
@@ -91,14 +91,11 @@ class FileState(Fallible, Reporting):
         if self.amode & MODE_DELETE_ON_CLOSE:
             call.at_first_rank(lambda: os.unlink(self.path))
 
-    def collective(self, kind: int) -> Agreement:
-        return Agreement(self.group, kind, self.path)
-
     def set_view(self, call: Agreement, view: View) -> None:
         self.view, self.position = view, 0
         has_gaps = view.layout.size != view.layout.true_extent or not view.layout.ascending
         shared_position, everyones = self.shared.meet(call, has_gaps)
-        self._has_gaps = any(everyones)
+        self._has_gaps = (True,) in everyones
         self.shared.move_together(-shared_position)
 
     def set_atomic(self, call: Agreement, flag: bool) -> None:
@@ -120,58 +117,6 @@ class FileState(Fallible, Reporting):
             nfs.preallocate(self.file.fileno(), size)
         else:
             os.posix_fallocate(self.file.fileno(), 0, size)
-
-    def permit(self, writing: bool) -> None:
-        if writing and self.amode & MODE_RDONLY:
-            raise error(ERR_READ_ONLY, f"{self.path} is open with MODE_RDONLY; use MODE_RDWR")
-        if not writing and self.amode & MODE_WRONLY:
-            raise error(ERR_ACCESS, f"{self.path} is open with MODE_WRONLY; use MODE_RDWR")
-        self._unsynced |= writing
-
-    def stored_size(self, items: Region) -> int:
-        state: Any = items.layout
-        return items.count * state.external_size if self.view.is_external else items.size
-
-    def move(
-        self, view: View, skip: int, items: Region, writing: bool, call: Agreement | None
-    ) -> int:
-        """Read or write, alone or in a collective call. Return the bytes of memory moved."""
-        if not view.is_external:
-            return self._move_bytes(view, skip, items, writing, call)
-        if writing:
-            self._move_bytes(view, skip, parse(external32.encode(items)), writing, call)
-            return items.size
-        stored = parse(bytearray(self.stored_size(items)), True)
-        moved = self._move_bytes(view, skip, stored, writing, call)
-        return external32.decode(stored.part(0, moved), items)
-
-    def _move_bytes(
-        self, view: View, skip: int, data: Region, writing: bool, call: Agreement | None
-    ) -> int:
-        alone = self._move_under_lock if self.atomic else self._move_alone
-        if call is None:
-            return alone(view, skip, data, writing)
-        if self._has_gaps and not self.atomic:
-            share = twophase.share_of(view.layout, skip, data.size)
-            if share and not writing and share.end > self.size():
-                share = None
-            if stretch := twophase.stretch_worth_trading(call, share, self._is_local, writing):
-                trade = twophase.Trade(call, self.file.fileno(), stretch)
-                call.together(trade.write if writing else trade.read, view.layout, skip, data)
-                return data.size
-        call.meet()  # what any rank did to the file before this call comes first
-        return call.together(alone, view, skip, data, writing)
-
-    def _move_alone(self, view: View, skip: int, data: Region, writing: bool) -> int:
-        if not writing:
-            # At the file's end, NFS puts its padding into the buffer of a direct read.
-            return disk.read(self.file.fileno(), view.layout, skip, data, self._is_on_nfs)
-        disk.write(self.file.fileno(), view.layout, skip, data)
-        return data.size
-
-    def _move_under_lock(self, view: View, skip: int, data: Region, writing: bool) -> int:
-        with self._lock.held(exclusive=writing):
-            return self._move_alone(view, skip, data, writing)
 
     def settle(self) -> None:
         """Wait for this rank's nonblocking accesses."""
