@@ -41,11 +41,16 @@ cdef class ObjectExchange:
     def within(self, sends=(), sources=()):
         return self.exchange(sends, sources, self.first_local)
 
-    def to_each(self, Payload own):
+    cpdef list to_each(self, Payload own):
         """Send every rank the same payload, and return each one's."""
-        cdef int step
-        sends = [((self.rank + step) % self.size, own) for step in range(self.size)]
-        return self.exchange(sends, range(self.size), self.first_local)
+        cdef int step, peer
+        cdef list outgoing = [], incoming = [own] * self.size
+        for step in range(1, self.size):
+            peer = self.first_local + (self.rank + step) % self.size
+            if not self.send_at_once(own, peer):
+                outgoing.append(send_payload(self.comm_state, own, peer, self.tag))
+            incoming[peer - self.first_local] = receive_payload(self.comm_state, peer, self.tag)
+        return complete(outgoing, incoming)
 
     def concatenate(self, bytes record):
         """Return the records of all ranks, in their order."""
@@ -99,7 +104,6 @@ cdef class ObjectExchange:
         return receive_payload(self.comm_state, self.first_local + rank, self.tag).wait(None, "")
 
     cdef list exchange(self, sends, sources, int first):
-        cdef PointToPointRequest request
         cdef int rank, own_rank = self.first_local + self.rank - first
         cdef list outgoing = [], to_self = [], incoming = []
         for rank, data in sends:
@@ -112,12 +116,7 @@ cdef class ObjectExchange:
                 incoming.append(to_self.pop(0))
             else:
                 incoming.append(receive_payload(self.comm_state, first + rank, self.tag))
-        for request in outgoing:
-            request.wait(None, "")
-        return [
-            each if type(each) is Payload else (<PointToPointRequest>each).wait(None, "")
-            for each in incoming
-        ]
+        return complete(outgoing, incoming)
 
     cdef bint send_at_once(self, Payload payload, int peer) noexcept:
         cdef BaseCommState state = self.comm_state
@@ -127,6 +126,16 @@ cdef class ObjectExchange:
         return plugins.tools == NULL and not payload.arrays and engine.send_at_once(
             state.peers[peer], &frame, &payload.span, &serial
         )
+
+
+cdef list complete(list outgoing, list incoming):
+    """Each of the incoming is a receive, or already a payload."""
+    for request in outgoing:
+        (<PointToPointRequest>request).wait(None, "")
+    return [
+        each if type(each) is Payload else (<PointToPointRequest>each).wait(None, "")
+        for each in incoming
+    ]
 
 
 def load_all(list payloads):

@@ -74,6 +74,11 @@ def allgather_in_group(state: CommState, obj: Any, kind: int) -> list[Any]:
     return list(exchange.spread(exchange.fold([obj], list.__iadd__, tree), tree))
 
 
+def from_other_leader(state: CommState, obj: Any, kind: int) -> Any:
+    """In an intercommunicator, return the object of the remote group's rank 0."""
+    return _spread_from_across(state, ObjectExchange(state, kind), [obj], 0)
+
+
 def concatenate(state: CommState, record: bytes, kind: int) -> bytes:
     """An allgather in the local group that pickles nothing."""
     return ObjectExchange(state, kind).concatenate(record)

@@ -51,12 +51,10 @@ _Command = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes, HasErrhandler):
     """A group of processes, and a space in which their messages meet no others."""
 
-    def __new__(cls, comm: Comm | None = None) -> Self:
-        made = super().__new__(cls, comm)
-        if made and not cls._fits(made._state):
-            actual = _class_for(made._state).__name__
-            raise error(ERR_COMM, f"cannot make a {cls.__name__} of a {actual}", TypeError)
-        return made
+    def _check_copy(self) -> None:
+        if (state := self._state) and not self._fits(state):
+            wanted, actual = type(self).__name__, _class_for(state).__name__
+            raise error(ERR_COMM, f"cannot make a {wanted} of a {actual}", TypeError)
 
     @classmethod
     def _fits(cls, state: CommState) -> bool:

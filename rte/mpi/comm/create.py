@@ -64,7 +64,7 @@ def create(state: CommState, members: Members) -> CommState | None:
     if state.remote is not None:
         rank_of = {member: rank for rank, member in enumerate(state.local)}
         chosen = [rank_of[member] for member in members] if state.rank == 0 else None
-        theirs = objects.allgather(state, chosen, kinds.CREATE)[0]
+        theirs = objects.from_other_leader(state, chosen, kinds.CREATE)
         remote = tuple(state.remote[rank] for rank in theirs)
     return _child_if_member(state, kinds.CREATE, members, remote)
 
@@ -99,8 +99,13 @@ def _fingerprint(members: Members) -> int:
     return hash(tuple([(int.from_bytes(each.job), each.rank) for each in members]))
 
 
+@lru_cache(maxsize=64)
+def _has_all(everyone: Members, members: Members) -> bool:
+    return set(everyone).issuperset(members)
+
+
 def _check_subset(state: CommState, members: Members) -> None:
-    if not set(state.local).issuperset(members):
+    if not _has_all(state.local, members):
         raise state.fail(ERR_GROUP, "the group has processes that the communicator lacks")
 
 
@@ -150,11 +155,8 @@ def split_by_type(state: CommState, split_type: int, key: int, info: Info) -> Co
 def merge(state: CommState, high: bool) -> CommState:
     assert state.remote is not None
     ours = high, state.local[0].job, state.local[0].rank
-    theirs = (
-        objects.allgather(state, high, kinds.MERGE)[0],
-        state.remote[0].job,
-        state.remote[0].rank,
-    )
+    is_other_high = objects.from_other_leader(state, high, kinds.MERGE)
+    theirs = is_other_high, state.remote[0].job, state.remote[0].rank
     members = state.local + state.remote if ours < theirs else state.remote + state.local
     return state.child(context_for(state, kinds.MERGE), members)
 

@@ -38,15 +38,16 @@ def join_groups(
     def begin() -> tuple[int, str]:
         nonlocal exchange
         exchange = open_exchange()
-        our_share = int.from_bytes(os.urandom(8))
+        our_share = int.from_bytes(os.urandom(8), signed=True)
         their_share, names = exchange([our_share, _names_of(state.local)])
         return our_share ^ their_share, names
 
     context, names = at_leader(state, leader, begin, kind)
     remote = _named(names)
-    if not set(remote).isdisjoint(state.local):
+    overlap, has_other_jobs = _survey(state.local, remote)
+    if overlap:
         raise state.fail(ERR_COMM, "the two groups must have no process in common")
-    if set(map(attrgetter("job"), state.local + remote)) != {process.me.job}:
+    if has_other_jobs:
         from rte.mpi.dynamic import addresses
 
         ours = objects.gather(state, addresses.own(), leader, kind)
@@ -55,6 +56,13 @@ def join_groups(
         ):
             addresses.learn(member, *contact)
     return state.child(context, state.local, remote)
+
+
+@lru_cache(maxsize=64)
+def _survey(local: tuple[Process, ...], remote: tuple[Process, ...]) -> tuple[bool, bool]:
+    """Whether the groups overlap, and whether any member belongs to another job."""
+    jobs = set(map(attrgetter("job"), local + remote))
+    return not set(remote).isdisjoint(local), jobs != {process.me.job}
 
 
 @lru_cache(maxsize=64)
