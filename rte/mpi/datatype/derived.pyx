@@ -280,12 +280,12 @@ cpdef TypeState structure(no_base, blocklengths, displacements, datatypes):
     cdef Layout outline = Layout.__new__(Layout)
     cdef int64_t count, offset, alignment = 1
     cdef Py_ssize_t i
-    state.fields = []
+    cdef bint is_first
     for i in range(len(members)):
         member, count = members[i], count_in(lengths[i], "blocklengths")
         if not count:
             continue
-        offset = signed_value(offsets[i])
+        offset, is_first = signed_value(offsets[i]), not state.size
         lay(state, offset, count, member.extent, member)
         alignment = max(alignment, member.find_alignment())
         if member.resized and not state.resized:
@@ -293,9 +293,7 @@ cpdef TypeState structure(no_base, blocklengths, displacements, datatypes):
         if member.resized or (member.size and not state.resized):
             outline.enclose(offset, count, member.extent, member)
         if member.size:
-            is_alike = not state.fields or member.element == state.element
-            state.element = member.element if is_alike else None
-            state.fields.append((lengths[i], member))
+            state.element = member.element if is_first or member.element == state.element else None
     cdef int64_t padding = 0 if state.resized else (alignment - outline.extent % alignment)
     state.bound(outline.lb, outline.extent + padding % alignment)
     return state

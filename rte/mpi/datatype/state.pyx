@@ -35,6 +35,9 @@ cdef class TypeState(Layout):
 
     @property
     def members(self):
+        if self.fields is None and self.combiner == "STRUCT" and not self.repeats:
+            counts, _, members = self.arguments
+            self.fields = [(n, each) for n, each in zip(counts, members) if n and each.size]
         return self.fields or ([(self.repeats, self.repeated)] if self.repeats else [])
 
     @members.setter
