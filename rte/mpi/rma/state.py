@@ -39,16 +39,17 @@ _KIND_OF_FLAVOR = {
 _PAGE = 4096
 _CACHE_LINE = 64
 _LOOK_EVERY_MS = 20
+_HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Part(NamedTuple):
-    """What each rank tells the others of itself."""
+    """What each rank tells the others of itself. Text and signed words pickle quickest."""
 
     size: int
     unit: int
     address: int  # of the program's own memory
-    host: str
-    fd_socket: bytes  # where its neighbours get their shared memory, if it is the first of them
+    host: str  # only for Allocate_shared
+    fd_socket: str  # where its neighbours get their shared memory, if it is the first of them
     spare: int | None  # the name of the shared memory that it could use again
 
 
@@ -57,6 +58,7 @@ class Segment(NamedTuple):
 
     name: int
     memory: buffer
+    locks: dict[int, int]  # their addresses, by rank
 
 
 # That of the latest window from Create that was freed, by its ranks. It holds only locks, all free.
@@ -91,18 +93,15 @@ class WinState(BaseWinState, Fallible, Attributed):
         return self.views[self.comm_state.rank]
 
     def _meet(self, parent: CommState, memory: buffer | int, unit: int, *, may_reuse: bool) -> None:
-        rank, ranks = self.comm_state.rank, self.comm_state.size
-        near = [
-            other
-            for other, member in enumerate(parent.local)
-            if self._is_near(member) or self.flavor == WIN_FLAVOR_SHARED
-        ]
+        rank, is_shared = self.comm_state.rank, self.flavor == WIN_FLAVOR_SHARED
         spare = _spare.pop(parent.local, None) if may_reuse else None
-        hands_out = rank == near[0] and len(near) > 1 and not spare
-        fd_socket = segment.open_fd_socket(len(near)) if hands_out else None
+        members = () if spare else enumerate(parent.local)
+        near = [other for other, member in members if is_shared or self._is_near(member)]
+        fd_socket = segment.open_fd_socket(len(near)) if len(near) > 1 and rank == near[0] else None
         size, address = (memory, 0) if isinstance(memory, int) else (len(memory), memory.address)
-        socket_name = fd_socket.getsockname() if fd_socket else b""
-        own = size, unit, address, lifecycle.host_name(), socket_name, spare and spare.name
+        host = lifecycle.host_name() if is_shared else ""
+        socket_name = fd_socket.getsockname().decode() if fd_socket else ""
+        own = size, unit, address, host, socket_name, spare and spare.name
         parts = objects.allgather(parent, own, _KIND_OF_FLAVOR[self.flavor])  # as tools expect
         self.parts = list(map(Part._make, parts))
         if len({part.spare for part in self.parts}) > 1:
@@ -110,43 +109,42 @@ class WinState(BaseWinState, Fallible, Attributed):
                 fd_socket.close()
             self._meet(parent, memory, unit, may_reuse=False)
             return
-        if self.flavor == WIN_FLAVOR_SHARED and len({part.host for part in self.parts}) > 1:
+        if is_shared and len({part.host for part in self.parts}) > 1:
             raise parent.fail(
                 ERR_RMA_SHARED,
                 "the ranks are on several hosts; use comm.Split_type(MPI.COMM_TYPE_SHARED) first",
             )
 
-        lock_size = size_of_rma_lock(ranks, self.flavor == WIN_FLAVOR_DYNAMIC)
-        rooms = (self._room_for(self.parts[other].size) for other in near)
-        *starts, total = accumulate(rooms, initial=_round_up(lock_size * len(near), _PAGE))
-        self._segment = spare or self._new_segment(parent, total, near, fd_socket)
-        shared = self._segment.memory
-
-        if isinstance(memory, int):
-            for other, start in zip(near, starts, strict=True):
-                self.views[other] = shared[start : start + self.parts[other].size]
-        else:
+        self._segment = spare or self._new_segment(parent, near, fd_socket)
+        if not isinstance(memory, int):
             self.views[rank] = memory
             self.note_memory(memory)
-        locks = {other: shared.address + lock_size * index for index, other in enumerate(near)}
-        if pmi_session.recovers:
-            locks = {rank: locks[rank]}
+        views, locks = self.views, self._segment.locks
         for other, part in enumerate(self.parts):
-            mapped = other in self.views
-            base = self.views[other].address if mapped else part.address
-            self.place(other, part.size, part.unit, base, mapped, locks.get(other, 0))
+            base = views[other].address if other in views else part.address
+            self.place(other, part.size, part.unit, base, other in views, locks.get(other, 0))
 
     def _new_segment(
-        self, parent: CommState, size: int, near: list[int], fd_socket: _socket.socket | None
+        self, parent: CommState, near: list[int], fd_socket: _socket.socket | None
     ) -> Segment:
-        if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        """It holds the neighbours' locks, and then any parts that the window allocates."""
+        lock_size = size_of_rma_lock(parent.size, self.flavor == WIN_FLAVOR_DYNAMIC)
+        rooms = [self._room_for(self.parts[other].size) for other in near]
+        *starts, size = accumulate(rooms, initial=_round_up(lock_size * len(near), _PAGE))
+        if size > _HOST_MEMORY:
             raise parent.fail(ERR_NO_MEM, f"this host has less than {size} bytes", MemoryError)
         try:
-            mapping = Mapping(self._share_memory(size, near, fd_socket), size)
+            shared = buffer(Mapping(self._share_memory(size, near, fd_socket), size))
         except OSError as failure:
             parent.check_whole()
             raise parent.fail(ERR_RMA_SHARED, str(failure)) from None
-        return Segment(self.comm_state.context, buffer(mapping))
+        if self.flavor in (WIN_FLAVOR_ALLOCATE, WIN_FLAVOR_SHARED):
+            for other, start in zip(near, starts, strict=True):
+                self.views[other] = shared[start : start + self.parts[other].size]
+        locks = {other: shared.address + lock_size * index for index, other in enumerate(near)}
+        if pmi_session.recovers:
+            locks = {parent.rank: locks[parent.rank]}
+        return Segment(self.comm_state.context // 2, shared, locks)
 
     # rte.sim.rank.windows overrides these three.
 
@@ -156,7 +154,7 @@ class WinState(BaseWinState, Fallible, Attributed):
     def _share_memory(self, size: int, near: list[int], fd_socket: _socket.socket | None) -> int:
         wait = self._wait_while_whole if pmi_session.recovers else None
         if self.comm_state.rank != near[0]:
-            return segment.fetch(self.parts[near[0]].fd_socket, wait)
+            return segment.fetch(self.parts[near[0]].fd_socket.encode(), wait)
         if not fd_socket:
             return -1
         descriptor = segment.create("rte-window", size)
