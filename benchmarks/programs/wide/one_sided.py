@@ -78,8 +78,10 @@ def get(epoch, make, count):
 
 
 def adding(call, make, count):
-    """`call` adds ones to the target."""
-    ones, before, steps = np.ones(count), space(count), 0
+    """`call` adds ones to the target. Fetch_and_op adds to an integer, as a counter does."""
+    dtype = np.int64 if call is fetch_and_op else float
+    ones, before, steps = np.ones(count, dtype), space(count).view(dtype), 0
+    own, targets = data(rank, count).view(dtype), data(right, count).view(dtype)
     with window(count, make) as win:
         add = call(win, ones, before)
         with flushed(win) as complete:
@@ -91,8 +93,8 @@ def adding(call, make, count):
                 steps += 1
 
             yield step
-        assert np.array_equal(contents(win, count), data(rank, count) + steps)
-    assert call is accumulate or np.array_equal(before, data(right, count) + steps - 1)
+        assert np.array_equal(contents(win, count).view(dtype), own + steps)
+    assert call is accumulate or np.array_equal(before, targets + steps - 1)
 
 
 def accumulate(win, ones, before):
