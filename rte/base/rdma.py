@@ -5,9 +5,14 @@ import resource
 
 from rte.base.record import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _INFINIBAND = "/sys/class/infiniband"  # also RoCE, iWARP, EFA and Omni-Path
 _SLINGSHOT = "/sys/class/cxi"
 _CAP_IPC_LOCK = 1 << 14
+_ALL_USERS = ["0", "0", "4294967295"]
 
 
 class Choice(Record):
@@ -16,11 +21,31 @@ class Choice(Record):
     fabric: bool
     tcp: bool
     is_asked: bool = False  # the user has asked for a fabric
+    # Lists with commas. One that begins with ^ excludes, and an empty one admits all.
+    providers: str = ""
+    cards: str = ""  # of verbs
 
 
-def choose(btl: str, pml: str, mtl: str) -> Choice:
-    """The arguments are the values of those MCA parameters."""
-    btl, pml, mtl = (value.strip().lower() for value in (btl, pml, mtl))
+def choose(parameter: "Callable[[str], str]") -> Choice:
+    """`parameter` gives the value of an MCA parameter."""
+    transports = _transports(*(parameter(name).strip().lower() for name in ("btl", "pml", "mtl")))
+    return transports.replace(
+        providers=_list_of(
+            parameter, "mtl_ofi_provider", "btl_ofi_provider", "opal_common_ofi_provider"
+        ),
+        cards=_list_of(parameter, "btl_openib_if"),
+    )
+
+
+def _list_of(parameter: "Callable[[str], str]", *stems: str) -> str:
+    for ending, mark in (("include", ""), ("exclude", "^")):
+        for stem in stems:
+            if names := parameter(f"{stem}_{ending}").strip():
+                return mark + names
+    return ""
+
+
+def _transports(btl: str, pml: str, mtl: str) -> Choice:
     names = {name.strip() for name in btl.lstrip("^").split(",")}
     included, excluded = (set[str](), names) if not btl or btl[0] == "^" else (names, set[str]())
     if "ofi" in included:
@@ -51,8 +76,14 @@ def lockable_memory() -> int | None:
     """Raise ``ulimit -l`` as far as we may. Return it in bytes, or None if nothing limits us."""
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+    return None if limit == resource.RLIM_INFINITY or _may_exceed_limit() else limit
+
+
+def _may_exceed_limit() -> bool:
+    """The root of a user namespace, as in a rootless container, only seems to have the right."""
     capabilities = int(_read("/proc/self/status").partition("CapEff:")[2].split()[0], 16)
-    return None if limit == resource.RLIM_INFINITY or capabilities & _CAP_IPC_LOCK else limit
+    is_contained = _read("/proc/self/uid_map").split() not in ([], _ALL_USERS)
+    return bool(capabilities & _CAP_IPC_LOCK) and not is_contained
 
 
 def _names_in(directory: str) -> list[str]:

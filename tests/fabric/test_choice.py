@@ -3,12 +3,14 @@
 import json
 import random
 import subprocess
+import sys
+from collections import defaultdict
 
 import pytest
 from testbed import fabric, require
 
 from rte.base.rdma import Choice, choose
-from rte.mpi.runtime.fabric import Offer, by_preference, divide_locked_memory, mismatch
+from rte.mpi.runtime.fabric import Offer, by_preference, divide_locked_memory, is_allowed, mismatch
 
 TWO = ("--host", "node1:2,node2:2")
 PREFERRED = ("--mca", "btl", "ofi,tcp,sm,self", *fabric.OVER_TCP)
@@ -37,6 +39,10 @@ def give_rdma_port(cluster, host, state="4: ACTIVE"):
     cluster.mount(host, "/sys/class", "--bind", port.parents[4])
 
 
+def choice_of(**parameters):
+    return choose(defaultdict(str, parameters).__getitem__)
+
+
 AUTOMATIC, TCP_ONLY = Choice(True, True), Choice(False, True)
 WANTED, REQUIRED = Choice(True, True, True), Choice(True, False, True)
 
@@ -62,7 +68,24 @@ WANTED, REQUIRED = Choice(True, True, True), Choice(True, False, True)
     ],
 )
 def test_parameters(btl, pml, mtl, expected):
-    assert choose(btl, pml, mtl) == expected
+    assert choice_of(btl=btl, pml=pml, mtl=mtl) == expected
+
+
+@pytest.mark.parametrize(
+    ("parameters", "domains"),
+    [
+        ({"mtl_ofi_provider_include": "psm2"}, "hfi1_0"),
+        ({"btl_ofi_provider_include": "verbs;ofi_rxm, efa"}, "mlx5_0 mlx5_1"),
+        ({"opal_common_ofi_provider_exclude": "shm,verbs"}, "hfi1_0"),
+        ({"btl_openib_if_include": "mlx5_1:1"}, "mlx5_1 hfi1_0"),
+        ({"btl_openib_if_exclude": "mlx5_1", "mtl_ofi_provider_exclude": "psm2"}, "mlx5_0"),
+    ],
+)
+def test_open_mpis_lists_of_providers_and_cards(parameters, domains):
+    offers = [Offer("verbs;ofi_rxm", card, "", 0) for card in ("mlx5_0", "mlx5_1")]
+    offers.append(Offer("psm2", "hfi1_0", "", 0))
+    choice = choice_of(**parameters)
+    assert [offer.domain for offer in offers if is_allowed(offer, choice)] == domains.split()
 
 
 def test_the_fastest_card_of_the_first_rdma_provider_is_tried_first():
@@ -92,6 +115,13 @@ def test_locked_memory_is_never_overdrawn():
         divide_locked_memory(64 << 10)
 
 
+def test_the_root_of_a_container_is_held_to_its_limit(cluster):
+    require("prlimit", "unshare")
+    text = "from rte.base import rdma; print(rdma.lockable_memory())"
+    words = "prlimit", "--memlock=65536", "unshare", "--map-root-user", sys.executable, "-Pc", text
+    assert cluster.on("node1", *words).strip() == "65536"
+
+
 def test_addresses_that_cannot_talk():
     assert mismatch("efa/16384/01", "efa/16384/02") is None
     assert "has cxi, and this one efa" in mismatch("efa/16384/01", "cxi/16384/02")
@@ -117,6 +147,14 @@ def test_an_old_script_gets_tcp_and_one_line(cluster, setting):
 def test_an_old_script_gets_the_fabric(cluster, libfabric):
     rows, _, said = ways(cluster, *TWO, "--mca", "mtl", "ofi", *fabric.OVER_TCP)
     assert (rows, said) == ([row.replace("tcp", "ofi") for row in ALL_TCP], [])
+
+
+def test_an_old_script_gets_the_provider_that_it_names_or_none(cluster, libfabric):
+    flags = *TWO, "--mca", "mtl", "ofi", "--mca", "mtl_ofi_provider_include"
+    assert ways(cluster, *flags, "tcp")[0][0] == "shm shm ofi ofi"
+    rows, _, said = ways(cluster, *flags, "psm2", *fabric.OVER_TCP)
+    assert rows == ALL_TCP and len(said) == 1 and "allows the providers 'psm2'" in said[0]
+    assert "reaches 1 of 1" in cluster.rte("check", *flags, "tcp").stdout
 
 
 @pytest.mark.parametrize(

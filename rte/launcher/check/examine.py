@@ -145,10 +145,10 @@ def _request(spec: JobSpec) -> dict[str, Any]:
 
 
 def _fabric_request(spec: JobSpec, hosts: int) -> dict[str, Any]:
-    settings = (spec.params.settings.get(name) for name in ("btl", "pml", "mtl"))
+    values = {name: setting.text for name, setting in spec.params.settings.items()}
     variables = environment_of(spec.apps[0]).items()
     return {
-        "choice": rdma.choose(*(each.text if each else "" for each in settings)).as_dict(),
+        "choice": rdma.choose(lambda name: values.get(name, "")).as_dict(),
         "variables": {name: text for name, text in variables if name.startswith(FABRIC_VARIABLES)},
         "size": hosts,
         "secret": secrets.token_hex(40),

@@ -15,7 +15,7 @@ class Networks:
 
     def __init__(self, registry: pmi_client.Client, hosts: list[int]) -> None:
         self._registry = registry
-        self._choice = choice = rdma.choose(*map(parameters.parameter, ("btl", "pml", "mtl")))
+        self._choice = choice = rdma.choose(parameters.parameter)
         self._fabric_address = ""
         self._why_tcp = ""
         btl, rank = f"'--mca btl {parameters.parameter('btl')}'", registry.rank

@@ -41,7 +41,7 @@ class Opened(Record):
 def open_endpoint(choice: rdma.Choice, local_rank: int, job_size: int) -> Opened:
     """An `OSError` says why there is none, in words that can follow a colon."""
     named = os.environ.get("FI_PROVIDER", "")
-    takes_any = choice.is_asked and named[:1] not in ("", "^")
+    takes_any = choice.is_asked and bool({named[:1], choice.providers[:1]} - {"", "^"})
     has_device = bool(rdma.active_devices())
     if not has_device and not takes_any:
         raise OSError("it has no active RDMA port")
@@ -54,7 +54,8 @@ def open_endpoint(choice: rdma.Choice, local_rank: int, job_size: int) -> Opened
         except OSError as failure:
             raise OSError(f"libfabric cannot be loaded ({failure})") from None
         failures = []
-        for offer in by_preference(offers, takes_any, local_rank):
+        allowed = [offer for offer in offers if is_allowed(offer, choice)]
+        for offer in by_preference(allowed, takes_any, local_rank):
             size = _SOCKET_PACKET_SIZE if offer.provider == "tcp" else packet_size
             try:
                 address = ofi.open_endpoint(offers.index(offer), size, most_pinned)
@@ -64,9 +65,25 @@ def open_endpoint(choice: rdma.Choice, local_rank: int, job_size: int) -> Opened
                 return Opened(offer, f"{offer.provider}/{size}/{address.hex()}")
     if failures:
         raise OSError(failures[0])
+    if by_preference(offers, takes_any, local_rank):
+        lists = {"providers": choice.providers, "cards": choice.cards}
+        limits = " and ".join(f"the {kind} '{names}'" for kind, names in lists.items() if names)
+        raise OSError(f"--mca allows {limits}, and libfabric offers none of those")
     if named:
         raise OSError(f"FI_PROVIDER={named} leaves libfabric no RDMA provider")
     raise OSError("libfabric has no provider for its RDMA port; verbs needs an IP address on it")
+
+
+def is_allowed(offer: Offer, choice: rdma.Choice) -> bool:
+    return _is_in(choice.providers, offer.core) and (
+        offer.core != "verbs" or _is_in(choice.cards, offer.domain)
+    )
+
+
+def _is_in(listed: str, name: str) -> bool:
+    """A layer, as in ``verbs;ofi_rxm``, and a port, as in ``mlx5_0:1``, are passed over."""
+    names = {each.replace(":", ";").partition(";")[0].strip("^ ") for each in listed.split(",")}
+    return not listed or (name in names) != listed.startswith("^")
 
 
 def by_preference(offers: Sequence[Offer], takes_any: bool, local_rank: int) -> list[Offer]:
@@ -103,7 +120,7 @@ def divide_locked_memory(limit: int | None) -> tuple[int, int]:
         needed = (2 * 1024 + 320) * (size + 512) + (1 << 20)
         if limit >= needed:
             return size, (limit - needed) // 2
-    raise OSError(f"'ulimit -l' is {limit // 1024} KiB, and RDMA needs at least 8192")
+    raise OSError(f"'ulimit -l' is {limit // 1024} KiB, and RDMA needs at least {needed // 1024}")
 
 
 def _provider_settings(packet_size: int, job_size: int) -> dict[str, str]:
