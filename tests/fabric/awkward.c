@@ -8,6 +8,8 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #define CALL(name, ...) ((__typeof__(name) *)dlsym(dlopen(REAL, RTLD_NOW), #name))(__VA_ARGS__)
 /* Give an object a table of its own, in which functions can be replaced. */
@@ -25,11 +27,15 @@ static struct fi_ops_rma real_rma, our_rma;
 static int posts, open_keys;
 static size_t written;
 
-static int is_busy(void) { return ++posts % 5 == 0; }
+static int is_busy(void) { return ++posts % 5 == 0 && !getenv("NEVER_BUSY"); }
 
 static ssize_t send_sometimes(struct fid_ep *ep, const void *buffer, size_t size, void *descriptor,
                               fi_addr_t peer, void *context) {
     return is_busy() ? -FI_EAGAIN : real_msg.send(ep, buffer, size, descriptor, peer, context);
+}
+
+static ssize_t ping_unless_told(struct fid_ep *ep, const struct fi_msg *message, uint64_t flags) {
+    return unlink("refuse-a-ping") == 0 ? -FI_EAGAIN : real_msg.sendmsg(ep, message, flags);
 }
 
 static ssize_t inject_sometimes(struct fid_ep *ep, const void *bytes, size_t size, fi_addr_t peer) {
@@ -95,6 +101,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     OVERRIDE((*ep)->msg, real_msg, our_msg);
     OVERRIDE((*ep)->rma, real_rma, our_rma);
     our_msg.send = send_sometimes;
+    our_msg.sendmsg = ping_unless_told;
     our_msg.inject = inject_sometimes;
     our_msg.recv = receive_sometimes;
     our_rma.writemsg = write_sometimes;

@@ -51,19 +51,75 @@ def test_two_hosts_get_what_they_get_by_tcp(cluster, library):
     assert found == plain | {"transports": ["ofi"] * 4} and not job.stderr
 
 
-def test_a_provider_that_takes_every_liberty(mpirun):
+@pytest.fixture
+def awkward_provider(mpirun):
+    """The flags that give a job awkward.c."""
     require("gcc")
     real = subprocess.check_output(["gcc", "-print-file-name=libfabric.so.1"], text=True).strip()
     flags = "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f'-DREAL="{real}"'
     built = mpirun.command("gcc", *flags, HERE / "awkward.c", "-ldl", "-o", "libfabric.so.1").wait()
     assert built.returncode == 0, built
-    library = "-x", f"LD_LIBRARY_PATH={mpirun.directory}"
-    job, found = traffic(mpirun, *TRANSPORTS["ofi"], *library, "--mca", "fork_server", 0)
+    return "-x", f"LD_LIBRARY_PATH={mpirun.directory}", "--mca", "fork_server", 0
+
+
+def test_a_provider_that_takes_every_liberty(mpirun, awkward_provider):
+    job, found = traffic(mpirun, *TRANSPORTS["ofi"], *awkward_provider)
     assert found["transports"] == ["ofi"] * 4
     reports = re.findall(r"(\d+) bytes written in place, (\d+) keys open", job.stderr)
     # Each rank sends nine buffers of 256 KiB. Its forked child reports too, before the last two.
     of_ranks = sorted((int(written), int(keys)) for written, keys in reports)[4:]
     assert len(of_ranks) == 4 and all(size > 9 << 18 and not keys for size, keys in of_ranks), job
+
+
+def test_one_refused_ping_is_no_broken_connection(mpirun, awkward_provider):
+    text = """
+        import psutil
+        sender, buffer = psutil.Process(comm.bcast(os.getpid(), 1)), bytearray(1 << 18)
+        if comm.rank == 1:
+            comm.Recv(bytearray(), 0)
+            request = comm.Isend(buffer, 0)
+            sender.suspend()
+            request.Wait()
+        else:
+            request = comm.Irecv(buffer, 1)
+            comm.Send(b"", 1)
+            while sender.status() != "stopped":
+                time.sleep(0.01)
+            time.sleep(1.5)  # the open buffer has had its first ping
+            open("refuse-a-ping", "w").close()
+            while os.path.exists("refuse-a-ping") and not request.Test():
+                time.sleep(0.01)
+            sender.resume()
+            request.Wait()
+            time.sleep(6)
+        comm.Barrier()
+    """
+    flags = "-x", "NEVER_BUSY=1", "--mca", "heartbeat_timeout", 2  # so the offer leaves at once
+    job = start(mpirun, text, *awkward_provider, *flags).wait(30)
+    assert job.returncode == 0, job
+
+
+def test_an_exit_handler_in_c_from_before_init_can_communicate(mpirun):
+    require("gcc")
+    source = HERE.parent / "abi/programs/endings.c"
+    built = mpirun.rte("cc", "-D_GNU_SOURCE", source, "-lm", "-o", "endings")
+    assert built.returncode == 0, built
+    job = mpirun.check(*TWO, "./endings", "at-exit", timeout=30)
+    assert job.lines[:2] == ["finalized 2 at exit"] * 2 and not job.stderr
+
+
+def test_spawned_ranks_are_reached(mpirun):
+    text = """
+        if parent := MPI.Comm.Get_parent():
+            assert parent.bcast(None, 0) == bytes(1 << 20) and comm.allreduce(1) == 2
+            parent.Disconnect()
+        else:
+            children = comm.Spawn(sys.executable, sys.argv, 2)
+            children.bcast(bytes(1 << 20), MPI.PROC_NULL if comm.rank else MPI.ROOT)
+            children.Disconnect()
+    """
+    job = start(mpirun, text).wait()
+    assert job.returncode == 0 and not job.stderr, job
 
 
 def test_a_deadlock_is_reported(mpirun):

@@ -18,7 +18,7 @@ comm = MPI.COMM_WORLD
 assert comm.size == 4
 rank, partner = comm.rank, comm.rank ^ 2
 digest = hashlib.sha256()
-SIZES = (0, 1, 200, 2000, 2001, 16336, 16337, 65536, 65537, 1 << 20)
+SIZES = (0, 1, 200, 2000, 2001, 16336, 16337, 65536, 65537, (1 << 20) + 1)
 
 
 def data(size, *seed):

@@ -150,8 +150,10 @@ static const char *open_objects(void) {
     return (code = packets_start()) ? failed("registering buffers", code) : NULL;
 }
 
-/* The progress thread must be out of libfabric before the library's destructors run. */
-static void stop_at_exit(void) {
+/* The progress thread must be out of libfabric before the library's destructors run. But a C
+ * program's own exit handlers may still communicate, so `atexit` would be too soon. */
+static void stop_at_exit(int status) {
+    (void)status;
     engine_lock();
     store_relaxed(&fabric.endpoint, NULL);
     engine_unlock();
@@ -169,7 +171,7 @@ const char *endpoint_open(int index, int packet_size, int64_t most_pinned) {
     if (failure)
         endpoint_close();
     else
-        atexit(stop_at_exit);
+        rte_on_exit(stop_at_exit);
     return failure;
 }
 

@@ -20,7 +20,7 @@
 #include "../../outbox.h"
 #include "../../tokens.h"
 
-enum { LARGEST_PIECE = 1 << 30 };
+enum { LARGEST_PIECE = 1 << 30, SOCKET_PIECE = 1 << 20, MOST_SOCKET_PIECES = 8 };
 
 struct target { /* a receive's buffer, as the network knows it */
     uint64_t address, key;
@@ -172,10 +172,15 @@ static void finish_piece(struct operation *operation, size_t size, const char *f
     outbox_release(send);
 }
 
+/* A socket takes a few pieces faster than one. Many would use up the operations of all peers. */
+static size_t piece_size(int64_t whole) {
+    int64_t size = uses_sockets() ? MAX(whole / MOST_SOCKET_PIECES + 1, SOCKET_PIECE) : whole;
+    return MIN(fabric.info->ep_attr->max_msg_size, (size_t)MIN(size, LARGEST_PIECE));
+}
+
 static bool post_piece(struct hold *hold) {
     if (operations_in_flight() >= MOST_IN_FLIGHT) return false;
-    size_t largest = MIN(fabric.info->ep_attr->max_msg_size, (size_t)LARGEST_PIECE);
-    size_t size = MIN((size_t)(hold->size - hold->posted), largest);
+    size_t size = MIN((size_t)(hold->size - hold->posted), piece_size(hold->size));
     struct iovec here = {hold->transfer->data.base + hold->posted, size};
     struct fi_rma_iov there = {hold->target.address + hold->posted, size, hold->target.key};
     void *descriptor = hold->region ? fi_mr_desc(hold->region) : NULL;

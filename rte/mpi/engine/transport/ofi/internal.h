@@ -106,6 +106,9 @@ int operations_in_flight(void);
 bool operation_posted(struct link *link, ssize_t result, bool completes);
 void operation_finished(struct link *link, const char *failure);
 
+/* Only a provider over sockets is given packets this large. */
+static inline bool uses_sockets(void) { return fabric.packet_size > EAGER_LIMIT; }
+
 static inline int64_t packet_room(void) { return fabric.packet_size - sizeof(struct packet); }
 
 /* ---- link.c ---- */

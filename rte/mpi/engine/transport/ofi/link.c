@@ -333,6 +333,7 @@ bool links_poll(void) {
 static void check_connection(struct link *link) {
     bool is_quiet = link->number_out == link->number_checked && !link->in_flight;
     bool has_open_buffers = link->exposures.length;
+    bool is_in_doubt = link->number_pinged != link->number_out || link->refused_since;
     double patience = has_open_buffers ? TIME_TO_RECONNECT : settings.patience;
     link->number_checked = link->number_out;
     if (operations_in_flight()) link->refused_since = 0; /* a queue may just be full */
@@ -340,7 +341,7 @@ static void check_connection(struct link *link) {
         lose_connection(link, "messages were lost");
     else if (link->refused_since && patience && now - link->refused_since > patience)
         lose_connection(link, "it cannot be made again");
-    else if (is_quiet && (link->number_pinged != link->number_out || has_open_buffers))
+    else if (is_quiet && (is_in_doubt || has_open_buffers))
         ping(link);
 }
 

@@ -163,8 +163,8 @@ static int post_receives(void) {
 int packets_start(void) {
     unused = unposted = NULL;
     send_buffers = 0;
-    /* Packets this large are for sockets, which buffer by themselves. Two stay in the cache. */
-    int receives = fabric.packet_size > EAGER_LIMIT ? 2 : POSTED_RECEIVES;
+    /* Sockets buffer by themselves, and two packets stay in the cache. */
+    int receives = uses_sockets() ? 2 : POSTED_RECEIVES;
     int code = add_buffers(&unposted, receives, FI_RECV, finish_receive);
     if (!code) code = add_send_buffers();
     return code ? code : post_receives();
