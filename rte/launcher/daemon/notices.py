@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 
 class Notices:
-    """Ranks go by their numbers. What comes before one listens is kept for it."""
+    """Ranks go by their numbers. What comes before one listens is kept for it.
+
+    Each of a wrapper's programs hears of all failures, since an agreement names them by a count.
+    """
 
     def __init__(self, loop: Loop, world_name: str, ranks: Iterable[int]) -> None:
         self._loop = loop
         self._job = recovery.job_of(world_name)
+        self._failures = b""
         self._kept = dict.fromkeys(ranks, b"")
         self._sockets: dict[int, tuple[int, Outbox]] = {}
 
@@ -29,7 +33,7 @@ class Notices:
         kept = self._kept.get(rank, b"")
         self.drop(rank)  # the socket of a wrapper's last program
         self._sockets[rank] = socket, Outbox(self._loop, socket)
-        self._write([rank], kept)
+        self._write([rank], self._failures + kept)
 
     def drop(self, rank: int) -> None:
         self._kept.pop(rank, None)
@@ -40,9 +44,10 @@ class Notices:
 
     def pass_on(self, news: News) -> list[int]:
         """Return those of the world's ranks that it says have failed."""
-        ranks = [*self._kept, *self._sockets]
         if isinstance(news, messages.Failed):
-            self._write(ranks, b"".join(recovery.failed(*each) for each in news.processes))
+            notices = b"".join(recovery.failed(*each) for each in news.processes)
+            self._failures += notices
+            self._write(self._sockets, notices)
             return [rank for job, rank in news.processes if job == self._job]
         if isinstance(news, messages.Revoked):
             notice = recovery.revoked(news.context)
@@ -50,6 +55,7 @@ class Notices:
             outcome = news.flags, news.failures, news.is_unacknowledged
             notice = recovery.agreed(news.context, news.number, *outcome)
         runs = [run for job, run in recovery.read_members(news.members) if job == self._job]
+        ranks = [*self._kept, *self._sockets]
         self._write((rank for rank in ranks if any(rank in run for run in runs)), notice)
         return []
 
