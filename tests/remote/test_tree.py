@@ -297,10 +297,16 @@ def test_nothing_is_lost_with_inner_hosts_that_had_no_ranks(tree):
 
 @only_ssh
 def test_the_head_starts_hosts_that_cannot_log_in_to_each_other(tree):
+    """The head's agent has the key that they lack, and must not be lent to them."""
+    address, key = tree.cluster.home / "agent", tree.cluster.home / ".ssh/id_ed25519"
+    tree.cluster.serve("head", "ssh-agent", "-D", "-a", address)
+    wait_until(address.exists, "the agent")
+    tree.cluster.on("head", "env", f"SSH_AUTH_SOCK={address}", "ssh-add", key)
     empty = tree.cluster.write("no-key", "")
     for host in ("node1", "node3"):
-        tree.cluster.mount(host, tree.cluster.home / ".ssh/id_ed25519", "--bind", empty)
-    job = tree.check("import os; print(os.environ.get('SSH_AUTH_SOCK'))", "-v")
+        tree.cluster.mount(host, key, "--bind", empty)
+    program = "import os; print(os.environ.get('SSH_AUTH_SOCK'))"
+    job = tree.check(program, "-v", env={"SSH_AUTH_SOCK": address})
     assert job.lines == ["None"] * 4, job
     assert parents(job) == {"node1": "head", "node2": "head", "node3": "node2", "node4": "head"}
 
