@@ -13,7 +13,7 @@ from rte import MPI
 from rte.mpi.coll import plan_cache
 from rte.mpi.coll.algorithms import exchanges, reductions, rooted
 from rte.mpi.coll.table import TABLE
-from rte.mpi.context import placement
+from rte.mpi.context.placement import Place
 
 KIB = 1024
 world = MPI.COMM_WORLD
@@ -60,7 +60,7 @@ def time_call(name, size, first_row):
         buffer(size * (world.size if many and has_many else 1)) for many in (many_in, many_out)
     )
     comm = world.Dup()
-    comm._state.share_plans(next(placement.numbers))
+    comm._state.share_plans(Place(0, [0], None).number)
     TABLE[name].insert(0, first_row)
     world.Barrier()
     began = MPI.Wtime()
