@@ -4,6 +4,7 @@
 
 Each line has the simulated time of the table's choice, and of its rivals. An argument is a pattern
 for the lines to run. Only messages take time here, so copies and reductions count as free.
+Every rank really holds its buffers, so that takes many gigabytes.
 """
 
 import re
@@ -26,7 +27,7 @@ CALLS = {
     "allgather": (MPI.Comm.Allgather, 0, 1, [8, KIB]),
     "alltoall": (MPI.Comm.Alltoall, 1, 1, [8, KIB]),
     "reduce": (MPI.Comm.Reduce, 0, 0, [8, 1024 * KIB]),
-    "allreduce": (MPI.Comm.Allreduce, 0, 0, [8, 32 * KIB, 1024 * KIB]),
+    "allreduce": (MPI.Comm.Allreduce, 0, 0, [8, 32 * KIB, 256 * KIB]),
 }
 RIVALS = {
     "bcast": [rooted.bcast_knomial, rooted.bcast_hierarchical],

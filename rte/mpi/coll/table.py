@@ -24,6 +24,10 @@ def _few_or_near(p: Planner) -> bool:
     return p.place.one_host or p.size <= FEW_HOSTS
 
 
+def _spans_many_hosts(p: Planner) -> bool:
+    return len(p.place.groups) > FEW_HOSTS
+
+
 def _suits_a_tree(p: Planner) -> bool:
     return p.size > FEW and p.is_below(2 * KIB if p.place.is_layered else SMALL_BLOCK)
 
@@ -90,6 +94,10 @@ TABLE: Table = {
     "alltoallv": [(exchanges.alltoall_direct, _always)],
     "reduce": [
         (reductions.reduce_by_subtrees, _suits_subtrees),
+        (  # its first rounds stay within the hosts, and then all ranks use the network
+            reductions.reduce_rabenseifner,
+            lambda p: p.place.is_aligned and _spans_many_hosts(p) and not p.is_below(512 * KIB),
+        ),
         (reductions.reduce_hierarchical, _may_combine_by_host),
         (reductions.reduce_knomial, lambda p: p.size == 1 or p.is_below(LARGE_VECTOR)),
         (reductions.reduce_direct, _few_or_near),
@@ -99,7 +107,7 @@ TABLE: Table = {
         (reductions.allreduce_by_subtrees, _suits_subtrees),
         (
             reductions.allreduce_multi_leader,
-            lambda p: _may_combine_by_host(p) and p.place.is_even and not p.is_below(128 * KIB),
+            lambda p: _may_combine_by_host(p) and p.place.is_even and not p.is_below(32 * KIB),
         ),
         (reductions.allreduce_hierarchical, _may_combine_by_host),
         (
