@@ -23,6 +23,7 @@ import struct
 import sys
 
 from rte.agent import sharing
+from rte.base import quick_imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -152,10 +153,13 @@ def _move(fd: int, target: int) -> None:
 def _load_runtime() -> None:
     __import__("importlib.machinery")  # for rte.agent.compat
     __import__("importlib.util")  # for mpi4py
+    quick_imports.switch_on()
     try:
         __import__("rte.mpi.api")
     except ImportError:  # a rank that needs it will say so, and the others can run
         return
+    finally:
+        quick_imports.switch_off()
 
 
 def _load_for_all(orders: Orders) -> None:

@@ -6,6 +6,7 @@ import os
 import sys
 
 from rte import __version__
+from rte.base import quick_imports
 from rte.base.errors import RteError, of_the_machine
 from rte.cli import grammar, jobspec
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def main() -> int:
+    quick_imports.switch_on()
     status = run(sys.argv[1:], os.path.basename(sys.argv[0]))
     if status == 0 and "threading" not in sys.modules:  # no thread or library has work left
         sys.stderr.flush()

@@ -33,12 +33,13 @@ _SOURCE_POSITIONS = {
     **dict.fromkeys(["sendrecv_replace", "isendrecv_replace"], 3),
     **dict.fromkeys(["sendrecv", "isendrecv"], 4),
 }
-_GIVES_PROC_NULL = re.compile(r"\b(PROC_NULL|Shift|(in|out|inout)edges)\b")
-_HEARS_FROM_OTHERS = re.compile(r"\b(Get_parent|Spawn\w*|Accept|Connect|Join|pickle\.loads?)\(")
-_SETS_MINUS_ONE = re.compile(r"(?<!axis)(?<!dim)(?<!tag)(?<![=!<>:])[=:] *-1\b(?![.\]])")
+_GIVES_PROC_NULL = r"\b(PROC_NULL|Shift|(in|out|inout)edges)\b"
+_HEARS_FROM_OTHERS = r"\b(Get_parent|Spawn\w*|Accept|Connect|Join|pickle\.loads?)\("
+_SETS_MINUS_ONE = r"(?<!axis)(?<!dim)(?<!tag)(?<![=!<>:])[=:] *-1\b(?![.\]])"
 _LIBRARIES = ("rte.mpi.", "rte.sim.", "rte.tools.", "mpi4py.")  # they pass their caller's source on
 _LOOKS_AT_A_SITE = 20  # a function's later callers may give it another source
 
+_BINDERS = ast.Assign, ast.AnnAssign, ast.For, ast.Name, ast.Attribute, ast.arg, ast.alias
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _looks: Counter[tuple[CodeType, int]] = Counter()
 
@@ -169,7 +170,9 @@ def _assigned(scope: ast.AST, name: str) -> list[ast.expr | None]:
     """All that a variable or attribute of this name is set to. None is an unknown value."""
     known: dict[ast.AST, ast.expr] = {}
     values: list[ast.expr | None] = []
-    for node in ast.walk(scope):  # a statement comes before its targets
+    for node in _nodes(scope):  # a statement comes before its targets
+        if not isinstance(node, _BINDERS):  # which is far quicker to ask than the cases are
+            continue
         match node:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(items)) if len(targets) == len(items):
                 known.update(zip(targets, items, strict=True))
@@ -201,16 +204,21 @@ def _tree(file: str) -> ast.Module:
 
 
 @cache
+def _nodes(scope: ast.AST) -> list[ast.AST]:
+    return list(ast.walk(scope))
+
+
+@cache
 def _call_at(code: CodeType, offset: int) -> ast.Call | None:
     """It goes by the call's end, as a method's call starts at the line of the method's name."""
     _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
-    calls = (node for node in ast.walk(_tree(code.co_filename)) if isinstance(node, ast.Call))
+    calls = (node for node in _nodes(_tree(code.co_filename)) if isinstance(node, ast.Call))
     return next((c for c in calls if (c.end_lineno, c.end_col_offset) == (line, column)), None)
 
 
 @cache
 def _function_of(code: CodeType) -> _Function | None:
-    for node in ast.walk(_tree(code.co_filename)):
+    for node in _nodes(_tree(code.co_filename)):
         if isinstance(node, _Function) and getattr(node, "name", "<lambda>") == code.co_name:
             first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
             if first == code.co_firstlineno:
@@ -239,7 +247,7 @@ def _loads_literal(code: CodeType, offset: int, number: int) -> bool:
 def _never_gets_proc_null(code: CodeType) -> bool:
     """Whether the program has no way to come by PROC_NULL."""
     lines = linecache.getlines(code.co_filename)  # without them, nothing is known
-    if not lines or _GIVES_PROC_NULL.search("".join(lines)):
+    if not lines or re.search(_GIVES_PROC_NULL, "".join(lines)):
         return False
     files, installed = {code.co_filename}, (sys.prefix + os.sep, sys.base_prefix + os.sep)
     for name, module in list(sys.modules.items()):
@@ -250,12 +258,12 @@ def _never_gets_proc_null(code: CodeType) -> bool:
             if is_own or "MPI" in names or "PROC_NULL" in names:
                 files.add(file)
     text = "".join(line for file in files for line in linecache.getlines(file))
-    if _GIVES_PROC_NULL.search(text):
+    if re.search(_GIVES_PROC_NULL, text):
         return False
     is_one_of_several = os.environ.get("OMPI_NUM_APP_CTX", "1") != "1"
     is_called = getattr(sys.modules["__main__"].__spec__, "name", "") == "rte.api.calls"
-    if is_one_of_several or is_called or _HEARS_FROM_OTHERS.search(text):
-        return bool(_SETS_MINUS_ONE.search(text))  # another program may have sent PROC_NULL
+    if is_one_of_several or is_called or re.search(_HEARS_FROM_OTHERS, text):
+        return bool(re.search(_SETS_MINUS_ONE, text))  # another program may have sent PROC_NULL
     return True
 
 
@@ -264,13 +272,13 @@ def _comparisons(code: CodeType, line: int) -> list[int]:
     scope = _function_of(code) or _tree(code.co_filename)
     ranks = {
         ast.unparse(node)
-        for node in ast.walk(scope)
+        for node in _nodes(scope)
         if isinstance(node, ast.Name | ast.Attribute) and node.lineno == line
         if isinstance(node.ctx, ast.Store)
     }
     return [
         node.lineno
-        for node in ast.walk(scope)
+        for node in _nodes(scope)
         if isinstance(node, ast.Compare)
         and "-2" in (sides := {ast.unparse(side) for side in [node.left, *node.comparators]})
         and any(side.partition("[")[0] in ranks or ".Shift(" in side for side in sides)

@@ -107,6 +107,7 @@ cdef extern from "engine.h" nogil:
     bool polled_in_vain "rte_polled_in_vain"()
     void yield_core "rte_yield"()
     void wake "rte_wake"()
+    bool spin "rte_spin"(const uint64_t* word, uint64_t seen)
     WaitOutcome wait "rte_wait"(const uint64_t* word, uint64_t seen, double* idle_since)
     void progress_in_background "rte_progress_in_background"(int64_t size)
 

@@ -133,10 +133,10 @@ TABLE: Table = {
 def share_of_segment(p: Planner) -> int:
     """How much of a long reduction a rank takes at a time, so that its scratch is bounded.
 
-    Within a host that scratch stays in the cache. Between hosts each segment costs round trips,
-    and on a GPU launches. Only a parameter can tell all ranks alike that there may be one.
+    Each segment costs round trips, most of all between hosts, and on a GPU launches. Only a
+    parameter can tell all ranks alike that there may be a GPU.
     """
-    share, in_all = (512 * KIB, 4096 * KIB) if p.place.one_host else (2048 * KIB, 65536 * KIB)
+    share, in_all = (4096 * KIB, 8192 * KIB) if p.place.one_host else (2048 * KIB, 65536 * KIB)
     if parameters.flag("cuda_kernels", False):
         share, in_all = 32768 * KIB, 131072 * KIB
     return max(min(share, in_all // p.size), 16 * KIB)

@@ -271,6 +271,9 @@ void rte_yield(void);
 /* Count an event, so that every waiter looks again. */
 void rte_wake(void);
 
+/* The start of a wait, which is mostly all of it. Tell whether `word` is no longer `seen`. */
+bool rte_spin(const uint64_t *word, uint64_t seen);
+
 enum wait_outcome {
     WAIT_DONE,
     WAIT_BUSY, /* messages have moved, a signal came, or the caller is needed */

@@ -30,8 +30,9 @@ static inline void copy_ends(char *to, const char *from, int64_t length, int wid
 }
 
 /* For a short block, the call of memcpy would cost more than the copy. */
-static inline void copy_block(char *to, const char *from, int64_t length) {
-    if (length > 64 || length < 4)
+__attribute__((always_inline)) static inline void
+copy_block(char *to, const char *from, int64_t length) {
+    if (__builtin_constant_p(length) || length > 64 || length < 4)
         memcpy(to, from, length);
     else if (length > 32)
         copy_ends(to, from, length, 32);

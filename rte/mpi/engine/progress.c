@@ -43,6 +43,7 @@ static uint64_t announced; /* the events that the sleepers know of */
 static bool crowded; /* other processes want our core, so spinning would delay them */
 static uint64_t visits;
 static bool waiting;
+static unsigned ticks; /* since a wait last ended */
 static const uint64_t never;
 
 /* ---- The lock ---- */
@@ -297,8 +298,24 @@ static bool wait_a_tick(const uint64_t *word, uint64_t seen, double *idle_since)
     return true;
 }
 
+bool rte_spin(const uint64_t *word, uint64_t seen) {
+    if (load_relaxed(&crowded)) return false;
+    count_visit();
+    store_relaxed(&waiting, true);
+    progress_thread_wait_begins();
+    for (int spins = 0; spins < 2 * SPINS_A_LOOK && load_acquire(word) == seen;) {
+        int cost = cost_of_work();
+        if (!(cost && move(word, seen))) cpu_relax();
+        spins += MAX(cost, 1);
+    }
+    store_relaxed(&waiting, false);
+    if (load_acquire(word) == seen) return false;
+    store_relaxed(&ticks, 0);
+    progress_thread_program_leaves();
+    return true;
+}
+
 enum wait_outcome rte_wait(const uint64_t *word, uint64_t seen, double *idle_since) {
-    static unsigned ticks; /* since a wait last ended */
     uint64_t traffic_before = traffic();
     count_visit();
     store_relaxed(&waiting, true);

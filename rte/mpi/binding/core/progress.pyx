@@ -11,6 +11,11 @@ from rte.mpi.binding.engine cimport (
     WaitOutcome, load_acquire,
 )
 
+cdef extern from "Python.h":
+    void* PyInterpreterState_Get()
+    void* PyInterpreterState_ThreadHead(void* interpreter)
+    void* PyThreadState_Next(void* thread)
+
 cdef enum:
     TICKS_A_REPORT = 10
     MOST_UNMATCHED = 16
@@ -123,6 +128,8 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject, str call) except -1
     cdef bytes shown = None  # only the wait that is on the page may say what it runs
     if plugins.simulator != NULL:
         plugins.simulator.wait(word, seen, (subject, call))
+    elif load_acquire(word) == seen and is_only_thread() and engine.spin(word, seen):
+        return serve()  # to let go of the GIL and take it again costs a tenth of a short wait
     try:
         while True:
             serve()
@@ -144,6 +151,10 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject, str call) except -1
     finally:
         if shown is not None:
             engine.page_hide()
+
+
+cdef inline bint is_only_thread() noexcept:
+    return PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())) == NULL
 
 
 cdef bytes renew_report(uint64_t* word, uint64_t seen, object subject, str call, bytes shown):

@@ -105,15 +105,20 @@ static inline bool write_record(struct peer *peer, const struct frame *frame,
     return true;
 }
 
+/* Where the data is scattered, to start packing it again costs more than an early reader gains. */
+static inline int64_t chunk_at(const struct span *data, int64_t offset) {
+    return rte_is_plain(data) && offset < 2 * CHUNK ? FIRST_CHUNKS : CHUNK;
+}
+
 static bool write_at_once(struct peer *peer, const struct frame *frame, const struct span *data) {
-    return data->size <= FIRST_CHUNKS && write_record(peer, frame, data, 0, data->size);
+    return data->size <= chunk_at(data, 0) && write_record(peer, frame, data, 0, data->size);
 }
 
 static enum write_outcome write_transfer(struct peer *peer, struct transfer *transfer) {
     struct frame frame = transfer->frame;
     while (transfer->moved < frame.length) {
         int64_t offset = MAX(transfer->moved, 0);
-        int64_t size = MIN(frame.length - offset, offset < 2 * CHUNK ? FIRST_CHUNKS : CHUNK);
+        int64_t size = MIN(frame.length - offset, chunk_at(&transfer->data, offset));
         if (transfer->moved >= 0) frame.kind = FRAME_TRANSPORT;
         if (!write_record(peer, &frame, &transfer->data, offset, size)) return WRITE_PARTIAL;
         transfer->moved = offset + size;
