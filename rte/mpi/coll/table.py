@@ -100,6 +100,10 @@ TABLE: Table = {
         ),
         (reductions.reduce_hierarchical, _may_combine_by_host),
         (reductions.reduce_knomial, lambda p: p.size == 1 or p.is_below(LARGE_VECTOR)),
+        (
+            reductions.reduce_knomial,
+            lambda p: p.size == 2 and not p.place.one_host and p.is_below(4096 * KIB),
+        ),
         (reductions.reduce_direct, _few_or_near),
         (reductions.reduce_rabenseifner, _always),
     ],
@@ -136,7 +140,9 @@ def share_of_segment(p: Planner) -> int:
     Each segment costs round trips, most of all between hosts, and on a GPU launches. Only a
     parameter can tell all ranks alike that there may be a GPU.
     """
-    share, in_all = (4096 * KIB, 8192 * KIB) if p.place.one_host else (2048 * KIB, 65536 * KIB)
+    share, in_all = 2048 * KIB, 65536 * KIB
+    if p.place.one_host:  # two ranks need little scratch, and that of more should stay in the cache
+        share, in_all = 4096 * KIB, (8192 if p.size <= 2 else 2048) * KIB
     if parameters.flag("cuda_kernels", False):
         share, in_all = 32768 * KIB, 131072 * KIB
-    return max(min(share, in_all // p.size), 16 * KIB)
+    return max(min(share, in_all // p.size), 64 * KIB)

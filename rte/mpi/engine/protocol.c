@@ -60,12 +60,19 @@ bool protocol_send_at_once(struct peer *peer, struct frame *frame, const struct 
     return true;
 }
 
+/* A rank that shares its core is seldom reading, and a collective's senders would fill its inbox. */
+static inline int64_t eager_limit_for(const struct transfer *send, const struct direct_copy *direct) {
+    bool is_one_of_many = engine.is_oversubscribed && send->frame.context % LANES == SCHEDULE_LANE;
+    return direct->eager_limit >> is_one_of_many;
+}
+
 void protocol_send(struct transfer *send, bool synchronous) {
     struct peer *peer = send->peer;
     const struct direct_copy *direct =
         rte_is_plain(&send->data) ? peer->transport->direct_copy : NULL;
     int64_t size = send->data.size;
-    bool is_small = size <= (direct ? direct->eager_limit : peer->transport->eager_limit);
+    int64_t limit = direct ? eager_limit_for(send, direct) : peer->transport->eager_limit;
+    bool is_small = size <= limit;
     send->sends = true;
     if (engine.has_trouble && fail_if_doomed(send)) return;
     send->serial = ++peer->serial_out;

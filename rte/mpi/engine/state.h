@@ -14,6 +14,7 @@ struct engine {
     const struct simulator *simulator; /* NULL in a real run */
     const struct transport *transports[MOST_TRANSPORTS]; /* those in use */
     int transport_count;
+    bool is_oversubscribed; /* this host has more of the job's ranks than cores */
     uint64_t sent, received; /* frames, for deadlock detection */
     uint64_t posts; /* of sends and receives, by the program */
     int64_t outstanding; /* the caller's transfers that are not done */

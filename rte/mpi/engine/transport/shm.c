@@ -336,6 +336,7 @@ int rte_shm_attach(int segment, struct peer **peers, int count, uint64_t stamp_s
     own->cookie = cookie;
     own->cookie_address = (uintptr_t)&cookie;
     salt = stamp_salt | 1; /* so that neither zeros nor an old payload can pass for a stamp */
+    engine.is_oversubscribed = count > sysconf(_SC_NPROCESSORS_ONLN);
     transport_register(&shm_transport);
     engine_unlock();
     if (count == 1) pthread_atfork(NULL, NULL, adopt_after_fork);
