@@ -60,8 +60,9 @@ bool protocol_send_at_once(struct peer *peer, struct frame *frame, const struct 
     return true;
 }
 
-/* A rank that shares its core is seldom reading, and a collective's senders would fill its inbox. */
-static inline int64_t eager_limit_for(const struct transfer *send, const struct direct_copy *direct) {
+/* A rank that shares its core seldom reads, and a collective's senders would fill its inbox. */
+static inline int64_t eager_limit_for(const struct transfer *send,
+                                      const struct direct_copy *direct) {
     bool is_one_of_many = engine.is_oversubscribed && send->frame.context % LANES == SCHEDULE_LANE;
     return direct->eager_limit >> is_one_of_many;
 }
