@@ -1,6 +1,7 @@
 """The embedded queue over a pool of hosts."""
 
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -63,6 +64,17 @@ def test_the_tasks_of_a_host_share_one_login_until_there_is_no_work(lab):
     wait_until(lambda: not lab.links() and not lab.runner.pids("node1"), "the daemon to leave", 40)
 
 
+def crash(lab, host):
+    """All stop before any dies, or one could still report the death of another."""
+    there = []
+    for pid in lab.runner.pids(host):
+        with suppress(psutil.NoSuchProcess):  # the script's commands come and go
+            if "slurmstepd" not in (process := psutil.Process(pid)).name():
+                there.append(process)
+    lab.signal(there, signal.SIGSTOP)
+    lab.signal(there, signal.SIGKILL)
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_job_that_loses_a_host_is_lost_and_its_retry_goes_elsewhere(lab, nodes):
     lab.pool("node[1-3] slots=4")
@@ -71,7 +83,7 @@ def test_a_job_that_loses_a_host_is_lost_and_its_retry_goes_elsewhere(lab, nodes
     lost, again = (lab.submit("--retries", n, "--nodes", nodes, "prog.py") for n in (0, 1))
     wait_until(lambda: len(lab.lines("begun")) == 2 * nodes, "both jobs", 60)
     lab.check("pool", "resume", "node2", "node3")
-    lab.signal(map(psutil.Process, lab.runner.pids("node1")), signal.SIGKILL)
+    crash(lab, "node1")
     task = lab.tasks("wait", lost)[lost]
     assert (task["state"], task["status"]) == ("lost", 125) and "node1" in task["cause"]
 
@@ -88,8 +100,7 @@ def test_on_slurm_too(lab, slurm):
     job = lab.submit("--retries", 1, *words)
     wait_until(lambda: len(lab.lines("begun")) == 2, "its ranks", 60)
     task = lab.tasks("queue")[job]
-    there = map(psutil.Process, lab.runner.pids(victim := task["hosts"][1]))
-    lab.signal([each for each in there if "slurmstepd" not in each.name()], signal.SIGKILL)
+    crash(lab, victim := task["hosts"][1])
     wait_until(lambda: lab.tasks("status", job)[job]["reason"], "its requeue", 60)
     lab.release()
     slurm.command("scontrol", "update", f"JobId={task['slurm_id']}", "StartTime=now")
