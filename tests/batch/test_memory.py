@@ -50,8 +50,8 @@ def test_shared_pages_count_once_and_files_not_at_all(queue):
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_on_the_pools_other_hosts(lab, nodes):
     lab.pool("node1 slots=2\nnode2 slots=2")
-    words = ("--nodes", nodes, "-n", 2, "--mem-per-rank", "60M", lab.write("greedy.py", GREEDY))
-    assert_stopped(lab, lab.result(*words, f"node{nodes}"), 120 // nodes, f"node{nodes}")
+    words = ("--nodes", nodes, "-n", 2, "--mem-per-rank", "90M", lab.write("greedy.py", GREEDY))
+    assert_stopped(lab, lab.result(*words, f"node{nodes}"), 180 // nodes, f"node{nodes}")
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_a_slurm_script_has_the_memory_of_all_its_cpus(lab, options, step):
 
 
 def test_on_a_slurm_that_does_not_enforce_it(lab, gpu_slurm):
-    words = ("--nodes", 2, "--mem-per-rank", "80M", lab.write("greedy.py", GREEDY), "node2")
-    assert_stopped(lab, lab.result("--on", "slurm", *words), 80, "node2")
+    words = ("--nodes", 2, "--mem-per-rank", "100M", lab.write("greedy.py", GREEDY), "node2")
+    assert_stopped(lab, lab.result("--on", "slurm", *words), 100, "node2")
 
 
 @pytest.mark.parametrize(
