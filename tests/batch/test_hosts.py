@@ -11,7 +11,7 @@ from harness import wait_until
 WHERE = """
 import socket
 from mpi4py import MPI
-data = b"x" * (90 << 20) * (socket.gethostname() == "node2")
+data = b"x" * ((90 << 20) * (socket.gethostname() == "node2"))
 names = MPI.COMM_WORLD.gather(socket.gethostname())
 if names:
     print(*names)

@@ -8,7 +8,7 @@ from rte.launcher import hostinfo
 
 GREEDY = """
 import socket, sys, time
-data = b"x" * (200 << 20) * (sys.argv[1] in ("anywhere", socket.gethostname()))
+data = b"x" * ((200 << 20) * (sys.argv[1] in ("anywhere", socket.gethostname())))
 time.sleep(600)
 """
 # Five processes have the same 40 MiB, and a file of 120 MiB is written and mapped.
