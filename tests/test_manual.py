@@ -8,8 +8,8 @@ import pytest
 from rte.base.params import BY_NAME
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
@@ -27,7 +27,7 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE))
-    assert listed == {page.name for page in PAGES[1:]}
+    assert listed == {str(page.relative_to(ROOT / "docs")) for page in PAGES[1:]}
 
 
 def test_parameters_and_variables():

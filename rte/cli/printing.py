@@ -1,4 +1,4 @@
-"""What ``--json`` prints. docs/json.md is its contract: keys may be added, and none may change."""
+"""What ``--json`` prints. By docs/reference/json.md, keys may be added and none may change."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The files of a trace. docs/trace-format.md describes them; mpi/hooks/recorder.pyx writes them."""
+"""The files of docs/reference/trace-format.md. mpi/hooks/recorder.pyx writes them."""
 
 import glob
 import os

@@ -1,6 +1,7 @@
 {#
   What the scripts of all schedulers share. A site's template extends one of those and fills a
-  block. docs/queue.md lists the variables; each that holds text is already one word of a shell.
+  block. docs/guide/queue.md lists the variables; each that holds text is already one word
+  of a shell.
 #}
 #!/bin/bash
 {{ rte.own_lines }}{% block directives %}{% endblock %}

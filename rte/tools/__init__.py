@@ -4,8 +4,8 @@
         def sent(self, message):
             print(message.size, "bytes to rank", message.world_peer)
 
-``mpirun --tool module:Sizes`` makes one on every rank. docs/tools.md is the manual. The names in
-``__all__`` are public, and this package's modules are not.
+``mpirun --tool module:Sizes`` makes one on every rank. docs/reference/tools.md is the manual.
+The names in ``__all__`` are public, and this package's modules are not.
 """
 
 from __future__ import annotations

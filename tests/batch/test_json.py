@@ -1,4 +1,4 @@
-"""``--json`` prints just what docs/json.md promises, since that has to be kept for ever."""
+"""``--json`` prints just what docs/reference/json.md promises, which must be kept for ever."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import wait_until
 
-PAGE = (Path(__file__).parents[2] / "docs/json.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/json.md").read_text()
 
 
 def promised(heading):

@@ -1,4 +1,4 @@
-"""Every cell of the table in docs/interoperation.md, tried with four ranks on two hosts."""
+"""Every cell of the table in docs/guide/interoperation.md, tried with four ranks on two hosts."""
 
 import re
 import sys
@@ -31,7 +31,7 @@ KILLED_ONCE = f"""
 
 
 def read_table():
-    page = (ROOT / "docs/interoperation.md").read_text()
+    page = (ROOT / "docs/guide/interoperation.md").read_text()
     table = re.search(r"^\| Program .*?\n\n", page, re.MULTILINE | re.DOTALL)[0].strip()
     (_, *launchers), _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()

@@ -105,7 +105,7 @@ def test_perfetto_has_nested_slices_and_whole_flows(mpirun, directory):
 
 
 def test_the_formats_own_sample_is_read(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "trace-format.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/trace-format.md").read_text()
     content = HEADER.pack(MAGIC, VERSION)
     for line in page.partition("```json\n")[2].partition("```")[0].splitlines():
         text = line.ljust(len(line) // 46 * 46 + 45).encode() + b"\n"

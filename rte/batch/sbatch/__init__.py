@@ -1,4 +1,4 @@
-"""Slurm's scripts, run as they are. See docs/sbatch.md.
+"""Slurm's scripts, run as they are. See docs/reference/sbatch.md.
 
 `script` reads one at submission. Slurm gets its directives untouched; for the embedded queue,
 `resources` turns them into a request. There `batch_step` starts the script with Slurm's variables,

@@ -57,7 +57,7 @@ def srun(words: Sequence[str]) -> NoReturn:
     job, env = Job.enclosing(), launch.outside_any_rank(os.environ)
     typed, command = SRUN.parse(words)
     if any(each.name in ("help", "usage", "version") for each in typed):
-        print("This is the srun of rte's embedded queue. See docs/sbatch.md.")
+        print("This is the srun of rte's embedded queue. See docs/reference/sbatch.md.")
         sys.exit(0)
     if not command:
         raise UsageError("there is no command to run.")

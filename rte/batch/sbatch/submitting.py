@@ -32,7 +32,7 @@ _HELP = """Usage: rte sbatch [OPTIONS] [SCRIPT [ARGS]...]
     rte sbatch --array=1-100%10 job.sh
     rte sbatch --parsable --dependency=afterok:17 --wrap 'srun python total.py'
 
-  An option that the queue cannot honour is refused. docs/sbatch.md lists the rest."""
+  An option that the queue cannot honour is refused. docs/reference/sbatch.md lists the rest."""
 
 
 def sbatch(words: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""Writes a rank's events as the records of docs/trace-format.md."""
+"""Writes a rank's events as the records of docs/reference/trace-format.md."""
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
