@@ -114,13 +114,38 @@ def test_what_a_spare_rewrites_comes_home_under_its_own_name(run, cluster):
     assert found == {"0.ckpt": "node1", "1.ckpt": "node3"}, job
 
 
-def test_a_spare_is_not_said_to_have_what_was_written_on_mpiruns_host(run, cluster):
+@pytest.mark.parametrize("radix", [32, 1])
+def test_a_spare_gets_what_was_written_on_mpiruns_host(cluster, radix):
     require("git")
+    program = """
+    import os, signal, socket
+    from pathlib import Path
+    from mpi4py import MPI
+    host, state = socket.gethostname(), Path("out/state")
+    if host == "head" and not state.exists():
+        for name in "out/state", "out/.env", ".venv/pyvenv.cfg":
+            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).write_text("saved")
+        Path("superseded").unlink()
+    MPI.COMM_WORLD.Barrier()
+    if host == "node1":
+        os.kill(os.getppid(), signal.SIGKILL)
+    if host == "node3":
+        print(MPI.COMM_WORLD.size, *sorted(map(str, Path().rglob("*"))), state.read_text())
+        state.write_text("finished")
+    MPI.COMM_WORLD.Barrier()
+    """
+    cluster.write(".gitignore", "out/\n")
+    cluster.write("out/private", "")
+    cluster.write("superseded", "")
+    cluster.write("prog.py", program)
     cluster.hide(cluster.directory)
-    options = ("--ship", "--max-restarts", 1, "--host", "head,node1,node2", "-n", 2)
-    job = run(*options, arguments="save node1")
-    assert job.returncode == 0 and hosts_of(job, 1) == ["head", "node2"], job
-    assert "new hosts lack what the job wrote on head." in job.stderr, job
+    options = ("--ship", "--max-restarts", 1, "--mca", "routed_radix", radix, "-n", 3)
+    job = cluster.start(*options, "--host", "head,node[1-3]", "prog.py").wait(linger=10)
+    assert (job.returncode, job.lines) == (0, ["3 .gitignore out out/state prog.py saved"]), job
+    assert "new hosts get 1 file" in job.stderr and "wrote on node1." in job.stderr, job
+    results = {path.name: path.read_text() for path in cluster.directory.glob("out/state*")}
+    assert results == {"state": "finished"}, job
 
 
 def test_a_spare_under_srun(slurm, cluster):

@@ -25,7 +25,7 @@ from rte.launcher.pls.failure import HostFailure, listed
 from rte.launcher.pls.fetching import Source
 from rte.launcher.pls.link import CLOSE_SECONDS, Link
 from rte.launcher.pls.remote import step_timeout
-from rte.launcher.pls.results import Results
+from rte.launcher.pls.results import Results, Versions
 from rte.launcher.pls.shipping import Cargo
 
 HOSTS_AT_ONCE = 32
@@ -53,6 +53,8 @@ class Copies:
         self._staging: TemporaryDirectory[str] | None = None
         self._staged: dict[str, str] = {}  # by name, the content of a checkpoint in the cargo
         self._inherited: dict[str, dict[str, str]] = {}  # by host, those that it was sent
+        self._from_home: Versions = {}  # the checkpoints in the cargo that lie in our directory
+        self._sent_later: dict[str, Versions] = {}  # by host, those that it was sent
 
     def started(self, outcomes: Outcomes) -> None:
         directories = self._cargo.directories
@@ -65,12 +67,12 @@ class Copies:
             if former and former != link.workdir and host in self._used:
                 _say(f"{host} no longer has {former}, the job's directory of the last attempt.")
             if link.workdir and link.workdir != former:
-                self._inherited[host] = self._staged
+                self._inherited[host], self._sent_later[host] = self._staged, self._from_home
             directories[host] = link.workdir or ""
             if link.workdir:
                 self._nodes[host] = link.node
         if self._nodes and not self._results:
-            self._results = Results(self._cargo.root, self._cargo.sent_versions)
+            self._results = Results(self._cargo.root, self._cargo.sent_versions, self._sent_later)
             for notice in self._cargo.omissions():
                 self._notify(notice)
 
@@ -88,7 +90,11 @@ class Copies:
     def lacks_checkpoints(self, links: Sequence[Link], nodes: Sequence[Node]) -> bool:
         self.ended(links)
         is_new = any(not (node.local or node.name in self._had_ranks) for node in nodes)
-        return bool(self._used) and is_new and not self._has_checkpoints
+        return bool(self._used or self._at_home()) and is_new and not self._has_checkpoints
+
+    def _at_home(self) -> set[str]:
+        """Return the hosts whose ranks have worked in the directory that ``--ship`` copies."""
+        return self._had_ranks - self._nodes.keys() if self._spec.ship else set()
 
     def gather_checkpoints(
         self,
@@ -138,6 +144,11 @@ class Copies:
         ]
         offers.sort(key=lambda offer: (offer[0].host in leaving, offer[1].mtime_ns))
         chosen = {change.name: (source, change) for source, change in offers}
+        at_home = self._cargo.written_here() if self._at_home() else {}
+        for name in chosen.keys() & at_home.keys():
+            source, change = chosen[name]
+            is_preferred = source.host in leaving or change.mtime_ns > at_home[name].st_mtime_ns
+            del (at_home if is_preferred else chosen)[name]
         for source, change in chosen.values():
             if stat.S_ISDIR(change.mode):
                 staged.make_directory(change, source.host)
@@ -146,11 +157,18 @@ class Copies:
         self._each(lambda source: source.download(staged))
         paths = {name: os.path.join(staged.root, name) for name in chosen}
         here = {name: path for name, path in paths.items() if os.path.lexists(path)}
-        self._cargo.checkpoints |= here
+        home = {name: os.path.join(self._cargo.root, name) for name in at_home}
+        self._cargo.add_checkpoints(home | here)
+        self._from_home = {
+            name: jobdir.version(status)
+            for name, status in at_home.items()
+            if not stat.S_ISDIR(status.st_mode)
+        }
         self._staged = self._staged | {name: chosen[name][1].content for name in here}
-        self._notify(f"new hosts get {counted(len(staged.written), 'file')} that the job wrote.")
+        count = counted(len(staged.written) + len(self._from_home), "file")
+        self._notify(f"new hosts get {count} that the job wrote.")
         heard = {host for host, source in self._sources.items() if source.downloaded}
-        if missed := sorted((self._used | self._had_ranks) - heard):
+        if missed := sorted((self._used | self._had_ranks) - heard - self._at_home()):
             _say(f"new hosts lack what the job wrote on {listed(missed)}.")
         if failed := {n: why for each in self._sources.values() for n, why in each.failed.items()}:
             _say(f"new hosts lack these files:{_rows(failed)}")

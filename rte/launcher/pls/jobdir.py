@@ -94,7 +94,7 @@ class Directory:
             _lock(manifest)
             os.mkdir(root, 0o700)
             fill(root)
-            sent = {name: version(status) for name, status in _scan(root)}
+            sent = {name: version(status) for name, status in scan(root)}
             return cls(root, manifest, sent).record()
         except BaseException:
             shutil.rmtree(root, ignore_errors=True)
@@ -123,12 +123,12 @@ class Directory:
         return self
 
     def has_results(self) -> bool:
-        return any(self.at_home.get(name) != version(status) for name, status in _scan(self.root))
+        return any(self.at_home.get(name) != version(status) for name, status in scan(self.root))
 
     def tidy(self, progress: Callable[[], object] = lambda: None) -> None:
         """Remove what the head has. Anything else is the user's, and stays until they remove it."""
         found = []  # all first, since to remove a file changes the version of its other names
-        for entry in _scan(self.root):
+        for entry in scan(self.root):
             found.append(entry)
             progress()
         for name, status in reversed(found):
@@ -174,7 +174,7 @@ class Server:
             self._say([name, UNREADABLE, 0, 0, error.strerror])
 
         versions = {}
-        for name, status in _scan(self._directory.root, unreadable):
+        for name, status in scan(self._directory.root, unreadable):
             self._show_life()
             if self._directory.at_home.get(name) != version(status):
                 versions[name] = version(status)
@@ -227,8 +227,10 @@ class Server:
         return json.loads(line)
 
 
-def _scan(
-    root: str, on_error: Callable[[str, OSError], object] = lambda *_: None
+def scan(
+    root: str,
+    on_error: Callable[[str, OSError], object] = lambda *_: None,
+    leave_out: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Yield files, links and directories, parents first. Bytecode and pipes are no results."""
     pending = [""]
@@ -242,7 +244,9 @@ def _scan(
             continue
         for last, status in sorted(found):
             name, kind = os.path.join(parent, last), stat.S_IFMT(status.st_mode)
-            if last != "__pycache__" and kind in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
+            if last == "__pycache__" or leave_out(name):
+                continue
+            if kind in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
                 yield name, status
                 if kind == stat.S_IFDIR:
                     pending.append(name)

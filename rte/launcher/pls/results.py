@@ -40,13 +40,17 @@ class Damaged(Exception):
 
 
 class Results:
-    """`sent` has the version of each file here that the hosts got a copy of."""
+    """`sent` has the version of each file here that the hosts got a copy of.
 
-    def __init__(self, root: str, sent: Versions) -> None:
+    `sent_later` has the same by host, for the checkpoints that a spare got from here.
+    """
+
+    def __init__(self, root: str, sent: Versions, sent_later: Mapping[str, Versions] = {}) -> None:
         self.root = root
         self.notes: dict[str, str] = {}  # by name: why there are now two, and where
         self.written: list[str] = []
         self._sent = sent
+        self._sent_later = sent_later
         self._earlier = self._read_record()
         self._placed: dict[str, list[int]] = {}
         self._file_systems: dict[int, str] = {}  # by device, a directory with results on it
@@ -124,20 +128,21 @@ class Results:
         here = None
         with suppress(FileNotFoundError, PermissionError):
             here = bootstrap.fresh_status(last, parent)
-        if here and version(here) == self._sent.get(name):
+        sent = self._sent_later.get(host, {}).get(name) or self._sent.get(name)
+        if here and version(here) == sent:
             if stat.S_ISREG(here.st_mode) and stat.S_ISREG(change.mode):
                 runnable = os.lstat(temporary, dir_fd=parent).st_mode & 0o111
                 mode = here.st_mode & 0o666 | runnable & here.st_mode >> 2
                 os.chmod(temporary, mode, dir_fd=parent)
             os.rename(temporary, last, src_dir_fd=parent, dst_dir_fd=parent)
-        elif here and name not in self._sent and version(here) == self._earlier.get(name):
+        elif here and not sent and version(here) == self._earlier.get(name):
             # The job never saw it, and might have added to it.
             other = _move_aside(parent, last, last, "earlier", None)
             os.rename(temporary, last, src_dir_fd=parent, dst_dir_fd=parent)
             self.notes[name] = f"it is the new result; an earlier job's is now {other}"
-        elif name in self._sent or not _move_if_free(parent, temporary, last):
+        elif sent or not _move_if_free(parent, temporary, last):
             other = _move_aside(parent, temporary, last, f"from-{host}", change)
-            why = "it changed here meanwhile" if name in self._sent else "there is another here"
+            why = "it changed here meanwhile" if sent else "there is another here"
             self.notes[name] = f"{why}; {host}'s is {other}"
             return
         self._placed[name] = version(os.lstat(last, dir_fd=parent))

@@ -13,6 +13,7 @@ import os
 import re
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -42,13 +43,15 @@ class Cargo:
         self._secrets = list(filter(worktree.is_secret, self._tree))
         for name in (*self._secrets, *_parents(self._preloaded)):  # a parent may be a link
             self._tree.pop(name, None)
+        self._began_ns = time.time_ns()
         if spec.ship:
             # A clone of this disk or image has even the same inodes, but does not see this.
             with suppress(OSError):
                 os.utime(".")
+                self._began_ns = os.stat(".").st_ctime_ns  # a file server has its own clock
             self._tree = {".": os.getcwd()} | _ignored_programs(spec) | self._tree
         self._spec = spec
-        self.checkpoints: Files = {}  # what earlier attempts wrote, for hosts that join later
+        self._checkpoints: Files = {}  # what earlier attempts wrote, for hosts that join later
         self._keys: Once[str, tuple[str, tuple[int, ...]]] = Once()
         self._checksum: Once[None, int] = Once()
         self._stamp = bootstrap.stamp(self._site_packages()) if self._environment else 0
@@ -84,6 +87,17 @@ class Cargo:
                 shown = ", ".join(n if n.isprintable() else ascii(n) for n in left[:NAMES_SHOWN])
                 more = f" and {len(left) - NAMES_SHOWN:,} more" if left[NAMES_SHOWN:] else ""
                 yield f"--ship left out {what}: {shown}{more}. --preload-files would send them."
+
+    def written_here(self) -> dict[str, os.stat_result]:
+        """Return what has been written in the shipped directory since the job began."""
+        return worktree.written_since(self._began_ns) if self._spec.ship else {}
+
+    def add_checkpoints(self, files: Files) -> None:
+        """Also drop what the job has deleted here, such as an older checkpoint."""
+        self._tree, self._checkpoints = (
+            {name: path for name, path in each.items() if os.path.lexists(path)}
+            for each in (self._tree, self._checkpoints | files)
+        )
 
     def moves(self, python: str, workdir: str | None) -> dict[str, str]:
         """Map paths here to the copies on a host that reported this interpreter and directory."""
@@ -129,7 +143,7 @@ class Cargo:
     def _keeps_link(self, name: str) -> bool:
         """For a link that the user named, the job needs what it leads to."""
         named = name in self._preloaded or name in self._programs
-        return not named or name in self.checkpoints
+        return not named or name in self._checkpoints
 
     def _note(self, name: str, path: str) -> None:
         try:
@@ -154,9 +168,9 @@ class Cargo:
     def _files(self, bundle: str) -> Files:
         if bundle == "files":
             files = self._tree | self._preloaded | self._programs
-            for name in _parents(self.checkpoints):  # the job may have put it in a link's place
+            for name in _parents(self._checkpoints):  # the job may have put it in a link's place
                 files.pop(name, None)
-            return files | self.checkpoints
+            return files | self._checkpoints
         if bundle == "env":
             names = [f"{SITE_PACKAGES}/{name}" for name in bootstrap.walk(self._site_packages())]
             names += [f"bin/{name}" for name in _python_scripts(f"{self._environment}/bin")]

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rte.base.errors import RteError, UsageError
+from rte.launcher.pls import jobdir
 
 UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
 
@@ -28,6 +29,7 @@ _PRIVATE_KEY = re.compile(
 )
 _LARGEST_KEY = 1 << 15
 _MAY_QUOTE_A_KEY = (".py", ".md", ".rst")
+_MARKS_OF_NO_USE = ("pyvenv.cfg", "CACHEDIR.TAG")  # in a directory that no job would miss
 
 
 def files() -> dict[str, str]:
@@ -71,13 +73,22 @@ def is_secret(name: str) -> bool:
 def ignored() -> list[str]:
     """Name what git ignores, a whole directory as one, less what no job would miss."""
     names = _ignored(os.getcwd())
-    marks = ("pyvenv.cfg", "CACHEDIR.TAG")
-    return [
-        name
-        for name in names
-        if "__pycache__" not in name.split("/")
-        and not any(os.path.exists(os.path.join(name, mark)) for mark in marks)
-    ]
+    return [name for name in names if not _is_of_no_use(name)]
+
+
+def written_since(ctime_ns: int) -> dict[str, os.stat_result]:
+    """Return what is new or changed, ignored or not: git usually ignores a job's checkpoints."""
+    return {
+        name: status
+        for name, status in jobdir.scan(os.getcwd(), leave_out=_is_of_no_use)
+        if status.st_ctime_ns >= ctime_ns and not is_secret(name)
+    }
+
+
+def _is_of_no_use(name: str) -> bool:
+    return not {"__pycache__", ".git"}.isdisjoint(name.split("/")) or any(
+        os.path.exists(os.path.join(name, mark)) for mark in _MARKS_OF_NO_USE
+    )
 
 
 @contextmanager
