@@ -11,7 +11,8 @@ Our daemons and our runtime add to it, and use the additions only with each othe
 - ``cmd=rte_spawn request=TEXT`` starts a new world. TEXT is JSON: ``{"apps": [{"argv": [...],
   "count": N, "info": {...}}], "values": {key: value}}``. The info keys that count are those of
   `rte.mpi.dynamic.keys.FLAGS`, and the values are put in the new world's store. The reply, once
-  the children have started, is ``cmd=rte_spawn_result rc=0``, or ``rc=-1 msg=TEXT``.
+  the children have started, is ``cmd=rte_spawn_result rc=0 world=NAME``, or ``rc=-1 msg=TEXT``.
+  In a job that outlives a failure, ``cmd=rte_spawn abandon=NAME reason=TEXT`` ends them again.
 - ``RTE_OFFER`` lists the variables that invite other MPIs to join. The runtime unsets them once it
   has joined, since what a rank starts is not a rank.
 - A key such as ``rte-address-7`` belongs to that rank. In a job of many hosts, it reaches another

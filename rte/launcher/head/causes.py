@@ -111,11 +111,16 @@ def left_before_init(rank: JobRank) -> Cause:
     )
 
 
-def aborted(rank: JobRank, request: Mapping[str, str]) -> Cause:
+def read_abort(request: Mapping[str, str]) -> tuple[int, str]:
+    """Return its code, and its reason if the runtime has asked for it."""
     try:
-        code, reason = int(request["exitcode"]), pmi_wire.unescape(request.get("rte_reason", ""))
+        return int(request["exitcode"]), pmi_wire.unescape(request.get("rte_reason", ""))
     except (KeyError, ValueError):
-        code, reason = 1, ""
+        return 1, ""
+
+
+def aborted(rank: JobRank, request: Mapping[str, str]) -> Cause:
+    code, reason = read_abort(request)
     what = f"ended the job: {reason}" if reason else f"called Abort with code {code}."
     return Cause(
         code % 256 or int(code != 0), f"{wording.placed(rank)} {what}", remedy=limit_remedy(reason)
@@ -133,6 +138,10 @@ def cannot_recover(rank: JobRank, mpi: str) -> Cause:
 
 def within_init(cause: Cause) -> Cause:
     return cause.replace(message=f"{cause.message} A job cannot outlive a loss within Init.")
+
+
+def abandoned(ranks: Sequence[JobRank], why: str) -> Cause:
+    return Cause(1, f"ended {wording.placed(*ranks)}, since Spawn has failed: {why}.")
 
 
 def second_program_recorded(rank: JobRank) -> Cause:

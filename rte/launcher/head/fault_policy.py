@@ -30,8 +30,16 @@ def has_failed(spec: JobSpec, state: JobState, rank: JobRank, code: int) -> bool
 
 
 def can_spare(spec: JobSpec, rank: JobRank) -> bool:
-    """Within Init the others wait for it in ways that nothing can interrupt."""
-    return spec.params.recovers and not rank.is_in_init
+    """Within Init the others wait for it in ways that nothing can interrupt.
+
+    The job can do without all of a spawned world, but not without the first.
+    """
+    return spec.params.recovers and (not rank.is_in_init or rank.world.index > 0)
+
+
+def fails_spawn(spec: JobSpec, rank: JobRank) -> bool:
+    """Whether its end means that the job goes on without its world, and that Spawn raises."""
+    return spec.params.recovers and rank.world.index > 0 and (rank.is_in_init or not rank.programs)
 
 
 def forgives_kills(spec: JobSpec) -> bool:

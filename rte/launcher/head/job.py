@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import TypeVar
 
+    from rte.base.errors import RteError
     from rte.base.model import JobMap, JobSpec
     from rte.launcher.head.causes import Cause
     from rte.launcher.head.hosts import Answers, Host, Hosts
@@ -82,7 +83,7 @@ class Job:
             if refusal:
                 self.end(refusal)
 
-        self.start_world(self._spec, job_map, {}, on_started, torch)
+        self.start_world(self._spec, job_map, {}, on_started, torch=torch)
 
     def start_world(
         self,
@@ -90,14 +91,18 @@ class Job:
         job_map: JobMap,
         values: Mapping[str, str],
         on_started: Callable[[Cause | None], object],
+        parent: JobRank | None = None,
         torch: Mapping[str, str] | None = None,
     ) -> None:
         """Start ranks on all their hosts, or on none. `on_started` is told of a refusal."""
-        self._hosts.start_then(
-            job_map.nodes,
-            partial(self._plan_world, spec, job_map, values, on_started, torch),
-            lambda error: on_started(causes.Cause(error.status, str(error), final=True)),
-        )
+
+        def on_error(error: RteError) -> None:
+            reached = {host.name for host in self._hosts.connected}
+            self.state.unreachable |= {node.name for node in job_map.nodes} - reached
+            on_started(causes.Cause(error.status, str(error), final=True))
+
+        plan = partial(self._plan_world, spec, job_map, values, on_started, parent, torch)
+        self._hosts.start_then(job_map.nodes, plan, on_error)
 
     def _plan_world(
         self,
@@ -105,11 +110,13 @@ class Job:
         job_map: JobMap,
         values: Mapping[str, str],
         on_started: Callable[[Cause | None], object],
+        parent: JobRank | None,
         torch: Mapping[str, str] | None,
         hosts: Sequence[Host],
     ) -> None:
         state = self.state
         world = World(len(state.worlds), len(state.ranks), spec, job_map, hosts)
+        world.parent = parent
         outlines = world.outlines(values, torch)
         state.worlds.append(world)
         state.ranks += world.ranks
@@ -126,9 +133,13 @@ class Job:
             world.released = True
             if world.index:  # its parents are waiting for it
                 self._expect_init(world)
-            started = partial(proceed, lambda: on_started(None))
-            self._hosts.ask(messages.Release(world.index), started, hosts)
+            self._hosts.ask(messages.Release(world.index), partial(proceed, started), hosts)
             self.events.emit(events.WorldReleased(world))
+
+        def started() -> None:
+            on_started(None)
+            if world.abandoned:  # some ranks may not have been there to be killed
+                self.abandon(world, world.abandoned)
 
         self.events.emit(events.WorldPlanned(world))
         if state.phase == RUNNING:
@@ -212,7 +223,10 @@ class Job:
         self.end(causes.signalled(signalled.number, host))
 
     def _on_aborted(self, rank: JobRank, aborted: messages.Aborted) -> None:
-        self._fault(causes.aborted(rank, aborted.request))
+        if fault_policy.fails_spawn(self._spec, rank):
+            self.abandon(rank.world, causes.read_abort(aborted.request)[1] or "one called Abort")
+        else:
+            self._fault(causes.aborted(rank, aborted.request))
 
     def _on_vanished(self, rank: JobRank, vanished: messages.Vanished) -> None:
         if fault_policy.program_vanished(self.state) == ABORT:
@@ -222,9 +236,36 @@ class Job:
         """Its program has failed. The others may hear of that only once nothing of it is left."""
         if fault_policy.can_spare(self._spec, rank):
             self._expelled.setdefault(rank, cause)
-            self._hosts.tell(messages.Expel(self.state.ranks.index(rank)), [rank.host])
+            self._expel(rank)
         else:
             self._fault(cause)
+
+    def _expel(self, rank: JobRank) -> None:
+        self._hosts.tell(messages.Expel(rank.world.first_id + rank.number), [rank.host])
+
+    def abandon(self, world: World, why: str) -> None:
+        """End the ranks of a Spawn that has failed. They count as killed, and the job goes on."""
+        world.abandoned = world.abandoned or why
+        for rank in world.ranks:
+            if not rank.exited:
+                self._expel(rank)
+
+    def _abandon_spawns_of(self, lost: Sequence[JobRank]) -> None:
+        """Each of these would wait in Init for one of the lost."""
+        fails_spawn = partial(fault_policy.fails_spawn, self._spec)
+        for world in {rank.world for rank in lost if fails_spawn(rank)}:
+            self.abandon(world, "a rank was lost before its Init was over")
+        for world in self.state.worlds:
+            if world.running and world.parent in lost and any(map(fails_spawn, world.ranks)):
+                self.abandon(world, "its root was lost")
+
+    def _finish_abandoning(self) -> None:
+        """Report each such world's ranks together, once all are gone."""
+        for world in self.state.worlds:
+            if world.abandoned and not (world.running or world.cancelled):
+                if rest := [rank for rank in world.ranks if not rank.lost]:
+                    self._lose(rest, causes.abandoned(rest, world.abandoned), is_killed=True)
+                world.cancelled = True
 
     def _on_exited(self, rank: JobRank, exited: messages.Exited) -> None:
         spec, state, world, code = self._spec, self.state, rank.world, exited.code
@@ -232,7 +273,11 @@ class Job:
         rank.moments = exited.moments or rank.moments
         world.running -= 1
         if state.phase == RUNNING:
-            if fault_policy.has_failed(spec, state, rank, code):
+            if world.abandoned:
+                self._finish_abandoning()
+            elif not (code or rank.programs) and fault_policy.fails_spawn(spec, rank):
+                self._lose([rank], causes.left_before_init(rank), is_killed=False)
+            elif fault_policy.has_failed(spec, state, rank, code):
                 cause = causes.exited(rank, code, exited.out_of_memory, exited.crash, spec.pmi)
                 is_killed = code < 0 and rank not in self._expelled
                 self._lose([rank], self._expelled.get(rank, cause), is_killed)
@@ -249,6 +294,7 @@ class Job:
         if state.cause or not all(fault_policy.can_spare(spec, rank) for rank in ranks):
             self._fault(causes.within_init(cause) if spec.params.recovers else cause)
             return
+        self._abandon_spawns_of(ranks)
         for rank in ranks:
             rank.lost = True
             rank.world.lost += 1
@@ -264,6 +310,7 @@ class Job:
                 self._tolerate(world, cause.status)
             elif world not in self._worlds_with_survivor:
                 state.unanswered = state.unanswered or cause.status
+        self._finish_abandoning()
 
     def _note_absent(self, rank: JobRank) -> None:
         world = rank.world
@@ -283,7 +330,7 @@ class Job:
         return fault_policy.rank_ends(self._spec, self.state, rank, code) == ABORT
 
     def _check_absent(self, world: World) -> None:
-        if world.absent and world.absent.programs < world.programs:
+        if world.absent and world.absent.programs < world.programs and not world.abandoned:
             self._fault(causes.left_before_init(world.absent))
 
     def _on_lost(self, host: Host) -> None:

@@ -167,7 +167,7 @@ class _Attempt:
         def requests() -> Requests:  # most jobs make none
             from rte.launcher.head.requests import Requests
 
-            return Requests(self._hosts.loop, job.state, stdin, allocation, job.start_world)
+            return Requests(self._hosts.loop, job, stdin, allocation)
 
         job.on_rank(messages.Request, lambda rank, call: requests().serve(rank, call))
 

@@ -10,25 +10,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rte.base.loop import Loop
     from rte.base.model import Allocation
-    from rte.launcher.head.spawn import StartWorld
-    from rte.launcher.head.state import JobState
+    from rte.launcher.head.job import Job
     from rte.launcher.head.stdin import Stdin
     from rte.launcher.head.world import JobRank
     from rte.protocol.messages import Request
 
 
 class Requests:
-    def __init__(
-        self,
-        loop: Loop,
-        state: JobState,
-        stdin: Stdin,
-        allocation: Allocation,
-        start_world: StartWorld,
-    ) -> None:
-        self._state = state
+    def __init__(self, loop: Loop, job: Job, stdin: Stdin, allocation: Allocation) -> None:
+        self._job = job
         self._allocation = allocation
-        self._start_world = start_world
         self._names = Names()
         self._prompts = Prompts(loop, stdin)
 
@@ -37,7 +28,7 @@ class Requests:
             self._prompts.ask(rank, pmi_wire.unescape(call.request["prompt"]), call.answer)
         elif call.request["cmd"] != "rte_spawn":
             call.answer(self._names.serve(call.request).decode())
-        elif not self._state.stopped_at:
+        elif not self._job.state.stopped_at:
             from rte.launcher.head import spawn
 
-            spawn.serve(rank, call, self._state, self._allocation, self._start_world)
+            spawn.serve(rank, call, self._job, self._allocation)

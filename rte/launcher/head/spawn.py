@@ -22,19 +22,15 @@ from rte.protocol import pmi_wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from rte.base.model import Allocation, App, JobMap, JobSpec, Node
-    from rte.launcher.head.causes import Cause
+    from rte.base.model import Allocation, App, Node
+    from rte.launcher.head.job import Job
     from rte.launcher.head.state import JobState
     from rte.launcher.head.world import JobRank
     from rte.launcher.rds.entry import Entry
     from rte.protocol.messages import Request
-
-    StartWorld = Callable[
-        [JobSpec, JobMap, Mapping[str, str], Callable[[Cause | None], object]], object
-    ]
 
 _MAPPING = re.compile(
     r"(?:(?P<by>slot|node)|ppr:(?P<count>[1-9][0-9]{0,6}):node)?"
@@ -42,13 +38,24 @@ _MAPPING = re.compile(
 )
 
 
-def serve(
-    parent: JobRank, call: Request, state: JobState, allocation: Allocation, start_world: StartWorld
-) -> None:
-    def reply(refusal: object) -> None:
-        fields = {"rc": -1, "msg": pmi_wire.escape(str(refusal))} if refusal else {"rc": 0}
+def serve(parent: JobRank, call: Request, job: Job, allocation: Allocation) -> None:
+    state = job.state
+
+    def answer(**fields: object) -> None:
         call.answer(pmi_wire.encode("rte_spawn_result", **fields).decode())
 
+    def reply(refusal: object) -> None:
+        if refusal:
+            answer(rc=-1, msg=pmi_wire.escape(str(refusal)))
+        else:  # a rank makes one request at a time
+            answer(rc=0, world=[each for each in state.worlds if each.parent is parent][-1].name)
+
+    if "abandon" in call.request:
+        for world in state.worlds:
+            if world.parent is parent and world.name == call.request["abandon"]:
+                job.abandon(world, pmi_wire.unescape(call.request["reason"]))
+        answer(rc=0)
+        return
     try:
         apps, policies, values = _parse(call.request, parent.app)
         apps = tuple(map(parent.host.link.restore, apps))
@@ -63,7 +70,7 @@ def serve(
         inventory = _inventory(state, allocation, apps, policies)
         job_map = rmaps.map_job(ras.allocate(inventory, spec), spec, _busy_gpus(state))
         universe_size = state.worlds[0].universe_size
-        start_world(spec, job_map.replace(universe_size=universe_size), values, reply)
+        job.start_world(spec, job_map.replace(universe_size=universe_size), values, reply, parent)
     except RteError as error:
         reply(error)
 
@@ -144,6 +151,8 @@ def _inventory(
     own = state.worlds[0].spec.policy
     nodes = [rmaps.within_gpus(node, apps, own) for node in allocation.nodes]
     lost = {rank.host.name for rank in state.ranks if rank.host.loss}
+    if state.worlds[0].spec.params.recovers:  # or a second try would fail like the first
+        lost |= state.unreachable
     nodes = [node for node in nodes if node.slots and node.name not in lost]
     load = Counter(r.host.name for r in state.ranks if not (r.exited or r.world.cancelled))
     lists = []
@@ -219,6 +228,6 @@ def _find(name: str, nodes: Sequence[Node]) -> int:
         if node.name.lower() in spellings or (node.local and here):
             return index
     raise MappingError(
-        f"the host {quoted(name)} is not one of the job's.",
-        remedy="Add it to --host or --hostfile.",
+        f"the host {quoted(name)} is not one of the job's, or has been lost.",
+        remedy="Name another, or add it to --host or --hostfile.",
     )

@@ -22,6 +22,7 @@ class JobState:
         self.stop_heard = False  # the ranks have been signalled
         self.worlds: list[World] = []
         self.ranks: list[JobRank] = []  # of all worlds, by id
+        self.unreachable: set[str] = set()  # hosts where a Spawn could not start a daemon
         self.cause: Cause | None = None  # the first
         self.final = False  # whatever else went wrong, it must not be started again
         self.tolerated = 0  # the first bad status that was not allowed to end the job

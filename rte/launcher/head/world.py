@@ -71,7 +71,9 @@ class World:
         self.first_to_join: tuple[JobRank, str] | None = None  # the latest, with its MPI's name
         self.absent: JobRank | None = None  # of those that have exited, with the fewest programs
         self.cancelled = False  # its Spawn was refused, so its ranks' deaths mean nothing
-        self._first_id = first_id
+        self.parent: JobRank | None = None  # the root of its Spawn
+        self.abandoned = ""  # why that Spawn has failed, in a job that goes on without these ranks
+        self.first_id = first_id
         self.spec = spec
         self._map = job_map
         for rank_id, rank in enumerate(self.ranks, first_id):
@@ -89,7 +91,7 @@ class World:
         common: WorldPlan = {
             "world": self.index,
             "name": self.name,
-            "first_id": self._first_id,
+            "first_id": self.first_id,
             "size": len(self.ranks),
             "hosts": len(self.hosts),
             "universe_size": max(spec.universe_size or 0, 0) or self.universe_size,

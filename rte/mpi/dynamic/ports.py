@@ -32,7 +32,13 @@ _VERSION = b"rtm1"
 
 _T = TypeVar("_T")
 
+Check = Callable[[], object]  # it raises if the other side is known to have died
+
 _open: dict[str, "Port"] = {}
+
+
+def _no_check() -> None:
+    pass
 
 
 class Port:
@@ -47,18 +53,19 @@ class Port:
         if _close_all not in lifecycle.finalizers:
             lifecycle.finalizers.append(_close_all)
 
-    def next_caller(self) -> socket.socket:
+    def next_caller(self, check: Check = _no_check) -> socket.socket:
         """Wait for one, passing over those that have left."""
 
         def take() -> int | None:
             if self._why_closed:
                 raise self._why_closed
+            check()
             return transports.next_caller(self.job)
 
         while True:
             connection = _await_connection(take, "a caller at its port")
             with suppress(Error):
-                return _once_both_are_ready(connection, speak_first=True)
+                return _once_both_are_ready(connection, check, speak_first=True)
 
     def close(self, why: Error | None = None) -> None:
         """An Accept that is waiting raises `why`."""
@@ -98,7 +105,7 @@ def _join_groups_over(
 
         def open_exchange() -> LeaderExchange:
             connection = get_socket()
-            cleanup.callback(_hang_up, connection)
+            cleanup.callback(hang_up, connection)
             return exchange_over(connection.fileno(), speak_first=speak_first)
 
         return join_groups(
@@ -119,7 +126,7 @@ def call(port_name: str) -> socket.socket:
     except OSError as failure:
         detail = "the port is closed, its process has ended, or a firewall is in the way"
         raise error(ERR_PORT, f"{detail} ({failure})") from None
-    return _once_both_are_ready(connection, speak_first=False)
+    return _once_both_are_ready(connection, _no_check, speak_first=False)
 
 
 def _await_connection(take: Callable[[], int | None], what: str) -> socket.socket:
@@ -135,26 +142,28 @@ def _await_connection(take: Callable[[], int | None], what: str) -> socket.socke
     return taken[0]
 
 
-def _once_both_are_ready(connection: socket.socket, *, speak_first: bool) -> socket.socket:
+def _once_both_are_ready(
+    connection: socket.socket, check: Check, *, speak_first: bool
+) -> socket.socket:
     try:
-        _swap(connection.fileno(), speak_first, None)
+        _swap(connection.fileno(), speak_first, check, None)
     except BaseException:
-        _hang_up(connection)
+        hang_up(connection)
         raise
     return connection
 
 
-def _hang_up(connection: socket.socket) -> None:
+def hang_up(connection: socket.socket) -> None:
     """Closing alone would not end a read that an interrupted call has left behind."""
     with connection, suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def exchange_over(fd: int, *, speak_first: bool) -> LeaderExchange:
-    return partial(_swap, fd, speak_first)
+def exchange_over(fd: int, check: Check = _no_check, *, speak_first: bool) -> LeaderExchange:
+    return partial(_swap, fd, speak_first, check)
 
 
-def _swap(fd: int, speak_first: bool, value: Any) -> Any:
+def _swap(fd: int, speak_first: bool, check: Check, value: Any) -> Any:
     def talk() -> Any:
         if speak_first:
             _write(fd, value)
@@ -164,7 +173,7 @@ def _swap(fd: int, speak_first: bool, value: Any) -> Any:
         return answer
 
     try:
-        return _in_background(talk)
+        return _in_background(talk, check)
     except OSError as failure:
         raise error(ERR_PORT, f"the other side did not finish connecting: {failure}") from None
 
@@ -201,7 +210,7 @@ def _wait_for(fd: int, event: int) -> None:
     watched.poll()
 
 
-def _in_background(task: Callable[[], _T]) -> _T:
+def _in_background(task: Callable[[], _T], check: Check) -> _T:
     """Run a task that blocks, while this thread moves messages and sees signals."""
     results: list[_T] = []
     failures: list[Exception] = []
@@ -215,7 +224,7 @@ def _in_background(task: Callable[[], _T]) -> _T:
 
     with _hoping_for("the other end of a port"):
         start_service(run)
-        progress.wait_until(lambda: results or failures)
+        progress.wait_until(lambda: results or failures or check())
     if failures:
         raise failures[0]
     return results[0]

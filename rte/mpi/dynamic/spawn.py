@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from rte.base import linux
 from rte.mpi.base import pmi_session
-from rte.mpi.base.constants import ERR_ARG, ERR_SPAWN, SUCCESS
-from rte.mpi.base.errors import error
+from rte.mpi.base.constants import ERR_ARG, ERR_PORT, ERR_PROC_FAILED, ERR_SPAWN, SUCCESS
+from rte.mpi.base.errors import Error, error
 from rte.mpi.base.threads import start_service
+from rte.mpi.binding.core import process
 from rte.mpi.coll import kinds
 from rte.mpi.context import connected_jobs
 from rte.mpi.context.state import CommState
@@ -64,8 +65,10 @@ def spawn(state: CommState, root: int, *programs: Any) -> tuple[CommState, list[
                 apps.append(App(argv=app["argv"], count=count, info=keys.reduced(app["info"])))
             port = ports.Port()
             cleanup.callback(port.close)
-            if pmi_session.registry and pmi_session.registry.ours:
-                _ask_launcher(pmi_session.registry, apps, port)
+            if (registry := pmi_session.registry) and registry.ours:
+                world = _ask_launcher(registry, apps, port)
+                if registry.recovers:
+                    return _MortalChildren(registry, world, cleanup).meet(port)
             else:
                 own_mpirun = _OwnMpirun(apps, port)
             child = cleanup.enter_context(port.next_caller())
@@ -74,9 +77,9 @@ def spawn(state: CommState, root: int, *programs: Any) -> tuple[CommState, list[
             return ports.exchange_over(child.fileno(), speak_first=True)
 
         made = join_groups(state, root, open_exchange, kinds.SPAWN)
-    if own_mpirun:
-        own_mpirun.job = made.endpoints[0].job
-    return made, at_leader(state, root, lambda: codes, kinds.SPAWN)
+        if own_mpirun:
+            own_mpirun.job = made.endpoints[0].job
+        return made, at_leader(state, root, lambda: codes, kinds.SPAWN)
 
 
 def _read_apps(commands: Any, args: Any, maxprocs: Any, info: Any) -> list[App]:
@@ -114,19 +117,62 @@ def _read_apps(commands: Any, args: Any, maxprocs: Any, info: Any) -> list[App]:
     return apps
 
 
-def _ask_launcher(registry: Client, apps: Sequence[App], port: ports.Port) -> None:
+def _ask_launcher(registry: Client, apps: Sequence[App], port: ports.Port) -> str:
+    """Return the name of the children's world."""
     values = {PORT_KEY: port.name, addresses.FAMILY_KEY: addresses.family()}
     placed = [{**app, "info": {**app["info"], **_paths(app)}} for app in apps]
     request = pmi_wire.escape(json.dumps({"apps": placed, "values": values}))
     reply = registry.ask("rte_spawn", request=request)
     if reply.get("rc") != "0":
         raise error(ERR_SPAWN, pmi_wire.unescape(reply.get("msg", "")))
+    return reply["world"]
 
 
 def _paths(app: App) -> dict[str, str]:
     """Children start where the root is now, which need not be where it started."""
     info = {"wdir": "", **app["info"]}
     return {key: os.path.abspath(info[key]) for key in ("wdir", "hostfile") if key in info}
+
+
+class _MortalChildren:
+    """The root's side of a Spawn in a job that outlives a failure.
+
+    If a child is lost within Init, the launcher ends them all. It does so too if Spawn raises here.
+    """
+
+    def __init__(self, registry: Client, world: str, cleanup: ExitStack) -> None:
+        from rte.protocol import recovery
+
+        self._registry, self._world, self._cleanup = registry, world, cleanup
+        self._leader = process.find(bytes.fromhex(recovery.job_of(world)), 0)
+
+    def meet(self, port: ports.Port) -> LeaderExchange:
+        self._cleanup.push(self._abandon_on_error)
+        connection = port.next_caller(self._check)
+        self._cleanup.callback(ports.hang_up, connection)
+        swap = ports.exchange_over(connection.fileno(), self._check, speak_first=True)
+
+        def exchange(value: Any) -> Any:
+            try:
+                return swap(value)
+            except Error as failure:
+                raise (self._loss() if failure == ERR_PORT else failure) from None
+
+        return exchange
+
+    def _check(self) -> None:
+        from rte.mpi.binding.core import failures
+
+        if self._leader in failures.so_far():
+            raise self._loss()
+
+    def _loss(self) -> Error:
+        return error(ERR_PROC_FAILED, "a spawned rank was lost before its Init was over")
+
+    def _abandon_on_error(self, _: object, failure: BaseException | None, __: object) -> None:
+        if failure:
+            reason = pmi_wire.escape(str(failure) or type(failure).__name__)
+            self._registry.ask("rte_spawn", abandon=self._world, reason=reason)
 
 
 class _OwnMpirun:
@@ -210,7 +256,12 @@ def report_to_parents(world: CommState, port_name: str) -> CommState:
         connections.append(ports.call(port_name))
         return ports.exchange_over(connections[0].fileno(), speak_first=False)
 
-    made = join_groups(world, 0, open_exchange, kinds.SPAWN)
+    try:
+        made = join_groups(world, 0, open_exchange, kinds.SPAWN)
+    except Error as failure:
+        if pmi_session.recovers:  # the launcher then ends only this world
+            pmi_session.abort(1, str(failure))
+        raise
     for connection in connections:
         start_service(_watch_parent, connection, made.endpoints[0].job)
     return made
