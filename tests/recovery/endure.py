@@ -78,6 +78,44 @@ def lock(comm, turn, size):
     assert seen == pattern(comm.rank, turn, size)
 
 
+def communicators(comm, turn, size):
+    """Each has all the ranks, and so breaks with any of them."""
+    reversed_ = comm.Split(0, -comm.rank).Dup()
+    assert reversed_.allgather(comm.rank) == list(reversed(range(comm.size)))
+    grid = comm.Create_cart([comm.size], [True])
+    grid.Barrier()
+
+
+def epochs(comm, turn, size):
+    """A rank may wait for a neighbour that lives, and that has given up on another."""
+    size, before, after = (
+        min(size, 20_000),
+        (comm.rank - 1) % comm.size,
+        (comm.rank + 1) % comm.size,
+    )
+    own = MPI.Win.Allocate(size, comm=comm)
+    own.Fence(MPI.MODE_NOSUCCEED)
+    for step in range(turn, turn + 3):
+        own.Post(comm.group.Incl([before]))
+        own.Start(comm.group.Incl([after]))
+        try:
+            own.Put(pattern(comm.rank, step, size), after)
+        finally:
+            own.Complete()
+        own.Wait()
+        assert bytes(own) == pattern(before, step, size)
+    own.Free()
+
+
+def files(comm, turn, size):
+    size, mode = min(size, 20_000), MPI.MODE_CREATE | MPI.MODE_RDWR | MPI.MODE_DELETE_ON_CLOSE
+    file = MPI.File.Open(comm, f"turn-{turn}", mode)
+    file.Write_ordered(pattern(comm.rank, turn, size))
+    file.Read_at_all(comm.rank * size, seen := bytearray(size))
+    file.Close()
+    assert seen == pattern(comm.rank, turn, size)
+
+
 def first_of(comm):
     return comm.group.Translate_ranks([0], world.group)[0]
 
@@ -117,7 +155,7 @@ window = MPI.Win.Allocate(20_000, comm=world)
 chance = random.Random(int(sys.argv[1]))
 deaths = plan_deaths(chance)
 left = world.size - len(deaths)
-tasks = ring, one_way, flood, allreduce, broadcast, objects, lock
+tasks = ring, one_way, flood, allreduce, broadcast, objects, lock, communicators, epochs, files
 history, turns_after = [], 0
 world.Agree(0)
 while turns_after < len(tasks):

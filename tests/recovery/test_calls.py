@@ -182,12 +182,48 @@ def test_a_lock_outlives_those_that_hold_it_or_wait_for_it(MPI, comm):
         window.Fence()
 
 
+@losing(1, of=4)
+def test_an_epoch_does_not_wait_for_a_rank_that_has_given_up_on_the_dead(MPI, comm):
+    window = MPI.Win.Allocate(8, comm=comm)
+    comm.Agree(0)
+    if comm.rank == 3:
+        time.sleep(0.1)
+        die()
+    with fails_with(MPI.ERR_PROC_FAILED):
+        if comm.rank:
+            window.Start(comm.group.Incl([comm.rank + 1]))
+        else:
+            window.Post(comm.group.Incl([1]))
+            window.Wait()
+    assert comm.Shrink().size == 3
+
+
+@losing(1, of=3)
+def test_a_window_that_has_lost_a_rank_is_released_once_all_have_freed_it(MPI, comm):
+    memory = bytearray(8)
+    window = MPI.Win.Create(memory, comm=comm)
+    lose(comm, 2)
+    if comm.rank == 1:
+        comm.recv(source=0)
+        window.Lock(0)
+        window.Put(b"too late", 0)
+        window.Unlock(0)
+    with fails_with(MPI.ERR_PROC_FAILED):
+        window.Free()
+    assert not window
+    if comm.rank == 0:
+        comm.send("freed", 1)
+    MPI.Win.Allocate(8, comm=comm.Shrink()).Free()
+    memory.clear()  # no export of it is left
+
+
 @losing(1, of=3)
 def test_a_file_and_shared_memory_wait_for_no_dead_rank(MPI, comm):
     file = MPI.File.Open(comm, "data", MPI.MODE_CREATE | MPI.MODE_RDWR)
     window = MPI.Win.Allocate_shared(8, comm=comm)
     window.Shared_query(comm.rank)[0][0] = 10 + comm.rank
     lose(comm, 2)
+    parts = [window.Shared_query(rank)[0] for rank in range(3)]
     for call in (
         lambda: file.Write_at_all(comm.rank, b"x"),
         lambda: MPI.Win.Allocate_shared(8, comm=comm),
@@ -196,7 +232,7 @@ def test_a_file_and_shared_memory_wait_for_no_dead_rank(MPI, comm):
     ):
         with fails_with(MPI.ERR_PROC_FAILED):
             call()
-    assert window.Shared_query(2)[0][0] == 12
+    assert parts[2][0] == 12
 
 
 @losing(2, of=4)

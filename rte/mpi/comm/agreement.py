@@ -41,7 +41,7 @@ def revoke(state: CommState) -> None:
         failures.revoke(state.context)
 
 
-class _Agreement(Operation):
+class Agreement(Operation):
     """Agreements are ordered among themselves, and not with the other collectives."""
 
     def __init__(self, state: CommState, flag: int) -> None:
@@ -60,7 +60,7 @@ class _Agreement(Operation):
         return self._outcome is not None
 
 
-class Agree(_Agreement):
+class Agree(Agreement):
     """`flag` holds one C int, which gets the result even if the call then fails."""
 
     def __init__(self, state: CommState, flag: memoryview) -> None:
@@ -78,7 +78,7 @@ class Agree(_Agreement):
             raise self.comm_state.fail(ERR_PROC_FAILED, detail)
 
 
-class Shrink(_Agreement):
+class Shrink(Agreement):
     """It opens `made`, or calls `on_null` if no rank of the remote group is left."""
 
     def __init__(self, state: CommState, made: CommState, on_null: Callable[[], object]) -> None:

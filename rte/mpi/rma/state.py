@@ -23,6 +23,7 @@ from rte.mpi.binding.core.process import Process
 from rte.mpi.coll import kinds, objects, prepare
 from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.comm.create import context_for
+from rte.mpi.context import connected_jobs
 from rte.mpi.context.state import CommState
 from rte.mpi.rma import access
 from rte.mpi.rma.window import BaseWinState, Mapping, size_of_rma_lock
@@ -65,6 +66,9 @@ class Segment(NamedTuple):
 # Some libraries make a window for each exchange, and new memory would be most of that cost.
 _spare: dict[tuple[Process, ...], Segment] = {}
 
+# Windows that were freed after they had lost a rank, each with a test of whether all have done so.
+_lingering: dict["WinState", Callable[[], bool]] = {}
+
 
 class WinState(BaseWinState, Fallible, Attributed):
     """Making one is collective. `memory` is the program's own, or a size to allocate.
@@ -74,6 +78,9 @@ class WinState(BaseWinState, Fallible, Attributed):
     """
 
     def __init__(self, parent: CommState, flavor: int, memory: buffer | int, unit: int) -> None:
+        for window in [each for each, is_unused in list(_lingering.items()) if is_unused()]:
+            if _lingering.pop(window, None):
+                window._release()
         comm_state = CommState().open(context_for(parent, _KIND_OF_FLAVOR[flavor]), parent.local)
         super().__init__(Intracomm._of(comm_state), flavor == WIN_FLAVOR_DYNAMIC)
         if pmi_session.recovers:  # the window's handler is to hear of a failure
@@ -182,14 +189,24 @@ class WinState(BaseWinState, Fallible, Attributed):
     def free(self) -> None:
         """Collective. Arrays that the program has made of its memory stay valid."""
         self.barrier(kinds.WIN_FREE)
+        if self.flavor == WIN_FLAVOR_CREATE:
+            _spare.clear()
+            _spare[self.comm_state.local] = self._segment
+        self._release()
+
+    def free_once_unused(self) -> None:
+        """With no barrier, other survivors may still send orders. So go on serving for now."""
+        from rte.mpi.comm import agreement
+
+        if connected_jobs.is_within_mpirun(self.comm_state):
+            _lingering[self] = agreement.Agreement(self.comm_state, 0).is_done
+
+    def _release(self) -> None:
         self.close()
         self.comm_state.alive = False
         self.comm._destroy()
         self.views.clear()
         self.attached.clear()
-        if self.flavor == WIN_FLAVOR_CREATE:
-            _spare.clear()
-            _spare[self.comm_state.local] = self._segment
         del self._segment
 
 

@@ -1,5 +1,6 @@
 """Windows: memory that other ranks can read and write."""
 
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Final, Self
 
@@ -7,6 +8,7 @@ from rte.mpi.base.constants import (
     BOTTOM,
     ERR_COMM,
     ERR_DISP,
+    ERR_PROC_FAILED,
     ERR_RMA_ATTACH,
     ERR_RMA_FLAVOR,
     ERR_SIZE,
@@ -22,7 +24,7 @@ from rte.mpi.base.constants import (
     WIN_SIZE,
     WIN_UNIFIED,
 )
-from rte.mpi.base.errors import error
+from rte.mpi.base.errors import Error, error
 from rte.mpi.base.integers import whole
 from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.core.handle import predefine
@@ -93,8 +95,16 @@ class Win(Access, epochs.EpochMethods, HasAttributes, HasErrhandler):
         state = window_of(self)
         epochs.check_freeable(state)
         delete_attributes(self)
-        epochs.wind_up(state)
-        state.free()
+        try:
+            epochs.wind_up(state)
+            state.free()
+        except Error as failure:
+            if failure == ERR_PROC_FAILED:
+                with suppress(Error):
+                    Win.Flush_all(self)
+                state.free_once_unused()
+                self._destroy()
+            raise
         self._destroy()
 
     # Memory

@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "../rma.h"
 #include "internal.h"
 
 enum { BUCKETS = 1024 };
@@ -109,9 +110,12 @@ static bool is_revoked(uint64_t context) {
     return find(context, REVOCATION) || (dependence && is_revoked(dependence->parent));
 }
 
-/* A collective may wait for a rank that lives, but that waits for one that does not. */
+/* A collective may wait for a rank that lives, but that waits for one that does not. So may a
+ * window's Start and Wait. Partitioned messages, in the same lane, have contexts of their own. */
 static bool needs_all_members(const struct frame *envelope) {
     int lane = envelope->context % LANES;
+    if (lane == PARTITION_LANE)
+        return envelope->tag == TAG_POSTED || envelope->tag == TAG_COMPLETED;
     return lane == SCHEDULE_LANE ||
            (lane == OBJECT_LANE && envelope->tag % KINDS != KIND_BETWEEN_LEADERS);
 }
