@@ -15,6 +15,7 @@ import sys
 
 from rte.agent import python_layout
 from rte.agent.exit_watch import ExitWatch
+from rte.base.after_import import after_import
 from rte.protocol import pmi_client, pmi_wire
 
 TYPE_CHECKING = False
@@ -41,8 +42,11 @@ def install() -> None:
         from rte.agent import withheld
 
         withheld.watch(names.split(), agent.tell_user)
-    if not os.environ.get("PYTHONBREAKPOINT"):
-        sys.breakpointhook = agent.open_debugger
+    after_import("pdb", agent.adapt_pdb)
+    if "RTE_PDB" in os.environ:
+        from rte.agent import pdb_hooks
+
+        pdb_hooks.install(agent.tell_user, _end_at_the_call)
 
 
 class Agent:
@@ -100,8 +104,7 @@ class Agent:
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         """Hand the traceback to the head, which shows it once however many ranks raise it."""
-        if kind.__module__ == "rte.MPI":
-            _end_at_the_call(traceback)
+        _end_at_the_call(kind, traceback)
         if sys._getframe().f_back or sys.flags.inspect or hasattr(sys, "ps1"):
             self._print_exception(kind, error, traceback)  # the program is going to carry on
             return
@@ -121,16 +124,19 @@ class Agent:
         if reply.get("shown") != "1" and stderr:
             stderr.write(text)
 
-    def open_debugger(self, *_: object, **options: Any) -> None:
-        from rte.agent.debugger import Debugger
+    def adapt_pdb(self, pdb: Any) -> None:
+        """Give pdb the user's terminal, unless the module is a file of the program's."""
+        if hasattr(getattr(pdb, "Pdb", None), "trace_dispatch"):
+            from rte.agent.debug_console import Console
+            from rte.agent.debugger import Debugger
 
-        Debugger(self.rank, self._ask, options.get("header")).set_trace(sys._getframe(1))
+            Debugger.console = Console(self.rank, self._connect, self._debug)
+            pdb.Pdb = Debugger
 
-    def _ask(self, prompt: str) -> str | None:
-        """Return a line from the user's terminal, or None if there is no terminal."""
+    def _debug(self, connection: _socket.socket, request: str) -> str:
         _flush_output()
-        reply = self.request("rte_ask", prompt=pmi_wire.escape(prompt))
-        return pmi_wire.unescape(reply["line"]) if reply.get("rc") == "0" else None
+        reply = self._exchange(connection, "rte_debug", {"request": pmi_wire.escape(request)}, [])
+        return pmi_wire.unescape(reply.get("answer", ""))
 
     def _leave(self) -> None:
         """A forked child's crash is not the rank's."""
@@ -165,10 +171,10 @@ class Agent:
         return pmi_wire.decode(line)
 
 
-def _end_at_the_call(traceback: TracebackType | None) -> None:
+def _end_at_the_call(kind: type[BaseException], traceback: TracebackType | None) -> None:
     """An MPI error is about the program's call, so the runtime's frames below it are noise."""
     last = None
-    while traceback:
+    while traceback and kind.__module__ == "rte.MPI":
         if not str(traceback.tb_frame.f_globals.get("__name__")).startswith("rte.mpi."):
             last = traceback
         traceback = traceback.tb_next

@@ -22,10 +22,10 @@ def after_import(name: str, adapt: Callable[[Any], None]) -> None:
         _adapters[name].append(adapt)
     else:
         _adapters[name] = [adapt]
-        sys.meta_path.insert(0, _FinderAndLoader(name))
+        sys.meta_path.insert(0, _Finder(name))
 
 
-class _FinderAndLoader:
+class _Finder:
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -33,15 +33,20 @@ class _FinderAndLoader:
         if name != self._name:
             return None
         if spec := _frozen_importlib_external.PathFinder.find_spec(name):
-            self._loader: Any = spec.loader
-            spec.loader = self  # type: ignore[assignment]
+            spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
         return spec
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        """`python -m` asks a loader for the module's code."""
+        return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for adapt in _adapters[self._name]:
+        for adapt in _adapters[module.__spec__.name]:
             adapt(module)

@@ -86,6 +86,7 @@ class JobSpec(Record):
     fewest_ranks: int | None = None  # of -n MIN:MAX; the one app's `np` is then MAX
     preload: tuple[str, ...] = ()  # modules for the fork server to import
     timeout: float | None = None
+    pdb: bool = False  # an exception or a deadlock opens the debugger
     simulate: str | None = None  # a platform's file, or its description
     universe_size: int | None = None  # -usize, in place of the slots; -1 is no limit
 

@@ -79,6 +79,7 @@ def build(segments: Sequence[Segment], env: Mapping[str, str] = os.environ) -> J
         fewest_ranks=_fewest_ranks(own),
         preload=job.items("--preload"),
         timeout=_timeout(job, env),
+        pdb="--pdb" in job,
         simulate=job.text("--simulate"),
         universe_size=_universe_size(job.text("-usize") or "system"),
         stdin=_stdin(job.text("--stdin") or "0"),

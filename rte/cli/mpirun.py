@@ -7,7 +7,7 @@ import sys
 
 from rte import __version__
 from rte.base import quick_imports
-from rte.base.errors import RteError, of_the_machine
+from rte.base.errors import RteError, UsageError, of_the_machine
 from rte.cli import grammar, jobspec
 
 TYPE_CHECKING = False
@@ -66,6 +66,8 @@ def _run(words: Sequence[str], command: str) -> int:
         print(f"{command} (rte) {__version__}\nIt takes the command line of Open MPI.")
         return 0
     spec = jobspec.build(segments)
+    if spec.pdb and not spec.dry_run:
+        _check_debuggable(has_time_limit="--queue" in asked and bool(spec.timeout))
     for flag in flags:
         if flag.option.name == "--report-pid":
             _report_pid(flag.values[0])
@@ -77,6 +79,21 @@ def _run(words: Sequence[str], command: str) -> int:
 
         return foreground.run(spec, head.run)
     return head.run(spec)
+
+
+def _check_debuggable(has_time_limit: bool) -> None:
+    if has_time_limit:
+        raise UsageError(
+            "--pdb cannot stop the clock of --timeout under --queue, where other jobs count on it.",
+            remedy="Leave out the timeout.",
+        )
+    try:
+        os.close(os.open("/dev/tty", os.O_RDWR))
+    except OSError:
+        raise UsageError(
+            "--pdb needs a terminal, and mpirun has none.",
+            remedy="Run it from an interactive shell, as `ssh -t` and `salloc` give you.",
+        ) from None
 
 
 def _report_pid(target: str) -> None:

@@ -160,6 +160,7 @@ OUTPUT = (
     Option("--verbose -v --debug-daemons", "", "Log what mpirun and each host's daemon do."),
 )
 TOOLS = (
+    Option("--pdb", "", "Open the debugger on a rank that raises, or on any rank of a deadlock."),
     Option("--profile", "", "When the job ends, say where its time went and what to mend."),
     Option("--trace", "DIR", "Record every MPI call and message in DIR."),
     Option("--trace-internals", "", "Also record the messages inside collectives."),
@@ -291,7 +292,7 @@ REFUSED = (
     _refused("--continuous", "no single rank is started again; see --max-restarts and --with-ft"),
     _refused(
         "--xterm --debug --debugger -tv --stop-on-exec --stop-in-init --stop-in-app",
-        "use breakpoint() or 'rte stacks'",
+        "use --pdb, breakpoint() or 'rte stacks'",
     ),
     _refused("--xml --xml-file -output-from", "use --tag-output or -outfile-pattern"),
     _refused(

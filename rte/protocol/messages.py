@@ -168,6 +168,19 @@ class Stacks(Call["Mapping[str, Sequence[int]]"]):
     """
 
 
+class Visit(Call[str]):
+    """Have a rank stop in the debugger. The answer is why it cannot, or empty."""
+
+    rank_id: int
+
+
+class Interrupt(Message):
+    """Ctrl-C, for the command that a debugger is running."""
+
+    rank_id: int
+    session: int
+
+
 class Stop(Call[None]):
     """Signal the ranks, and kill what is left after the grace period."""
 
@@ -260,6 +273,19 @@ class Request(Call[str]):
     request: Mapping[str, str]
 
 
+class Prompt(Call["Mapping[str, Any]"]):
+    """A request of a rank's debugger, as `rte.protocol.debugging` describes."""
+
+    rank_id: int
+    session: int
+    request: Mapping[str, Any]
+
+
+class LeftDebugger(Message):
+    rank_id: int
+    session: int
+
+
 class AskTracePlace(Call["Mapping[str, str] | None"]):
     """The answer has the `path` of the rank's file, or `collected` if records go by the link."""
 
@@ -343,5 +369,5 @@ class Done(Message):
 if TYPE_CHECKING:
     AboutRank = (
         Joined | Ready | Recovering | Unserved | Request | AskTracePlace
-        | Awaits | Raised | Aborted | Vanished | Exited
+        | Prompt | LeftDebugger | Awaits | Raised | Aborted | Vanished | Exited
     )  # fmt: skip

@@ -25,6 +25,7 @@ PMI has no quoting, so each TEXT goes through `escape`.
 import os
 
 ADDRESS_VARIABLE = "RTE_REGISTRY"
+VISIT_SIGNAL = 62  # under --pdb, this real-time signal stops a rank in the debugger
 _RANKS_IN_BLOCK = 64
 
 

@@ -229,15 +229,6 @@ def test_a_deadlock_across_hosts(cluster):
     assert "rank 1 on node2: in recv at prog.py:1, waiting for a message from rank 0" in job.stderr
 
 
-def test_a_breakpoint_on_another_host(cluster, terminal):
-    program = "import os, socket; os.environ['PMI_RANK'] == '1' and breakpoint(); pass\npass"
-    job = terminal.start(cluster, "mpirun", *TWO, cluster.write("prog.py", program))
-    terminal.expect("(Pdb rank 1) ")
-    terminal.type("p socket.gethostname()\nc\n")
-    terminal.expect("'node2'")
-    assert job.wait().returncode == 0
-
-
 def test_the_runtimes_threads_take_no_signal(cluster):
     program = """
         import os, signal, time

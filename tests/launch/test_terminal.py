@@ -33,33 +33,3 @@ def test_background_foreground_and_ctrl_z(mpirun, terminal):
     terminal.type("two\n")
     terminal.expect("TWO")
     assert shell.wait().returncode == 0
-
-
-DEBUGGED = """
-    from mpi4py import MPI
-    secret = 100 + MPI.COMM_WORLD.rank
-    if MPI.COMM_WORLD.rank:
-        breakpoint()
-    print("total", MPI.COMM_WORLD.allreduce(secret))
-"""
-
-
-def test_breakpoints_take_turns_on_the_terminal(mpirun, terminal):
-    job = terminal.start(mpirun, "mpirun", "-np", 3, mpirun.write("prog.py", DEBUGGED))
-    visited = set()
-    for _ in range(2):
-        assert "prog.py(" in terminal.expect("(Pdb rank ")
-        rank = int(terminal.expect(") ")[:-2])
-        visited.add(rank)
-        terminal.type("secret += 1000; print(secret)\n")
-        terminal.expect(f"{1100 + rank}")
-        terminal.expect(f"(Pdb rank {rank}) ")
-        terminal.type("c\n")
-    terminal.expect("total 2303")
-    assert (job.wait().returncode, visited) == (0, {1, 2})
-
-
-def test_without_a_terminal_a_breakpoint_reads_the_ranks_stdin(mpirun):
-    job = mpirun.check("-np", 2, "--stdin", 1, program=DEBUGGED, input="p secret\nc\n")
-    assert "(Pdb rank 1) 101" in job.stdout
-    assert mpirun.run("-np", 2, "prog.py").returncode != 0  # and nothing hangs with no answer

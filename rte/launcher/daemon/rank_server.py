@@ -11,8 +11,8 @@ Beside PMI-1 and the additions in `rte.protocol.pmi_wire`, it answers `rte.agent
     The program has ended, and Python waits for this before it exits. No text takes that back.
 ``cmd=rte_notice rank=R text=TEXT``
     Something to tell the user.
-``cmd=rte_ask rank=R prompt=TEXT``
-    The reply has a ``line=TEXT`` from the user's terminal, or ``rc=-1`` if there is none.
+``cmd=rte_debug rank=R request=TEXT``
+    From a debugger; see `rte.protocol.debugging`.
 
 A rank that is traced sends ``cmd=rte_trace`` with a memfd. The reply has ``collected=1`` if its
 records are to go there, and otherwise the ``path=HEX`` of its file, if the head knows of a trace.
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from rte.base.loop import Loop
+    from rte.launcher.daemon.debug_sessions import DebugSessions
     from rte.launcher.daemon.notices import News
     from rte.launcher.daemon.pmi_port import PmiPort
     from rte.launcher.daemon.trace_forwarder import TraceForwarder
@@ -70,6 +71,7 @@ class RankServer:
         self.address = f"rte-registry-{os.urandom(12).hex()}"
         self._world = LocalWorld(loop, link, plan)
         self.ranks = self._world.ranks
+        self.debug_sessions: DebugSessions | None = None
         self._loop = loop
         self._link = link
         self._traces = traces
@@ -178,6 +180,8 @@ class RankServer:
                     self._serve(connection, pmi_wire.decode(bytes(line)))
 
     def _close(self, connection: Connection) -> None:
+        if self.debug_sessions:
+            self.debug_sessions.close(connection)
         connection.outbox.abandon()
         sockets.close(self._loop, connection.socket)
         for fd in connection.fds:
@@ -198,7 +202,7 @@ class RankServer:
                 "rte_raised": self._raised,
                 "rte_awaits": self._awaits,
                 "rte_notice": self._notice,
-                "rte_ask": self._forward,
+                "rte_debug": self._debug,
             }[request["cmd"]]
             handle(connection, rank, request)
         except (KeyError, ValueError):
@@ -259,6 +263,12 @@ class RankServer:
             connection.outbox.write((line or "").encode())
 
         self._link.call(messages.Request(rank.id, request), answer)
+
+    def _debug(self, connection: Connection, rank: LocalRank, request: dict[str, str]) -> None:
+        from rte.launcher.daemon.debug_sessions import DebugSessions
+
+        sessions = self.debug_sessions = self.debug_sessions or DebugSessions(self._link)
+        sessions.forward(connection, rank, connection.pid, request["request"], connection.reply)
 
     def _place_trace(self, connection: Connection, rank: LocalRank, memory: int) -> None:
         def answer(place: Mapping[str, str] | None) -> None:

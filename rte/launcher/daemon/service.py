@@ -151,6 +151,14 @@ class Daemon:
                 inspection.measure(self._loop, self._ranks(), message.answer)
             case messages.Stacks():
                 message.answer(inspection.stacks(self._ranks(), self._first_id))
+            case messages.Visit():
+                from rte.launcher.daemon import debug_sessions
+
+                message.answer(debug_sessions.visit(self._ranks(), message.rank_id))
+            case messages.Interrupt():
+                for server in self._servers.values():
+                    if server.debug_sessions:
+                        server.debug_sessions.interrupt(message)
             case messages.OfferPort():
                 from rte.launcher.daemon import torch_port
 

@@ -51,8 +51,9 @@ class _Reader:
             with suppress(*_TORN):
                 chain = self._chain(thread)
                 if first in chain or len(chain) == _DEEPEST or not tries_left:
-                    outward = [each for each in chain.values() if self._is_python(each[0])]
-                    return [self._frame(*each) for each in reversed(outward)]
+                    distinct = dict.fromkeys(chain.values())  # a recursion has few
+                    known = {at: self._frame(*at) for at in distinct if self._is_python(at[0])}
+                    return [known[at] for at in reversed(chain.values()) if at in known]
         raise ValueError("the thread has ended")
 
     def _first_frame(self, thread: int) -> int:

@@ -51,6 +51,8 @@ def _app_plan(app: App, inherited: Mapping[str, str], spec: JobSpec, link: Link 
     env = {**(inherited if app.inherit_env else {}), **spec.params.environment()}
     if spec.max_restarts:
         env["RTE_RESTART_COUNT"] = str(spec.restarts)
+    if spec.pdb:
+        env["RTE_PDB"] = "1"
     if spec.verbose and spec.mpi != "system":  # the runtime then names its transports
         env.setdefault("OMPI_MCA_btl_base_verbose", "1")
     env |= there.env

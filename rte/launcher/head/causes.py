@@ -47,7 +47,8 @@ def raised(rank: JobRank, kind: str, traceback: str) -> Cause:
             "is out of range. Leave that flag out, or call set_device(0)."
         )
     status = 128 + signal.SIGINT if kind == "KeyboardInterrupt" else 1
-    return Cause(status, f"{wording.placed(rank)} raised an exception:", traceback, remedy)
+    message = f"{wording.placed(rank)} raised an exception:"
+    return Cause(status, message, traceback, remedy, final=kind == "BdbQuit")  # pdb's `quit`
 
 
 def _lacks_device(traceback: str) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 
+from rte.base.text import counted
 from rte.launcher.head import wording
 
 TYPE_CHECKING = False
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
     Page = Mapping[str, Any]
 
+_MOST_PLACES = 12
 _LINES_A_PLACE = 8
 _ITEMS_A_LINE = 4
 _MOST_TRACEBACKS = 3
@@ -49,9 +52,14 @@ def is_open(pages: Mapping[JobRank, Page]) -> bool:
 def place(page: Page) -> str:
     """Write "Recv at solver.py:88", or "MPI_Recv from swap at halo.c:7 under solver.py:88"."""
     python = page["file"] and f"{os.path.basename(page['file'])}:{page['line']}"
-    if caller := page.get("c"):
-        return f"{page['call']} from {_c_place(caller)}" + (f" under {python}" if python else "")
+    if page.get("c"):
+        return call(page) + (f" under {python}" if python else "")
     return f"{page['call']} " + (f"at {python}" if python else "after the end of the program")
+
+
+def call(page: Page) -> str:
+    """Write "Recv", or "MPI_Recv from swap at halo.c:7"."""
+    return str(page["call"]) + (f" from {_c_place(page['c'])}" if page.get("c") else "")
 
 
 def _c_place(caller: Page) -> str:
@@ -68,12 +76,16 @@ def report(pages: Mapping[JobRank, Page]) -> str:
         places.setdefault(place(page) + comm, {}).setdefault(_needs(page), []).append(rank)
 
     lines = _exceptions(pages)
+    by_size = sorted(places, key=lambda where: sum(map(len, places[where].values())))
+    omitted = [places.pop(where) for where in by_size[_MOST_PLACES - 1 : -1]]  # keep the rarest
     for where, groups in places.items():
         for needs, group in list(groups.items())[:_LINES_A_PLACE]:
             needs = needs or _absentees(group, pages)
             lines.append(f"  {wording.placed(*group)}: in {where}{needs and ', '}{needs}")
         if rest := [rank for group in list(groups.values())[_LINES_A_PLACE:] for rank in group]:
             lines.append(f"  {wording.ranks(rest)}: likewise in {where}")
+    if rest := [rank for groups in omitted for group in groups.values() for rank in group]:
+        lines.append(f"  {wording.ranks(rest)}: in {counted(len(omitted), 'other place')}")
     return "\n".join(lines)
 
 
@@ -101,6 +113,17 @@ def advice(pages: Mapping[JobRank, Page]) -> str:
     if needs and all(wait["kind"] == "send" for wait in needs):
         return "A large send returns only once it is received: use Sendrecv, or Isend and Wait."
     return "Some rank must send before it receives: use Sendrecv, or Irecv and Wait."
+
+
+def suspect(pages: Mapping[JobRank, Page]) -> JobRank:
+    """Choose a rank to debug: one in Python, that has raised if any has, and with few beside it."""
+    company = Counter(map(place, pages.values()))
+
+    def interest(rank: JobRank) -> tuple[bool, bool, int]:
+        page = pages[rank]
+        return bool(page["file"]), "exception" in page, -company[place(page)]
+
+    return max(pages, key=interest)
 
 
 def _failed_alone(pages: Mapping[JobRank, Page]) -> bool:

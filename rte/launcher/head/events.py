@@ -44,6 +44,12 @@ class RankRaised(Record):
     is_news: bool  # it is neither the job's cause nor a consequence of that
 
 
+class Faulted(Record):
+    """The job is going to end by it, once no debugger is open."""
+
+    cause: Cause
+
+
 class RanksLost(Record):
     """They are gone, and the job goes on. A host may be lost with none."""
 

@@ -340,7 +340,7 @@ class Job:
             running = [rank for rank in there if not (rank.exited or rank.world.cancelled)]
             cause = causes.host_lost(host, running)
             if not self._spec.params.recovers:
-                self.end(cause)
+                (self._fault if self.state.debugging else self.end)(cause)
             elif running and self.state.phase == RUNNING:
                 self._lose_with_host(running, cause)
             else:
@@ -374,7 +374,13 @@ class Job:
     def _fault(self, cause: Cause) -> None:
         if self.state.phase == RUNNING and not self.state.cause:
             self.state.cause, self.state.final, self._ended_by_rank = cause, cause.final, True
-            self._loop.after(_COURTESY_SECONDS, lambda: self.end(cause))
+            self.events.emit(events.Faulted(cause))
+            self._end_soon(cause)
+
+    def _end_soon(self, cause: Cause) -> None:
+        self._loop.after(
+            _COURTESY_SECONDS, lambda: (self._end_soon if self.state.debugging else self.end)(cause)
+        )
 
     def _enter(self, phase: str) -> None:
         self.state.phase = phase

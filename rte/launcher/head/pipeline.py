@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rte.base.model import Allocation, JobMap, JobSpec, Node
     from rte.launcher.head.hosts import Answers, Host
     from rte.launcher.head.log import Log
+    from rte.launcher.head.prompts import Prompts
     from rte.launcher.head.reporter import Recorder
     from rte.launcher.head.requests import Requests
     from rte.launcher.head.simulation import Simulation
@@ -124,13 +125,15 @@ class _Attempt:
                 job.on_rank(messages.Recovering, Recovery(events, hosts).serve)
             console = Console(state, events, hosts, output, spec.quiet)
             stdin = Stdin(events, hosts, output.line_ended)
-            Signals(spec.params, state, hosts, console, job.end).install()
+            signals = Signals(spec.params, state, hosts, console, job.end)
+            signals.install()
             parent.watch(spec, loop, job.end)
             control.Server(spec, state, hosts)
             self._route_output(recorder)
-            self._serve_requests(stdin, allocation)
+            self._serve_requests(allocation)
+            prompts = self._serve_debuggers(stdin, signals, watchers)
             is_busy = simulation.is_under_way if simulation else lambda: False
-            Watchdog(spec, state, hosts, console, stdin, job.end, is_busy).start(events)
+            Watchdog(spec, state, hosts, console, stdin, job.end, is_busy, prompts).start(events)
 
             hosts.start_heartbeat()
             if spec.torch:
@@ -160,16 +163,35 @@ class _Attempt:
             lambda rank, call: call.answer(recorder.place_for(rank) if recorder else None),
         )
 
-    def _serve_requests(self, stdin: Stdin, allocation: Allocation) -> None:
+    def _serve_requests(self, allocation: Allocation) -> None:
         job = self.job
 
         @cache
         def requests() -> Requests:  # most jobs make none
             from rte.launcher.head.requests import Requests
 
-            return Requests(self._hosts.loop, job, stdin, allocation)
+            return Requests(job, allocation)
 
         job.on_rank(messages.Request, lambda rank, call: requests().serve(rank, call))
+
+    def _serve_debuggers(
+        self, stdin: Stdin, signals: Signals, watchers: ExitStack
+    ) -> Prompts | None:
+        """Return what opens the debugger on a deadlock, if --pdb asks for that."""
+        spec, job, hosts = self._spec, self.job, self._hosts
+
+        @cache
+        def prompts() -> Prompts:
+            from rte.launcher.head.prompts import Prompts
+
+            made = Prompts(spec, job.state, job.events, hosts, stdin, self.output.say, job.end)
+            signals.debugger = made
+            watchers.callback(made.close)
+            return made
+
+        job.on_rank(messages.Prompt, lambda rank, call: prompts().serve(rank, call))
+        job.on_rank(messages.LeftDebugger, lambda rank, left: prompts().left(rank, left))
+        return prompts() if spec.pdb else None
 
 
 def _probe(

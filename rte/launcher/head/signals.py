@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rte.base.params import Params
     from rte.launcher.head.console import Console
     from rte.launcher.head.hosts import Hosts
+    from rte.launcher.head.prompts import Prompts
     from rte.launcher.head.state import JobState
 
 _EXPLAIN_SECONDS = 1.0
@@ -40,6 +41,7 @@ class Signals:
         console: Console,
         end: Callable[[causes.Cause, int], object],
     ) -> None:
+        self.debugger: Prompts | None = None
         self._params = params
         self._state = state
         self._hosts = hosts
@@ -58,6 +60,8 @@ class Signals:
 
     def _on_ending(self, number: int) -> None:
         """Tools such as `timeout` send a signal twice, so only a later Ctrl-C is a second."""
+        if number == signal.SIGINT and self.debugger and self.debugger.interrupt():
+            return
         if number == signal.SIGINT and self._state.stop_heard:
             self._hosts.ask(messages.Stop(signal.SIGKILL, grace=0), lambda _: None)
         elif number == signal.SIGINT and not self._state.stopped_at:
@@ -73,6 +77,8 @@ class Signals:
             )
 
     def _pause(self) -> None:
+        if self.debugger:
+            self.debugger.suspend(True)
         self._hosts.expect_silence(True)
         self._hosts.ask(messages.Pause(), self._suspend)
 
@@ -81,6 +87,8 @@ class Signals:
         os.kill(os.getpid(), signal.SIGSTOP)
         self._hosts.expect_silence(False)
         self._hosts.ask(messages.Resume(), lambda _: None)
+        if self.debugger:
+            self.debugger.suspend(False)
 
 
 def forwarded(params: Params) -> set[int]:

@@ -79,6 +79,6 @@ class StallWarnings:
             )
 
     def _tell(self, kind: str, warning: str) -> None:
-        if kind not in self._told and not self._state.stopped_at:
+        if kind not in self._told and not (self._state.stopped_at or self._state.debugging):
             self._told.add(kind)
             self._say(warning)

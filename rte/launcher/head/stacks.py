@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from functools import cache
 
-from rte.launcher.head import deadlock, wording
+from rte.launcher.head import call_tree, deadlock, wording
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,6 +55,31 @@ def render(groups: Sequence[Mapping[str, Any]]) -> str:
                 f'    File "{f["file"]}", line {f["line"]}, in {f["function"]}' for f in frames
             ]
     return "\n".join(lines) or "no rank is running"
+
+
+def callers(ranks: Sequence[JobRank], answers: Answers[Mapping[str, Sequence[int]]]) -> str:
+    """Return the part of a deadlock's report that shows how the ranks came to their calls."""
+    ids: dict[str, list[int]] = defaultdict(list)
+    for host, alike in answers.items():
+        for stack, offsets in (alike or {}).items():
+            ids[stack] += [host.first_id + offset for offset in offsets]
+    paths = []
+    for stack in sorted(ids, key=lambda stack: min(ids[stack])):
+        waiting, threads = json.loads(stack)
+        if waiting and (frames := _blocked_frames(waiting, threads or [])):
+            paths.append(([ranks[each] for each in ids[stack]], frames, deadlock.call(waiting)))
+    return "".join(f"\n  {line}" for line in call_tree.render(paths))
+
+
+def _blocked_frames(
+    waiting: Mapping[str, Any], threads: Sequence[Sequence[tuple[str, int, str]]]
+) -> list[tuple[str, int, str]]:
+    """Find the thread that waits. What it runs below the call is the runtime's doing."""
+    for frames in threads if waiting["file"] else ():
+        for depth, (file, line, _) in reversed(list(enumerate(frames))):
+            if line == waiting["line"] and file.endswith(waiting["file"]):
+                return [each for each in frames[: depth + 1] if not _NOT_THE_USERS.search(each[0])]
+    return []
 
 
 def _shown(stack: str) -> str:

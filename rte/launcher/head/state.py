@@ -27,6 +27,8 @@ class JobState:
         self.final = False  # whatever else went wrong, it must not be started again
         self.tolerated = 0  # the first bad status that was not allowed to end the job
         self.unanswered = 0  # that of a loss under ULFM, until some rank has ended well after all
+        self.debugging = False  # the user is at a debugger's prompt, so the job must not end
+        self.seconds_debugged = 0.0
 
     @property
     def status(self) -> int:

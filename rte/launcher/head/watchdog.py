@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from rte.launcher.head import causes, wording
 from rte.launcher.head.causes import Cause
 from rte.launcher.head.events import ExitDelayed, InitExpected, WorldPlanned, WorldReleased
@@ -9,12 +11,14 @@ from rte.protocol import messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from rte.base.model import JobSpec
     from rte.launcher.head.console import Console
+    from rte.launcher.head.deadlock import Page
     from rte.launcher.head.events import Events
     from rte.launcher.head.hosts import Answers, Hosts
+    from rte.launcher.head.prompts import Prompts
     from rte.launcher.head.state import JobState
     from rte.launcher.head.stdin import Stdin
     from rte.launcher.head.world import JobRank, World
@@ -26,7 +30,10 @@ _STACK_SECONDS = 5.0
 
 
 class Watchdog:
-    """While `is_busy`, ranks that are all blocked are waiting for something other than a rank."""
+    """While `is_busy`, ranks that are all blocked are waiting for something other than a rank.
+
+    With a `debugger`, a deadlock opens that before it ends the job.
+    """
 
     def __init__(
         self,
@@ -37,6 +44,7 @@ class Watchdog:
         stdin: Stdin,
         end: causes.End,
         is_busy: Callable[[], bool],
+        debugger: Prompts | None,
     ) -> None:
         self._spec = spec
         self._state = state
@@ -46,10 +54,13 @@ class Watchdog:
         self._stdin = stdin
         self._end = end
         self._is_busy = is_busy
+        self._debugger = debugger
         self._patience = self._spec.params.number("init_warning")
         self._last_survey: Answers[Sequence[int] | None] = {}
         self._alike = 0
         self._warned: set[frozenset[str]] = set()  # each is the places of one possible deadlock
+        self._debugged: object = None  # the deadlock that the user has already looked into
+        self._seconds_excused = 0.0
 
     def start(self, events: Events) -> None:
         events.on(WorldPlanned, lambda event: self._expect_start(event.world))
@@ -121,8 +132,14 @@ class Watchdog:
         self._check_later(check)
 
     def _check_later(self, check: Callable[[], object]) -> None:
+        def when_due() -> None:
+            if self._state.debugging:
+                self._check_later(check)
+            elif not self._state.stopped_at:
+                check()
+
         if self._patience:
-            self._loop.after(self._patience, lambda: self._state.stopped_at or check())
+            self._loop.after(self._patience, when_due)
 
     def _time_out(self, seconds: float) -> None:
         from rte.launcher.head import stacks
@@ -130,6 +147,11 @@ class Watchdog:
         def end(report: str) -> None:
             self._end(causes.timed_out(seconds, report))
 
+        owed = self._state.seconds_debugged - self._seconds_excused
+        if owed and "RTE_QUEUE" not in os.environ:  # the queue's other jobs count on the limit
+            self._seconds_excused = self._state.seconds_debugged
+            self._loop.after(max(owed, _SURVEY_SECONDS), lambda: self._time_out(seconds))
+            return
         self._console.stop_waiting_for_reader()
         if not self._state.stopped_at:
             self._hosts.ask(
@@ -151,7 +173,7 @@ class Watchdog:
         worlds = self._state.worlds
         leaving = any(0 < world.running < len(world.ranks) - world.lost for world in worlds)
         starting = any(not (world.released or world.cancelled) for world in worlds)
-        busy = self._is_busy()
+        busy = self._is_busy() or self._state.debugging
         at_rest = None not in survey.values() and not (leaving or starting or busy)
         self._alike = self._alike + 1 if at_rest and survey == self._last_survey else 1
         self._last_survey = survey
@@ -171,16 +193,48 @@ class Watchdog:
 
         if self._state.stopped_at or not (waits := deadlock.waits(self._state.ranks, rows)):
             return
-        report, wakers = deadlock.report(waits), deadlock.wakers(waits)
+        wakers = deadlock.wakers(waits)
         places = frozenset(map(deadlock.place, waits.values()))
         is_due = self._alike >= _SURVEYS_TO_WARN or not deadlock.is_open(waits)
         if certain and not wakers:
-            message = "deadlock: every rank is blocked in MPI, and no message is on its way."
-            self._end(Cause(1, message, report, deadlock.advice(waits)))
+            hope = ""
         elif is_due and places not in self._warned:
             self._warned.add(places)
             hope = " or ".join(wakers) or "a message that is held up"
-            self._console.say(
+        else:
+            return
+        self._hosts.ask(messages.Stacks(), lambda stacks: self._report(waits, stacks, hope))
+
+    def _report(
+        self,
+        waits: Mapping[JobRank, Page],
+        answers: Answers[Mapping[str, Sequence[int]]],
+        hope: str,
+    ) -> None:
+        """With a `hope` of what could end the wait, the report is only a warning."""
+        from rte.launcher.head import deadlock, stacks
+
+        if self._state.stopped_at or self._state.debugging:
+            return
+        report = deadlock.report(waits) + stacks.callers(self._state.ranks, answers)
+        if hope:
+            message = (
                 f"possible deadlock: every rank is blocked in MPI. The job goes on, since {hope} "
-                f"could still unblock it.\n{report}"
+                "could still unblock it."
             )
+            cause = Cause(1, message, report)
+        else:
+            message = "deadlock: every rank is blocked in MPI, and no message is on its way."
+            cause = Cause(1, message, report, deadlock.advice(waits))
+
+        def conclude() -> object:
+            return self._console.say(str(cause)) if hope else self._end(cause)
+
+        frames = [totals[1:] for totals in self._last_survey.values() if totals]
+        if self._debugger and self._debugged != (
+            seen := (frames, list(map(deadlock.place, waits.values())))
+        ):
+            self._debugged = seen
+            self._debugger.debug_deadlock(deadlock.suspect(waits), cause, conclude)
+        else:
+            conclude()

@@ -21,6 +21,7 @@ _TIME_TO_BE_KILLED = 5
 
 def abort(status: int, reason: str = "") -> NoReturn:
     """End the job. Without a reason, the cause is the user's own call of Abort."""
+    sys.audit("rte.abort")  # --pdb stops here if an exception is being handled
     if reason and not (registry and registry.ours):
         print(f"rte: {reason}", file=sys.stderr)
     _flush()

@@ -3,6 +3,8 @@
 import _signal  # type: ignore[import-not-found]
 import os
 
+from rte.protocol.pmi_wire import VISIT_SIGNAL
+
 _INTERVAL_TIMERS = {
     _signal.ITIMER_REAL: _signal.SIGALRM,
     _signal.ITIMER_VIRTUAL: _signal.SIGVTALRM,
@@ -18,7 +20,7 @@ def expected_signals() -> list[str]:
     sources = []
     if handled & (timed | _signals_of_posix_timers()):
         sources.append("a timer")
-    if handled - _REQUESTS_TO_END and _has_children():
+    if handled - _REQUESTS_TO_END - {VISIT_SIGNAL} and _has_children():
         sources.append("a signal from a child process")
     if _signal.SIGIO in handled:
         sources.append("a handler of SIGIO")
