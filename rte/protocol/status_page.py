@@ -56,12 +56,13 @@ and the job's ``sent`` and ``received`` add up to the same number, nothing is in
 
 def read(page: int) -> Waiting | None:
     """Return what the rank waits for, or None if it is running."""
-    content = os.pread(page, SIZE, 0)
-    serial, sent, received, length, _ = HEADER.unpack_from(content)
+    # One read's bytes are copied in no fixed order, so the report is read between two headers.
+    serial, sent, received, length, _ = HEADER.unpack(os.pread(page, HEADER.size, 0))
+    content = os.pread(page, SIZE, HEADER.size)
     *again, python = HEADER.unpack(os.pread(page, HEADER.size, 0))
     if not serial or again != [serial, sent, received, length]:
         return None
-    report = marshal.loads(content[HEADER.size :][:length])
+    report = marshal.loads(content[:length])
     if python == _IN_HANDLERS:
         report["wakers"].append("a signal handler that is running")
     elif python == _IN_REPORT:

@@ -40,6 +40,7 @@ void page_refresh(void) {
 
 void page_show(void) {
     if (rte_page_is_shown()) return;
+    full_fence(); /* a reader that sees a new count must also see that the page was hidden */
     page->sent = engine.sent;
     page->received = engine.received;
     rte_page_set_activity(PAGE_WAITING);
@@ -56,6 +57,7 @@ void rte_page_show(const uint64_t *word, uint64_t seen) {
 void rte_page_write_report(const char *report, size_t length) {
     engine_lock();
     rte_page_hide();
+    full_fence(); /* a release does not keep the stores that follow it from being seen first */
     page->length = MIN(length, room);
     memcpy(page->report, report, page->length);
     engine_unlock();

@@ -77,6 +77,13 @@ static void after_sleep(void) {
 
 /* ---- Writing ---- */
 
+/* Each store is a release, or on ARM the last claim could go before its stamp is seen. */
+static inline void note_claim(uint64_t reader, uint64_t position, uint64_t end) {
+    store_release(&own->claim.reader, reader);
+    store_release(&own->claim.position, position);
+    store_release(&own->claim.end, end);
+}
+
 static inline bool write_record(struct peer *peer, const struct frame *frame,
                                 const struct span *data, int64_t offset, int64_t size) {
     struct link *link = peer->link;
@@ -89,11 +96,12 @@ static inline bool write_record(struct peer *peer, const struct frame *frame,
         if (end > link->head_seen + CAPACITY) {
             link->head_seen = load_acquire(&inbox->head);
             if (end > link->head_seen + CAPACITY) {
-                own->claim.end = 0; /* that of a lost race would pass for a record in the making */
+                /* The claim of a lost race would pass for a record in the making. */
+                store_release(&own->claim.end, 0);
                 return false;
             }
         }
-        own->claim = (struct claim){link->index, position, end};
+        note_claim(link->index, position, end);
     } while (!swap_if_equal(&inbox->tail, tail, end));
     struct record *record = record_at(inbox, position);
     rte_pack(data, offset, (char *)(record + 1), size);
