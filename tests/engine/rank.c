@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include "transport/shm.h"
 
@@ -75,6 +76,8 @@ ssize_t __real_send(int, const void *, size_t, int);
 ssize_t __real_sendmsg(int, const struct msghdr *, int);
 ssize_t __real_recv(int, void *, size_t, int);
 int __real_sched_yield(void);
+typedef ssize_t copy_across(pid_t, struct iovec *, size_t, struct iovec *, size_t, size_t);
+copy_across __real_process_vm_readv, __real_process_vm_writev;
 
 /* All ranks must have the segment at one address, or TSan would not know it for the same. */
 void *__wrap_mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset) {
@@ -118,4 +121,23 @@ ssize_t __wrap_recv(int fd, void *bytes, size_t size, int flags) {
 int __wrap_sched_yield(void) {
     __atomic_fetch_add(&yields, 1, __ATOMIC_RELAXED);
     return __real_sched_yield();
+}
+
+/* QEMU lacks these two system calls. All ranks are in this process, so memcpy can do their work. */
+static ssize_t or_memcpy(ssize_t copied, const struct iovec *to, const struct iovec *from) {
+    if (copied >= 0 || errno != ENOSYS) return copied;
+    memcpy(to->iov_base, from->iov_base, from->iov_len);
+    return from->iov_len;
+}
+
+ssize_t __wrap_process_vm_readv(pid_t pid, struct iovec *here, size_t here_count,
+                                struct iovec *there, size_t there_count, size_t flags) {
+    ssize_t copied = __real_process_vm_readv(pid, here, here_count, there, there_count, flags);
+    return or_memcpy(copied, here, there);
+}
+
+ssize_t __wrap_process_vm_writev(pid_t pid, struct iovec *here, size_t here_count,
+                                 struct iovec *there, size_t there_count, size_t flags) {
+    ssize_t copied = __real_process_vm_writev(pid, here, here_count, there, there_count, flags);
+    return or_memcpy(copied, there, here);
 }

@@ -12,16 +12,23 @@ from pathlib import Path
 import pytest
 from testbed import require
 
+from rte.mpi.abi.generator import generate
+
 HERE = Path(__file__).parent
-ENGINE = HERE.parents[1] / "rte/mpi/engine"
+PACKAGE = HERE.parents[1] / "rte"
+ENGINE = PACKAGE / "mpi/engine"
 SOURCES = sorted(ENGINE.rglob("*.c"))
 STRICT = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
 WRAPPED = ["mmap", "send", "sendmsg", "recv", "sched_yield"]
+WRAPPED += ["process_vm_readv", "process_vm_writev"]
 BUILDS = {
     "asan": ["gcc", "-Og", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "tsan": ["gcc", "-Og", "-g1", "-fsanitize=thread"],
     "musl": ["musl-gcc", "-O2"],
+    "aarch64": ["aarch64-linux-gnu-gcc", "-O2"],
 }
+# QEMU has ARM's instructions and ABI, but orders memory as its host does.
+EMULATORS = {"aarch64": ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]}
 OPTIONS = {
     # The search for leaks can crash on the thread-local data of a library that was loaded late.
     "ASAN_OPTIONS": "allocator_may_return_null=1:intercept_tls_get_addr=0",
@@ -58,7 +65,9 @@ def case(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
     def run_case(build, name, transport, ranks):
-        require(BUILDS[build][0], "setarch")
+        # The sanitizers of older compilers cannot cope with the address space of newer kernels.
+        runner = EMULATORS.get(build, ["setarch", "-R"])
+        require(BUILDS[build][0], runner[0])
         directory = shared / f"engine-{build}"
         directory.mkdir(exist_ok=True)
         with open(directory / "lock", "w") as lock:
@@ -67,8 +76,7 @@ def case(tmp_path_factory):
                 compile_into(directory, BUILDS[build])
         libraries = [directory / f"{rank}.so" for rank in range(ranks)]
         for seed in SEEDS:
-            # The sanitizers of older compilers cannot cope with the address space of newer kernels.
-            words = ["setarch", "-R", directory / "main", name, transport, str(seed), *libraries]
+            words = [*runner, directory / "main", name, transport, str(seed), *libraries]
             assert run(*words, env=os.environ | OPTIONS) == f"passed in a world of {ranks}\n"
 
     return run_case
@@ -78,6 +86,33 @@ def case(tmp_path_factory):
 def test_it_builds_with_no_warning(compiler, tmp_path):
     require(compiler[0])
     run(*compiler, *STRICT, *SOURCES, cwd=tmp_path)
+
+
+def test_libmpi_builds_for_aarch64(tmp_path):
+    """All but python.c, which needs the headers of a Python for that machine."""
+    compiler = BUILDS["aarch64"][0]
+    require(compiler)
+    generate(tmp_path)
+    library = PACKAGE / "mpi/abi/src"
+    sources = {*library.glob("*.c"), tmp_path / "entry_points.c"} - {library / "python.c"}
+    includes = [f"-I{directory}" for directory in (ENGINE, library, tmp_path)]
+    run(compiler, *STRICT, "-fsyntax-only", *includes, *sources)
+
+
+def test_the_auditor_redirects_a_program_on_aarch64(tmp_path):
+    compiler, emulator = BUILDS["aarch64"], EMULATORS["aarch64"]
+    require(compiler[0], emulator[0])
+    shared = *compiler, "-shared", "-fPIC"
+    bare = "-ffreestanding", "-fno-stack-protector", "-nostdlib", "-Wl,--no-undefined"
+    run(*shared, *STRICT, *bare, PACKAGE / "base/redirect.c", "-o", "auditor.so", cwd=tmp_path)
+    for name in "libmpi.so.12", "ours.so":
+        run(*shared, "-xc", "-", "-o", name, input=f'char *name = "{name}";', cwd=tmp_path)
+    program = "#include <stdio.h>\nextern char *name; int main() { puts(name); }"
+    link = "-L.", "-l:libmpi.so.12", f"-Wl,-rpath,{tmp_path}"
+    run(*compiler, "-xc", "-", *link, input=program, cwd=tmp_path)
+    variables = "-E", "LD_AUDIT=./auditor.so", "-E", "RTE_LIBMPI=./ours.so"
+    assert run(*emulator, "a.out", cwd=tmp_path) == "libmpi.so.12\n"
+    assert run(*emulator, *variables, "a.out", cwd=tmp_path) == "ours.so\n"
 
 
 def test_lines_fit_in_100_columns():
@@ -102,7 +137,7 @@ def test_a_reply_that_finds_no_room_goes_with_no_further_call(case, build):
     case(build, "a_reply_that_finds_no_room_goes_with_no_further_call", "shm", 2)
 
 
-@pytest.mark.parametrize("build", ["asan", "musl"])
+@pytest.mark.parametrize("build", ["asan", "musl", "aarch64"])
 def test_a_dead_writer_is_named_and_waited_for_asleep(case, build):
     case(build, "a_dead_writer_is_named_and_waited_for_asleep", "shm", 3)
 
@@ -111,7 +146,7 @@ def test_a_dead_writer_is_named_and_waited_for_asleep(case, build):
     "name",
     ["fuzz_frames", "fuzz_callers", "fuzz_callees", "callers_that_prove_nothing_are_bounded"],
 )
-@pytest.mark.parametrize("build", ["asan", "musl"])
+@pytest.mark.parametrize("build", ["asan", "musl", "aarch64"])
 def test_bad_input_does_no_harm(case, build, name):
     case(build, name, "tcp", 1)
 
