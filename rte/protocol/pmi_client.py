@@ -94,6 +94,20 @@ def is_told_to_run_alone() -> bool:
     return os.environ.get(_SINGLETON, "0") not in ("", "0")
 
 
+def why_not_joinable() -> str | None:
+    """Return why this process can neither join its launcher's job nor be a world of one."""
+    env = os.environ
+    ways_in = pmi_wire.ADDRESS_VARIABLE, "PMI_FD", "PMI_PORT", _JOINED
+    if is_told_to_run_alone() or any(map(env.get, ways_in)):
+        return None
+    if not any(name in env for name in (*_SIZES, *_RANKS)):
+        return None
+    from rte.protocol import launchers
+
+    refusal = launchers.refusal(env)
+    return refusal and f"{refusal} If they are meant to run alone, set {_SINGLETON}=1"
+
+
 def connect(page: int) -> Client | None:
     """Join the job that started this process. None means that it is meant to be a world of one."""
     env = os.environ
@@ -106,11 +120,8 @@ def connect(page: int) -> Client | None:
         joined = _join_other_launcher()
         env[_JOINED] = "1"
     else:
-        if _JOINED not in env and any(name in env for name in (*_SIZES, *_RANKS)):
-            from rte.protocol import launchers
-
-            if refusal := launchers.refusal(env):
-                raise RegistryError(f"{refusal} If they are meant to run alone, set {_SINGLETON}=1")
+        if refusal := why_not_joinable():
+            raise RegistryError(refusal)
         return None
     for name in ("PMI_FD", "PMI_PORT", *env.pop("RTE_OFFER", "").split()):
         env.pop(name, None)  # a program that we start is not a rank, whatever its MPI

@@ -1,4 +1,4 @@
-"""Makes ``mpi4py.MPI`` the included runtime, in a process of a job.
+"""Makes ``mpi4py.MPI`` the included runtime, in a process of a job or for `rte_for_mpi4py`.
 
 An installed mpi4py keeps all its other modules. Without one, `fallback` takes the package's place.
 No file is ever installed under mpi4py's name.
@@ -29,16 +29,18 @@ def install() -> None:
         late_libraries.watch()
 
 
+def runtime_spec() -> ModuleSpec:
+    from importlib.machinery import ModuleSpec
+
+    return ModuleSpec("mpi4py.MPI", _Runtime)  # type: ignore[arg-type]
+
+
 class _Runtime:
     """Asked before all other finders, so that no system MPI is ever loaded."""
 
-    @classmethod
-    def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
-        if name != "mpi4py.MPI":
-            return None
-        from importlib.machinery import ModuleSpec
-
-        return ModuleSpec(name, cls)  # type: ignore[arg-type]
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        return runtime_spec() if name == "mpi4py.MPI" else None
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> None:
