@@ -1,5 +1,6 @@
 """What each MPI call does once a rank has died, or its communicator is revoked."""
 
+import os
 import time
 from array import array
 
@@ -233,6 +234,81 @@ def test_a_file_and_shared_memory_wait_for_no_dead_rank(MPI, comm):
         with fails_with(MPI.ERR_PROC_FAILED):
             call()
     assert parts[2][0] == 12
+
+
+@losing(1, of=3)
+def test_a_file_outlives_its_first_rank(MPI, comm):
+    file = MPI.File.Open(comm, "data", MPI.MODE_CREATE | MPI.MODE_RDWR | MPI.MODE_DELETE_ON_CLOSE)
+    if comm.rank == 0:
+        file.Write_shared(b"0")
+    lose(comm, 0)
+    file.Write_shared(b"x")
+    survivors = comm.Shrink()
+    survivors.Barrier()
+    file.Read_at(0, written := bytearray(3))
+    assert (written, file.Get_position_shared()) == (b"0xx", 3)
+    with fails_with(MPI.ERR_PROC_FAILED):
+        file.Close()
+    survivors.Barrier()
+    assert not file and not os.path.exists("data")
+
+
+@losing(1, of=3, over=EVERY_TRANSPORT)
+def test_persistent_and_partitioned_requests_fail_each_time(MPI, comm):
+    """What had arrived of a partitioned message stays good."""
+    if comm.rank == 2:
+        halves = [comm.Psend_init(b"x" * LARGE, 2, rank, 1) for rank in (0, 1)]
+        for half in halves:
+            half.Start()
+            half.Pready(0)
+    else:
+        partitioned = comm.Precv_init(arrived := bytearray(LARGE), 2, 2, 1)
+        partitioned.Start()
+        while not partitioned.Parrived(0):
+            pass
+    total = comm.Allreduce_init(MPI.IN_PLACE, array("i", [1]))
+    lose(comm, 2)
+    assert partitioned.Parrived(0) and arrived.count(b"x") == LARGE // 2
+    for call in (lambda: partitioned.Parrived(1), partitioned.Wait):
+        with fails_with(MPI.ERR_PROC_FAILED):
+            call()
+    plain = comm.Send_init(bytes(LARGE), 2), comm.Recv_init(bytearray(8), 2)
+    for request in 2 * (partitioned, total, *plain):
+        request.Start()
+        with fails_with(MPI.ERR_PROC_FAILED):
+            request.Wait()
+
+
+@losing(1, of=4)
+def test_a_session_makes_a_communicator_of_the_survivors(MPI, comm):
+    session = MPI.Session.Init()
+    everyone = session.Create_group("mpi://WORLD")
+    whole = MPI.Intracomm.Create_from_group(everyone, "whole")
+    lose(whole, 3)
+    with fails_with(MPI.ERR_PROC_FAILED):
+        MPI.Intracomm.Create_from_group(everyone, "again").Barrier()
+    living = MPI.Group.Difference(everyone, whole.Get_failed())
+    assert MPI.Intracomm.Create_from_group(living, "living").allreduce(1) == 3
+    assert comm.Create_group(living).allreduce(1) == 3
+    with fails_with(MPI.ERR_PROC_FAILED):
+        whole.Disconnect()
+    assert not whole
+    session.Finalize()
+
+
+@losing(1, of=4)
+def test_the_root_of_accept_or_connect_does_not_wait_for_a_broken_group(MPI, comm):
+    """Nobody calls at the first port, and nobody accepts at the second."""
+    ports = comm.bcast([MPI.Open_port(), MPI.Open_port()])
+    pair = comm.Split(MPI.UNDEFINED if comm.rank == 0 else 0)
+    accepting = comm.Split(MPI.UNDEFINED if comm.rank in (1, 2) else 0)
+    comm.Agree(0)
+    if comm.rank == 3:
+        time.sleep(0.1)
+        die()
+    with fails_with(MPI.ERR_PROC_FAILED):
+        accepting.Accept(ports[0]) if accepting else pair.Connect(ports[1])
+    assert comm.Shrink().size == 3
 
 
 @losing(2, of=4)

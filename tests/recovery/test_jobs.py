@@ -155,6 +155,22 @@ def test_the_solver_loses_a_rank_and_a_host_and_is_right(cluster, radix):
     assert cluster.leftovers() == {}
 
 
+def test_a_lost_rank_leaves_no_file_of_the_shared_pointer(cluster):
+    program = """
+    file = MPI.File.Open(world, "data", MPI.MODE_CREATE | MPI.MODE_WRONLY)
+    if world.rank == 1:
+        file.Write_shared(b"x")
+    world.Agree(0)
+    if world.rank == 1: die()
+    try:
+        file.Close()
+    except MPI.Exception:
+        print("lost one of", world.size)
+    """
+    job = cluster.check(*ULFM, "--host", "node1,node2", program=PRELUDE + program)
+    assert job.lines == ["lost one of 2"] and not list(cluster.directory.glob(".rte-file-*")), job
+
+
 def test_a_step_of_slurm_outlives_one_of_its_hosts(slurm, cluster):
     ending = "if MPI.Get_processor_name() == 'node2': os.kill(os.getppid(), 9), time.sleep(600)"
     cluster.write("prog.py", with_prelude(f"world.Agree(0); {ending}; print(survivors().size)"))

@@ -228,6 +228,26 @@ def test_the_loss_of_an_inner_host_is_its_own(tree, victim):
     assert victim != "daemon" or "The daemon was killed by SIGKILL" in job.stderr, job
 
 
+def test_under_ulfm_the_hosts_below_lost_ones_go_on(tree):
+    program = """
+    from mpi4py import MPI
+    comm = MPI.COMM_WORLD
+    comm.Agree(0)
+    print("up", comm.size, flush=True)
+    while comm.size > 2:
+        try:
+            comm.Agree(0)
+        except MPI.Exception:
+            comm = comm.Shrink()
+    print(*comm.allgather(MPI.Get_processor_name()))
+    """
+    job = tree.start(program, "--with-ft", "ulfm").wait_for("up 4", 4)
+    for host in ("node1", "node3"):
+        tree.kill_host(host)
+    assert job.wait(linger=10).returncode == 0 and job.lines[:2] == ["node2 node4"] * 2, job
+    assert sorted(re.findall(r"lost the daemon on (\w+)", job.stderr)) == ["node1", "node3"], job
+
+
 def ssh_to_child(job, host):
     [ssh] = [child for child in relay_of(job, host).children() if child.name() == "ssh"]
     return ssh

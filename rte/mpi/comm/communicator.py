@@ -11,11 +11,13 @@ from rte.mpi.base.constants import (
     CONGRUENT,
     ERR_ARG,
     ERR_COMM,
+    ERR_PROC_FAILED,
+    ERR_REVOKED,
     IDENT,
     MAX_OBJECT_NAME,
     UNDEFINED,
 )
-from rte.mpi.base.errors import error
+from rte.mpi.base.errors import Error, error
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.comm_state import require_running
 from rte.mpi.binding.core.handle import predefine
@@ -194,9 +196,14 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
         parents.forget(state)
 
     def Disconnect(self) -> None:
-        """Wait until all its processes are here, and free it."""
+        """Wait until all its processes are here, and free it, even if one has failed."""
         self._freeable()
-        Comm.Barrier(self)
+        try:
+            Comm.Barrier(self)
+        except Error as failure:
+            if failure in (ERR_PROC_FAILED, ERR_REVOKED):
+                Comm.Free(self)
+            raise
         Comm.Free(self)
 
     def _freeable(self) -> CommState:

@@ -32,7 +32,7 @@ _VERSION = b"rtm1"
 
 _T = TypeVar("_T")
 
-Check = Callable[[], object]  # it raises if the other side is known to have died
+Check = Callable[[], object]  # it raises if a failure has made the wait pointless
 
 _open: dict[str, "Port"] = {}
 
@@ -59,11 +59,10 @@ class Port:
         def take() -> int | None:
             if self._why_closed:
                 raise self._why_closed
-            check()
             return transports.next_caller(self.job)
 
         while True:
-            connection = _await_connection(take, "a caller at its port")
+            connection = _await_connection(take, check, "a caller at its port")
             with suppress(Error):
                 return _once_both_are_ready(connection, check, speak_first=True)
 
@@ -86,11 +85,13 @@ def own(port_name: str) -> Port:
 
 
 def accept(state: CommState, root: int, port_name: str) -> CommState:
-    return _join_groups_over(state, root, lambda: own(port_name).next_caller(), speak_first=True)
+    return _join_groups_over(
+        state, root, lambda check: own(port_name).next_caller(check), speak_first=True
+    )
 
 
 def connect(state: CommState, root: int, port_name: str) -> CommState:
-    return _join_groups_over(state, root, lambda: call(port_name), speak_first=False)
+    return _join_groups_over(state, root, partial(call, port_name), speak_first=False)
 
 
 def join(state: CommState, fd: int) -> CommState:
@@ -99,21 +100,21 @@ def join(state: CommState, fd: int) -> CommState:
 
 
 def _join_groups_over(
-    state: CommState, root: int, get_socket: Callable[[], socket.socket], *, speak_first: bool
+    state: CommState, root: int, get_socket: Callable[[Check], socket.socket], *, speak_first: bool
 ) -> CommState:
     with ExitStack() as cleanup:
 
         def open_exchange() -> LeaderExchange:
-            connection = get_socket()
+            connection = get_socket(state.check_whole)
             cleanup.callback(hang_up, connection)
-            return exchange_over(connection.fileno(), speak_first=speak_first)
+            return exchange_over(connection.fileno(), state.check_whole, speak_first=speak_first)
 
         return join_groups(
             state, root, open_exchange, kinds.ACCEPT if speak_first else kinds.CONNECT
         )
 
 
-def call(port_name: str) -> socket.socket:
+def call(port_name: str, check: Check = _no_check) -> socket.socket:
     """Return a connection to the port, once an Accept has taken it."""
     parts = _NAME.fullmatch(port_name.strip()) if isinstance(port_name, str) else None
     if not parts:
@@ -122,17 +123,18 @@ def call(port_name: str) -> socket.socket:
     name, secret = bytes.fromhex(parts[1]), bytes.fromhex(parts[2])
     try:
         dialling = transports.PortCall(name, *network.routes(parts[3]), secret)
-        connection = _await_connection(dialling.take, "the other end of a port")
+        connection = _await_connection(dialling.take, check, "the other end of a port")
     except OSError as failure:
         detail = "the port is closed, its process has ended, or a firewall is in the way"
         raise error(ERR_PORT, f"{detail} ({failure})") from None
-    return _once_both_are_ready(connection, _no_check, speak_first=False)
+    return _once_both_are_ready(connection, check, speak_first=False)
 
 
-def _await_connection(take: Callable[[], int | None], what: str) -> socket.socket:
+def _await_connection(take: Callable[[], int | None], check: Check, what: str) -> socket.socket:
     taken: list[socket.socket] = []
 
     def has_come() -> bool:
+        check()
         if (fd := take()) is not None:
             taken.append(socket.socket(fileno=fd))
         return bool(taken)

@@ -11,6 +11,7 @@ from rte.mpi.context.state import CommState
 from rte.mpi.io import nfs
 from rte.mpi.io.agreement import Agreement
 from rte.mpi.io.locks import Lock, require_locks_across_hosts
+from rte.mpi.runtime import lifecycle
 
 
 class Pointer(Enum):
@@ -50,6 +51,7 @@ class SharedPointer:
         """Move it on alone, and return where it was."""
         with self._opening:
             if self._counter is None:
+                self._group.check_whole()  # or the others may have removed the counter
                 try:
                     file = self._open_counter(create=etypes > 0)
                 except FileNotFoundError:
@@ -63,6 +65,11 @@ class SharedPointer:
             os.pwrite(file.fileno(), (moved + etypes).to_bytes(8), 0)
             self._own_share += etypes
         return self._agreed + moved
+
+    def open_early(self) -> None:
+        """A counter in memory can be opened only while the first rank lives."""
+        with suppress(OSError):  # it matters only to a program that uses the pointer
+            self.advance(0)
 
     def _open_counter(self, *, create: bool) -> FileIO:
         path, flags = self._path, os.O_RDWR | os.O_CREAT * create
@@ -94,6 +101,15 @@ class SharedPointer:
         """For when no rank uses it any more."""
         if self._counter:
             self._counter[0].close()
-            if not self._group.place.one_host:
-                with suppress(FileNotFoundError):
-                    os.unlink(self._path)
+            self._remove_counter()
+
+    def abandon(self) -> None:
+        """For when a rank is lost. The survivors may use it yet, and the dead may have made it."""
+        if self._counter:
+            self._counter[0].close()
+        lifecycle.finalizers.append(self._remove_counter)
+
+    def _remove_counter(self) -> None:
+        if not self._group.place.one_host:
+            with suppress(OSError):
+                os.unlink(self._path)

@@ -6,8 +6,10 @@ from functools import partial
 from io import FileIO
 from threading import Thread
 
+from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import (
     ERR_AMODE,
+    ERR_PROC_FAILED,
     MODE_APPEND,
     MODE_CREATE,
     MODE_DELETE_ON_CLOSE,
@@ -17,7 +19,7 @@ from rte.mpi.base.constants import (
     MODE_SEQUENTIAL,
     MODE_WRONLY,
 )
-from rte.mpi.base.errors import error
+from rte.mpi.base.errors import Error, error
 from rte.mpi.coll import kinds
 from rte.mpi.comm.create import context_for
 from rte.mpi.context.state import CommState
@@ -54,6 +56,8 @@ class FileState(BaseFileState, Fallible, Reporting):
         facts = call.allgather((disk.is_local(self.file.fileno()), self.shared.name))
         self._is_local = all(is_local for is_local, _ in facts)
         self.shared.name = facts[0][1]
+        if pmi_session.recovers and self.group.place.one_host:
+            call.together(self.shared.open_early)
         self.view = _BYTES
         self._has_gaps = False  # in any rank's view
         self.hints: dict[str, str] = {}
@@ -84,12 +88,24 @@ class FileState(BaseFileState, Fallible, Reporting):
     def close(self) -> None:
         self.settle()
         call = self.collective(kinds.FILE_CLOSE)
+        deletes = self.amode & MODE_DELETE_ON_CLOSE
+        # While the file is open, no other can get its inode's number.
+        spare = os.dup(self.file.fileno()) if deletes and pmi_session.recovers else None
+        release_pointer = self.shared.close
         try:
             call.together(self.file.close)
+            if deletes:
+                call.at_first_rank(lambda: os.unlink(self.path))
+        except Error as failure:
+            if failure == ERR_PROC_FAILED:
+                release_pointer = self.shared.abandon
+                if spare is not None:
+                    _delete_if_same(self.path, spare)
+            raise
         finally:
-            self.shared.close()
-        if self.amode & MODE_DELETE_ON_CLOSE:
-            call.at_first_rank(lambda: os.unlink(self.path))
+            release_pointer()
+            if spare is not None:
+                os.close(spare)
 
     def set_view(self, call: Agreement, view: View) -> None:
         self.view, self.position = view, 0
@@ -134,6 +150,13 @@ class FileState(BaseFileState, Fallible, Reporting):
             # A file system without locks has no cache that a lock would refresh.
             with suppress(OSError), self._lock.held(exclusive=False):
                 pass
+
+
+def _delete_if_same(path: str, fd: int) -> None:
+    """Each survivor tries, and a quicker one may have made a new file of that name since."""
+    with suppress(OSError):
+        if os.path.samestat(os.stat(path), os.fstat(fd)):
+            os.unlink(path)
 
 
 def _open_flags(amode: int) -> int:

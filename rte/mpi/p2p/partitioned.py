@@ -10,13 +10,16 @@ import _thread
 from collections.abc import Callable, Iterable
 from itertools import count
 
+from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import (
     ANY_SOURCE,
     ANY_TAG,
     ERR_ARG,
     ERR_COUNT,
+    ERR_PROC_FAILED,
     ERR_RANK,
     ERR_REQUEST,
+    ERR_REVOKED,
     ERR_TAG,
     PROC_NULL,
 )
@@ -109,7 +112,17 @@ class _Receive(_Partitioned):
 
     def has_arrived(self, partition: int) -> bool:
         pieces = self.pieces_of(partition)
-        return not self.active or all(self.parts[piece].is_done() for piece in pieces)
+        if not self.active:
+            return True
+        if not all(self.parts[piece].is_done() for piece in pieces):
+            return False
+        if pmi_session.recovers:  # a piece is also done once it can never come
+            for piece in pieces:
+                self.parts[piece].report(status := Status())
+                if status.error in (ERR_PROC_FAILED, ERR_REVOKED):
+                    detail = f"partition {partition} from rank {self._peer} will never arrive"
+                    raise self.comm_state.fail(status.error, detail)
+        return True
 
     def report(self, status: Status) -> None:
         received = 0

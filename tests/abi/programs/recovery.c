@@ -7,12 +7,18 @@
 
 int main(void) {
     int rank, size, word = 0, flag = 1, index = -1, count;
-    MPI_Comm world = MPI_COMM_WORLD, smaller, again;
+    MPI_Comm world = MPI_COMM_WORLD, smaller, again, copy;
     MPI_Request requests[2] = {MPI_REQUEST_NULL}, any;
     MPI_Status status;
     MPI_Group failed;
+    MPI_Win window;
+    MPI_File file;
     MPI_Init(NULL, NULL);
+    MPI_Win_create(&word, sizeof word, 1, MPI_INFO_NULL, world, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_File_open(world, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
     MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    MPI_Comm_dup(world, &copy);
     MPI_Comm_rank(world, &rank);
     MPI_Irecv(&word, 1, MPI_INT, 2, 0, world, &requests[1]);
     MPI_Irecv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 1, world, &any);
@@ -26,6 +32,9 @@ int main(void) {
            MPIX_ERR_PROC_FAILED);
     assert(MPI_Probe(2, 0, world, &status) == MPIX_ERR_PROC_FAILED);
     assert(MPI_Barrier(world) == MPIX_ERR_PROC_FAILED);
+    assert(MPI_Comm_disconnect(&copy) == MPIX_ERR_PROC_FAILED && copy == MPI_COMM_NULL);
+    assert(MPI_Win_free(&window) == MPIX_ERR_PROC_FAILED && window == MPI_WIN_NULL);
+    assert(MPI_File_close(&file) == MPIX_ERR_PROC_FAILED && file == MPI_FILE_NULL);
     assert(MPI_Wait(&any, &status) == MPIX_ERR_PROC_FAILED_PENDING && any != MPI_REQUEST_NULL);
     flag = 4 | rank;
     assert(MPIX_Comm_agree(world, &flag) == MPIX_ERR_PROC_FAILED && flag == 4);
