@@ -13,8 +13,8 @@ import io
 import os
 import sys
 
-from rte.agent import python_layout
 from rte.agent.exit_watch import ExitWatch
+from rte.base import python_layout
 from rte.base.after_import import after_import
 from rte.protocol import pmi_client, pmi_wire
 

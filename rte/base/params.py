@@ -202,6 +202,7 @@ TABLE = (
     Param("mpi_profile", False, "The same as --profile."),
     Param("mpi_trace", "", "The same as --trace."),
     Param("mpi_trace_internals", False, "The same as --trace-internals."),
+    Param("mpi_trace_stacks", True, "Sample Python's stacks under --trace and --profile."),
     Param("mpi_log_calls", False, "Print a line before and after each communication call."),
     Param(
         "pml_monitoring_enable",

@@ -1,7 +1,7 @@
 """The frames between the head and a daemon. `rte.protocol.messages` has the messages.
 
 A frame is a header and a payload. The payload is either bytes of a rank's stdin, stdout or stderr,
-where no bytes mean the end, records of its trace, or a message: JSON ``[name, fields, ticket]``. A
+where no bytes mean the end, a piece of its trace, or a message: JSON ``[name, fields, ticket]``. A
 message with a ticket is a call, and gets one answer: ``[null, result, ticket]``.
 """
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 VERSION = 2
 HEADER = struct.Struct("!BBiI")  # version, kind, rank's id, length of the payload
-STDIN, STDOUT, STDERR, MESSAGE, RECORDS = range(5)
+STDIN, STDOUT, STDERR, MESSAGE, RECORDS, SAMPLES = range(6)
 NO_RANK = -1
 CLOSED = "its connection closed"
 _LARGE, _LARGEST_READ = 1 << 16, 1 << 20

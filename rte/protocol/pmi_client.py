@@ -68,9 +68,10 @@ class Client:
         with self._turn:
             self.connection.sendall(pmi_wire.encode(cmd, **fields))
 
-    def hand_over(self, cmd: str, descriptor: int) -> dict[str, str]:
-        """Make a request of our own daemon, with a descriptor attached."""
-        attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+    def hand_over(self, cmd: str, *descriptors: int) -> dict[str, str]:
+        """Make a request of our own daemon, with descriptors attached."""
+        packed = struct.pack(f"{len(descriptors)}i", *descriptors)
+        attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)]
         with self._turn:
             self.connection.sendmsg([pmi_wire.encode(cmd)], attached)
             return _read_reply(self.connection)

@@ -1,4 +1,4 @@
-"""The files of docs/reference/trace-format.md. mpi/hooks/recorder.pyx writes them."""
+"""The files of docs/reference/trace-format.md. recorder.pyx and sampler.pyx write them."""
 
 import glob
 import os
@@ -10,6 +10,7 @@ MAGIC = b"rtetrace"
 MANIFEST = "rte-trace.json"
 LAUNCH = "launch.json"
 RANK_FILES = "rank-*.events"
+STACKS_FILES = "rank-*.stacks"
 REPORT = "report.html"
 _MADE_FROM_A_TRACE = {  # the report and the exports, and how to tell each from a user's own file
     REPORT: b" rte report</title>",
@@ -30,9 +31,13 @@ def rank_file(directory: str, rank: int, world: int = 0) -> str:
     return os.path.join(directory, inner, RANK_FILES.replace("*", str(rank)))
 
 
-def rank_files(directory: str) -> list[str]:
+def stacks_file(rank_file: str) -> str:
+    return os.path.splitext(rank_file)[0] + ".stacks"
+
+
+def rank_files(directory: str, names: str = RANK_FILES) -> list[str]:
     """Those of all worlds."""
-    patterns = RANK_FILES, os.path.join("world-*", RANK_FILES)
+    patterns = names, os.path.join("world-*", names)
     found = (name for pattern in patterns for name in glob.glob(pattern, root_dir=directory))
     return [os.path.join(directory, name) for name in found]
 
@@ -41,7 +46,7 @@ def make_room(directory: str) -> None:
     """Make the directory, or rid it of an earlier trace and what was made from it."""
     os.makedirs(directory, exist_ok=True)
     others = (os.path.join(directory, name) for name in (MANIFEST, LAUNCH))
-    for path in [*rank_files(directory), *others]:
+    for path in [*rank_files(directory), *rank_files(directory, STACKS_FILES), *others]:
         if os.path.exists(path):
             os.unlink(path)
     for name, mark in _MADE_FROM_A_TRACE.items():

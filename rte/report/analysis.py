@@ -1,21 +1,23 @@
 """What a trace says about its job. ``--profile`` and ``rte report`` both show this."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from rte.base.text import counted
-from rte.report import figures
+from rte.report import figures, functions
+from rte.report.activity import Activity
+from rte.report.crowding import Crowding
 from rte.report.faults import Fault, find_faults
 from rte.report.findings import Finding, Narrator
 from rte.report.lanes import build_lanes
 from rte.report.ledger import Budget, Ledger
 from rte.report.span import Period, Span, Window
-from rte.report.trace.model import RankTrace, Trace
+from rte.report.trace.model import Trace
 
 _LEAST_SHARE = 0.1
 # Chance seldom picks the same rank again and again, but it makes any run's steps a little uneven.
 _LEAST_SHARES = {"slow": 0.05, "alone": 0.05, "uneven": 0.15}
+_LEAST_QUEUED_SHARE = 0.03  # the sampler itself takes a rank's core for up to 1%
 _LEAST_SECONDS = 0.05  # a busy machine alone delays a rank by that much, but makes no flood
 
 
@@ -27,9 +29,10 @@ class Analysis:
         self.seconds = span.seconds
         self.lanes = build_lanes(trace, span)
         self.ledger = Ledger(trace, self.lanes, span)
-        crowding = "" if trace.simulated else _crowding(trace.ranks)
-        faults = find_faults(self.lanes, self.ledger, span.seconds, bool(crowding))
-        narrator = Narrator(self.ledger, crowding)
+        self.activity = Activity(trace, self.lanes, self.ledger, span)
+        self.crowding = Crowding(() if trace.simulated else trace.ranks, self.activity.queueing)
+        faults = self.crowding.fold(find_faults(self.lanes, self.ledger, span.seconds))
+        narrator = Narrator(self.ledger, self.crowding)
         self.findings = [self._finding(each, narrator) for each in faults if self._matters(each)]
 
     def share(self, rank_seconds: float) -> float:
@@ -45,6 +48,12 @@ class Analysis:
             self.share(sum(budget.waiting for budget in budgets)),
             self.share(sum(budget.working for budget in budgets)),
         )
+
+    @property
+    def queued_share(self) -> float:
+        """Return the part of the run that ranks waited for a core, or 0 if it is slight."""
+        share = self.crowding.mean / self.seconds if self.seconds else 0.0
+        return share if share >= _LEAST_QUEUED_SHARE else 0.0
 
     @property
     def imbalance(self) -> tuple[int, float]:
@@ -85,13 +94,15 @@ class Analysis:
     def _matters(self, fault: Fault) -> bool:
         least = _LEAST_SHARES.get(fault.kind, _LEAST_SHARE)
         noise = 0.0 if self.trace.simulated or fault.kind == "flood" else _LEAST_SECONDS
-        return bool(fault.lines) and fault.cost > max(least * self.span.seconds, noise)
+        has_place = bool(fault.lines) or fault.kind == "crowded"
+        return has_place and fault.cost > max(least * self.span.seconds, noise)
 
     def _finding(self, fault: Fault, narrator: Narrator) -> Finding:
         share = fault.cost / self.span.seconds
-        site = fault.lines[0].site
-        example = self._example(fault)
-        return Finding(fault.kind, site, fault.ranks, share, example, *narrator.words(fault))
+        site = fault.lines[0].site if fault.lines else None
+        hotspots = functions.blamed(fault, self.activity, self.lanes, self.ledger.coordinator)
+        words = narrator.words(fault, hotspots)
+        return Finding(fault.kind, site, fault.ranks, share, self._example(fault), *words)
 
     def _example(self, fault: Fault) -> Window:
         """Frame a typical piece of the fault, with a few more steps around it."""
@@ -105,15 +116,3 @@ class Analysis:
         steps = {"flood": 10, "chain": len(fault.ranks)}.get(fault.kind, 2)
         margin = steps * (piece.end - piece.start)
         return self.span.moment(piece.start) - margin, self.span.moment(piece.end) + margin
-
-
-def _crowding(ranks: Sequence[RankTrace]) -> str:
-    """Describe the first host, if any, on which ranks outnumber the CPUs that they may use."""
-    by_host: dict[str, list[RankTrace]] = defaultdict(list)
-    for rank in ranks:
-        by_host[rank.host].append(rank)
-    for host, residents in by_host.items():
-        cpus = {cpu for rank in residents for cpu in rank.cpus}
-        if 0 < len(cpus) < len(residents):
-            return f"{len(residents)} ranks share {counted(len(cpus), 'CPU')} on {host}"
-    return ""

@@ -1,4 +1,4 @@
-"""The numbers that the page's script draws: the timeline and the matrices.
+"""The numbers that the page's script draws: the timeline, the flame graph and the matrices.
 
 They travel as columns of whole numbers in float64. Times are nanoseconds, most of them differences
 from the one before. With the bytes of equal significance side by side, most of a column is runs of
@@ -15,6 +15,7 @@ from operator import sub
 from rte.report import figures
 from rte.report.analysis import Analysis
 from rte.report.causes import UNKNOWN
+from rte.report.flames import call_tree
 from rte.report.lanes import Lane
 from rte.report.trace.model import Call, Message, Site
 
@@ -39,6 +40,25 @@ def drawing(analysis: Analysis) -> dict[str, object]:
         "regions": _regions(regions, numbers),
         "messages": _messages(trace.messages),
         "matrices": {name: _matrix(cells) for name, cells in _matrices(analysis).items() if cells},
+        "flames": _flames(analysis),
+    }
+
+
+def _flames(analysis: Analysis) -> dict[str, object] | None:
+    """The graph opens on the late ranks, or else on the one that computes longest."""
+    if not (nodes := call_tree(analysis.activity, analysis.seconds)):
+        return None
+    late = next((each.ranks for each in analysis.findings if each.kind in ("slow", "alone")), ())
+    busiest = analysis.imbalance[:1]
+    return {
+        "nodes": [(*node.label, node.parent) for node in nodes],
+        "late": late or busiest,
+        "lateName": f"{figures.ranks(late or busiest)} ({'late' if late else 'busiest'})",
+        "times": _packed(
+            node=[index for index, node in enumerate(nodes) for _ in node.seconds],
+            rank=[rank for node in nodes for rank in node.seconds],
+            value=_nanoseconds(time for node in nodes for time in node.seconds.values()),
+        ),
     }
 
 

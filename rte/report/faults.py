@@ -27,7 +27,7 @@ Kind = Literal[
     "flood",
     "volume",
     "latency",
-    "crowded",  # uneven or latency, where ranks share CPUs
+    "crowded",  # ranks wait for a core: see crowding.py
 ]
 
 _TINY_BYTES = 1024
@@ -44,22 +44,23 @@ class Fault:
     ranks: tuple[int, ...] = ()  # those at fault
     lines: list[Line] = field(default_factory=list)  # where it shows, the worst first
     code: tuple[Site | None, Site | None] = (None, None)  # the calls on either side of its cause
+    following: set[Site | None] = field(default_factory=set)  # the calls that its cause leads to
     theirs: float = 0.0  # seconds for which each of those at fault computes
     others: float = 0.0  # and each of the others
 
 
-def find_faults(lanes: list[Lane], ledger: Ledger, seconds: float, crowded: bool) -> list[Fault]:
+def find_faults(lanes: list[Lane], ledger: Ledger, seconds: float) -> list[Fault]:
     """Return the costliest first. One cause that shows at several lines is one fault."""
     faults: dict[object, Fault] = {}
     for fault in sorted(_Diagnosis(lanes, ledger, seconds).faults(), key=lambda each: -each.cost):
-        if crowded and fault.kind in ("uneven", "latency"):
-            fault.kind = "crowded"
-        is_of_ranks = fault.kind in ("slow", "alone", "uneven", "crowded")
+        is_of_ranks = fault.kind in ("slow", "alone", "uneven")
         cause = fault.ranks if is_of_ranks else ledger.family[fault.lines[0].site][0]
         if (first := faults.setdefault((fault.kind, cause), fault)) is not fault:
             first.cost += fault.cost
             first.theirs += fault.theirs
             first.others += fault.others
+            first.following |= fault.following
+            first.pieces = first.pieces + fault.pieces
     return sorted(faults.values(), key=lambda fault: -fault.cost)
 
 
@@ -105,6 +106,7 @@ class _Diagnosis:
         fault, worst = Fault("uneven", total(pieces), pieces), max(pieces)
         calls = self._lanes[worst.rank].calls
         fault.code = calls[worst.row - 1].site if worst.row else None, following
+        fault.following = {following}
         self._find_culprits(fault, self._ledger.lines[following].computed if following else {})
         fault.lines = self._where_others_wait(pieces, fault.ranks)
         if fault.kind == "uneven" and (line := next(filter(_is_pipeline, fault.lines), None)):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from rte.base.text import folded
 from rte.report.causes import UNKNOWN
-from rte.report.trace.model import Site
+from rte.report.trace.model import Frame, Site
 
 _MOST_RUNS = 6
 
@@ -41,6 +41,15 @@ def ranks(numbers: Collection[int]) -> str:
 
 def place(site: Site) -> str:
     return f"{os.path.basename(site.file)}:{site.line}" if site.file else "the program's end"
+
+
+def function(frame: Frame) -> str:
+    return frame.function.replace(".<locals>", "")
+
+
+def line(frame: Frame) -> str:
+    where = f"{os.path.basename(frame.file)}:{frame.line}"
+    return where if frame.is_top_level else f"{function(frame)} at {where}"
 
 
 def call(site: Site) -> str:

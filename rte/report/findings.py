@@ -1,12 +1,15 @@
 """Puts a fault in words: who and where, the evidence, and what to do about it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rte.report import figures
+from rte.report import figures, remedies
 from rte.report.charges import is_for_messages
+from rte.report.crowding import Crowding
 from rte.report.faults import Fault, Kind, traffic
 from rte.report.figures import call, duration, place, volume
+from rte.report.functions import Hotspot
 from rte.report.ledger import Ledger
 from rte.report.trace.model import Site
 
@@ -16,7 +19,7 @@ _Words = tuple[str, str, str]
 @dataclass(slots=True, frozen=True)
 class Finding:
     kind: Kind
-    site: Site
+    site: Site | None
     ranks: tuple[int, ...]
     share: float  # of the run
     example: tuple[float, float]  # a stretch of the trace that shows it
@@ -28,13 +31,15 @@ class Finding:
 @dataclass(slots=True, frozen=True)
 class Narrator:
     ledger: Ledger
-    crowding: str  # which ranks share CPUs, if any do
+    crowding: Crowding
 
-    def words(self, fault: Fault) -> _Words:
-        tell = {
-            "slow": self._slow,
-            "alone": self._alone,
-            "uneven": self._uneven,
+    def words(self, fault: Fault, hotspots: Sequence[Hotspot]) -> _Words:
+        if fault.kind in ("slow", "alone") and fault.lines[0].stalled > fault.lines[0].waiting / 2:
+            return self._stalled(fault)
+        of_computing = {"slow": self._slow, "alone": self._alone, "uneven": self._uneven}
+        if fault.kind in of_computing:
+            return of_computing[fault.kind](fault, _listed(hotspots))
+        of_calls = {
             "chain": self._chain,
             "pipeline": self._pipeline,
             "flood": self._flood,
@@ -42,9 +47,7 @@ class Narrator:
             "latency": self._latency,
             "crowded": self._crowded,
         }
-        if fault.kind in ("slow", "alone") and fault.lines[0].stalled > fault.lines[0].waiting / 2:
-            return self._stalled(fault)
-        return tell[fault.kind](fault)
+        return of_calls[fault.kind](fault)
 
     def _stalled(self, fault: Fault) -> _Words:
         return (
@@ -54,18 +57,26 @@ class Narrator:
             "Call Test on the request now and then while computing, or complete it first.",
         )
 
-    def _slow(self, fault: Fault) -> _Words:
-        who, theirs, others = figures.ranks(fault.ranks), fault.theirs, fault.others
-        one = len(fault.ranks) == 1
+    def _slow(self, fault: Fault, functions: str) -> _Words:
+        subject = "It computes" if len(fault.ranks) == 1 else "Each computes"
+        where = f". The extra time is in {functions}" if functions else f", mostly {_code(fault)}"
+        remedy = (
+            f"Move work from {figures.ranks(fault.ranks)} to the others. If the shares are equal "
+            "already, look for a slower"
+        )
+        if self.crowding.seconds:  # it is measured that the host is not too busy
+            remedy += " host."
+        else:
+            sharing = self.crowding.sharing
+            remedy += " or busier host." + f" Note that {sharing}." * bool(sharing)
         return (
             _late(fault),
-            f"{'It computes' if one else 'Each computes'} for {duration(theirs)} "
-            f"where the others need {duration(others)}, mostly {_code(fault)}.",
-            f"Move work from {who} to the others. If the shares are equal already, look for a "
-            "slower or busier host." + (f" Note that {self.crowding}." if self.crowding else ""),
+            f"{subject} for {duration(fault.theirs)} where the others need "
+            f"{duration(fault.others)}{where}.",
+            remedy,
         )
 
-    def _alone(self, fault: Fault) -> _Words:
+    def _alone(self, fault: Fault, functions: str) -> _Words:
         if fault.ranks == (self.ledger.coordinator,):
             remedy = "Leave more of that work to the workers, or hand out larger tasks."
         else:
@@ -73,34 +84,25 @@ class Narrator:
                 "Share that work among the ranks, or give them something else to do meanwhile. "
                 "If it reads or writes a file, let each rank handle its own part."
             )
-        return _late(fault), f"It works alone {_code(fault)}, while the others idle.", remedy
+        where = f"in {functions}" if functions else _code(fault)
+        return _late(fault), f"It works alone {where}, while the others idle.", remedy
 
-    def _uneven(self, fault: Fault) -> _Words:
+    def _uneven(self, fault: Fault, functions: str) -> _Words:
+        extra = f" The slow steps' extra time is in {functions}." * bool(functions)
         return (
             f"ranks wait for each other in {call(fault.lines[0].site)}",
             f"No rank is always the late one: the work {_code(fault)} varies from step to step, "
-            "and each step lasts as long as its slowest rank.",
+            f"and each step lasts as long as its slowest rank.{extra}",
             "Even out each step, hand out work on demand, or meet less often, so that long and "
             "short steps cancel out.",
         )
 
     def _chain(self, fault: Fault) -> _Words:
         site = fault.lines[0].site
-        if not is_for_messages(site):
-            remedy = "Let all ranks do this at once. To write in order, use MPI.File, or Gather."
-        elif self.ledger.coordinator is not None:
-            remedy = "Give every worker a task before you wait for a result, from ANY_SOURCE."
-        elif "send" in site.name.lower() and "recv" not in site.name.lower():
-            remedy = "Use Sendrecv, or post Irecv and Isend and then Waitall."
-        else:
-            remedy = (
-                "Compute and send before you receive, with Sendrecv or Isend and Irecv. If each "
-                "rank needs its neighbour's result, use Scan, or pass on smaller pieces sooner."
-            )
         return (
             f"{figures.ranks(fault.ranks)} take turns at {call(site)}",
             "Each waits for the one before it, so they work one after another and not together.",
-            remedy,
+            remedies.for_chain(site, self.ledger.coordinator is not None),
         )
 
     def _pipeline(self, fault: Fault) -> _Words:
@@ -130,17 +132,11 @@ class Narrator:
 
     def _volume(self, fault: Fault) -> _Words:
         site, (count, size) = fault.lines[0].site, traffic(fault.lines)
-        if site.kind == "file":
-            remedy = "Read and write less often, in larger pieces, with the calls ending in _all."
-        elif site.name.rpartition(".")[2].islower():
-            remedy = "Lower-case calls pickle their data: pass arrays to the upper-case ones."
-        else:
-            remedy = "Send less, or start the transfer early with a nonblocking call."
         return (
             f"moving data is slow in {call(site)}",
             f"Nobody is late, but {volume(count * size)} passes through it, "
             f"{volume(size)} at a time.",
-            remedy,
+            remedies.for_volume(site),
         )
 
     def _latency(self, fault: Fault) -> _Words:
@@ -151,23 +147,58 @@ class Narrator:
                 "No rank that they wait for is computing meanwhile, so the wait may never end.",
                 "Check that each message is sent before its sender waits, and with the right tag.",
             )
-        if line.site.kind == "communicator":
-            remedy = "Do this once, and keep the communicator."
-        else:
-            remedy = "Call it less often, or use a nonblocking form and compute meanwhile."
         return (
             f"{call(line.site)} is slow in itself",
             f"It moves little data, yet takes {duration(line.working / line.calls)} a call "
             "beyond any waiting for a late rank.",
-            remedy,
+            remedies.for_latency(line.site),
         )
 
     def _crowded(self, fault: Fault) -> _Words:
-        return (
-            f"{self.crowding}, and wait for each other in {call(fault.lines[0].site)}",
-            "No rank is always the late one: they have to take turns on the CPUs.",
-            "Run no more ranks than CPUs. If the waiting stays, the work varies from step to step.",
+        crowding = self.crowding
+        if not crowding.seconds:
+            return (
+                f"{crowding.sharing}, and wait for each other in {call(fault.lines[0].site)}",
+                "No rank is always the late one: they have to take turns on the CPUs.",
+                "Run no more ranks than CPUs. If the waiting stays, the work varies from step to "
+                "step.",
+            )
+        one = len(fault.ranks) == 1
+        seconds = sum(crowding.seconds[rank] for rank in fault.ranks) / len(fault.ranks)
+        hosts = crowding.hosts[0] if len(crowding.hosts) == 1 else f"{len(crowding.hosts)} hosts"
+        evidence = (
+            f"{'It' if one else 'Each'} was ready to run for {duration(seconds)}, with no core."
         )
+        if fault.lines and (site := fault.lines[0].site).file:
+            evidence += f" That shows as time in {call(site)}, but the call is not at fault."
+        return (
+            f"{figures.ranks(fault.ranks)} wait{'s' * one} for a core on {hosts}",
+            evidence,
+            f"Run no more ranks than CPUs: {crowding.sharing}."
+            if crowding.sharing
+            else "Look for other processes there, for ranks or threads that share a core (see "
+            "--report-bindings and OMP_NUM_THREADS), and for a container's CPU limit.",
+        )
+
+
+def remarks(hotspot: Hotspot) -> list[str]:
+    """Say how a function spends its time, and for whom."""
+    library, caller = hotspot.library, hotspot.caller
+    if caller and hotspot.frame.function.startswith(f"{caller.function}."):
+        caller = None  # the function's own name says so
+    return [
+        *([f"in {figures.function(library)}"] if library else []),
+        *(["asleep or blocked"] if hotspot.asleep else []),
+        *([f"called from {figures.function(caller)}"] if caller else []),
+    ]
+
+
+def _listed(hotspots: Sequence[Hotspot]) -> str:
+    names = [
+        f"{figures.line(each.frame)} ({', '.join([duration(each.seconds), *remarks(each)])})"
+        for each in hotspots
+    ]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _late(fault: Fault) -> str:
@@ -180,7 +211,7 @@ def _late(fault: Fault) -> str:
 
 
 def _code(fault: Fault) -> str:
-    """Say where the computing is. Only the MPI calls around it are on record."""
+    """Say where the computing is, by the MPI calls around it."""
     before, after = fault.code
     if before is None:
         return f"before {place(after)}" if after else "before any communication"

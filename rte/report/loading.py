@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rte.protocol.trace_format import MANIFEST, RANK_FILES, RECORD, WINDOW
+from rte.protocol.trace_format import MANIFEST, RANK_FILES, RECORD, WINDOW, stacks_file
 from rte.report.analysis import Analysis
 from rte.report.sample import Sample
 from rte.report.trace.reader import DAMAGE, TraceError, read_trace
@@ -31,6 +31,8 @@ def analyse_trace(directory: Path, most_records: int) -> Analysis:
             with path.open("rb") as file:
                 for block in iter(partial(file.read, WINDOW), b""):
                     sample.append(number, block)
+            if (stacks := Path(stacks_file(str(path)))).exists():
+                sample.stacks[number] += stacks.read_bytes()
     except OSError as error:
         raise TraceError(f"cannot read {error.filename or directory}: {error.strerror}.") from None
     try:

@@ -17,7 +17,7 @@ from rte.report.analysis import Analysis
 from rte.report.drawing import drawing
 from rte.report.summary import awaited
 
-_SCRIPTS = ("columns.js", "figures.js", "lanes.js", "timeline.js", "matrix.js", "main.js")
+_SCRIPTS = ("columns", "figures", "lanes", "timeline", "flames", "matrix", "main")
 
 
 def write_report(directory: Path, output: Path) -> None:
@@ -49,7 +49,7 @@ def _render(analysis: Analysis, phases: list[tables.Phase]) -> str:
         counted=counted,
     )
     sources, job = files("rte") / "templates" / "report", analysis.trace.job
-    script = "\n".join((sources / name).read_text("utf-8") for name in _SCRIPTS)
+    script = "\n".join((sources / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         version=__version__,
         command=" : ".join(map(shlex.join, job.get("command", ()))) or "An MPI job",

@@ -8,10 +8,20 @@ only ever shrink or join, so nothing that was dropped is needed again.
 
 import json
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from tempfile import SpooledTemporaryFile
 
-from rte.protocol.trace_format import BEGIN, END, HEADER, RECORD, TEXT, filled, rank_file
+from rte.protocol.trace_format import (
+    BEGIN,
+    END,
+    HEADER,
+    RECORD,
+    TEXT,
+    filled,
+    rank_file,
+    stacks_file,
+)
 from rte.report.span import Period
 
 _PERIODS = 64
@@ -77,6 +87,7 @@ class Sample:
         self._streams: dict[int, _Stream] = {}
         # Any later record may need one, and a loop that makes communicators has no end of them.
         self._definitions = SpooledTemporaryFile(_DEFINITIONS_IN_MEMORY)  # noqa: SIM115
+        self.stacks: dict[int, bytearray] = defaultdict(bytearray)  # ranks bound these themselves
         self._held = 0
         self._period = _FIRST_PERIOD_NS
         self._widths: list[int] = []  # of each period's window; none until records overflow
@@ -102,8 +113,11 @@ class Sample:
         texts = self._needed_definitions()
         while self._streams:
             rank, stream = self._streams.popitem()
-            with open(rank_file(directory, rank), "wb") as file:
+            with open(path := rank_file(directory, rank), "wb") as file:
                 file.writelines((stream.header, texts[rank], stream.events))
+            if rank in self.stacks:
+                with open(stacks_file(path), "wb") as file:
+                    file.write(self.stacks.pop(rank))
         periods = [(start, end, start + self._period) for start, end in self._windows()]
         return [Period(*(time / 1e9 for time in period)) for period in periods] or None
 

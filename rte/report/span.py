@@ -41,6 +41,7 @@ class Span:
         self._ends = [end for _, end in self.windows]
         self._weights = [(end - start) / (seen - start) for start, seen, end in periods] or [1.0]
         self._before = [0.0, *accumulate(period.end - period.start for period in periods)]
+        self._unpaused = unpaused
         self.sampled = sample is not None
         self.seconds = self._before[-1]
         self.seen = sum(end - start for start, end in self.windows)
@@ -54,6 +55,11 @@ class Span:
         if time >= self._ends[index]:
             return self._before[min(index + 1, len(self._before) - 1)]
         return self._before[index] + (time - self._starts[index]) * self._weights[index]
+
+    def holds(self, time: float) -> bool:
+        """Whether a moment is part of the run, even if a sample has dropped its records."""
+        index = bisect_right(self._unpaused, (time, inf)) - 1
+        return index >= 0 and time < self._unpaused[index][1]
 
     def all_at(self, times: Iterable[float]) -> list[float]:
         if len(self.windows) > 1 or self.sampled:

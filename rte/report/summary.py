@@ -4,18 +4,19 @@ import textwrap
 from collections.abc import Iterator
 
 from rte.base.text import counted
-from rte.report import figures
+from rte.report import figures, functions
 from rte.report.analysis import Analysis
 from rte.report.charges import greatest, summed
 from rte.report.figures import percent
+from rte.report.findings import remarks
 from rte.report.ledger import Line
 
-_MOST_FINDINGS = _MOST_LINES = 3
+_MOST_FINDINGS = _MOST_LINES = _MOST_FUNCTIONS = 3
 _WIDTH = 100
 
 
 def summarise(analysis: Analysis) -> str:
-    lines = [*_totals(analysis), "", *_findings(analysis), *_waits(analysis)]
+    lines = [*_totals(analysis), "", *_findings(analysis), *_waits(analysis), *_functions(analysis)]
     if notes := list(analysis.notes()):
         lines += ["", *(f"  {note}" for note in notes)]
     return "\n".join(map(_printable, lines))
@@ -46,6 +47,8 @@ def _totals(analysis: Analysis) -> Iterator[str]:
         f"{percent(shares.waiting + shares.working)} (waiting for other ranks "
         f"{percent(shares.waiting)}, communicating {percent(shares.working)})"
     )
+    if analysis.queued_share:
+        yield f"  waiting for a core {percent(analysis.queued_share)} (part of the above)"
     if size > 1:
         yield f"  load imbalance {percent(excess)} (rank {busiest}'s computing over the mean)"
 
@@ -62,14 +65,29 @@ def _findings(analysis: Analysis) -> Iterator[str]:
 def _waits(analysis: Analysis) -> Iterator[str]:
     lines = sorted(analysis.ledger.lines.values(), key=lambda line: -line.waiting)[:_MOST_LINES]
     rows = [
-        (percent(share), figures.call(line.site).removeprefix("the "), awaited(line))
+        (percent(share), figures.call(line.site).removeprefix("the "), f"for {awaited(line)}")
         for line in lines
         if (share := analysis.share(line.waiting)) >= 0.01
     ]
+    yield from _table("Lines that wait longest:", rows)
+
+
+def _functions(analysis: Analysis) -> Iterator[str]:
+    rows = [
+        (percent(share), figures.line(each.frame), ", ".join(remarks(each)))
+        for each in functions.busiest(analysis.activity)[:_MOST_FUNCTIONS]
+        if (share := each.seconds / analysis.seconds) >= 0.01
+    ]
+    yield from _table("Functions that compute longest:", rows)
+
+
+def _table(title: str, rows: list[tuple[str, str, str]]) -> Iterator[str]:
     if rows:
-        yield from ("", "  Lines that wait longest:")
+        yield from ("", f"  {title}")
         width = max(len(where) for _, where, _ in rows)
-        yield from (f"  {share:>5}  {where:<{width}}  for {whom}" for share, where, whom in rows)
+        yield from (
+            f"  {share:>5}  {where:<{width}}  {more}".rstrip() for share, where, more in rows
+        )
 
 
 def _printable(line: str) -> str:

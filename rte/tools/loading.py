@@ -38,7 +38,7 @@ def start(init_began: int) -> None:
     if directory or (has_mpirun and parameters.flag("mpi_profile", False)):
         from rte.tools import recording
 
-        observers.append(recording.start(directory, init_began))
+        observers += recording.start(directory, init_began)
 
     events.watch(observers)
     vars(tools)["_hooks"] = hook

@@ -4,13 +4,15 @@ import os
 
 from rte.mpi.base import parameters, pmi_session
 from rte.mpi.binding.core import clock, process
+from rte.mpi.comm.communicator import COMM_WORLD
+from rte.mpi.hooks.events import Observer
 from rte.mpi.hooks.recorder import Recorder
 from rte.mpi.runtime import lifecycle
-from rte.tools import alignment
+from rte.tools import alignment, sampling
 from rte.tools.spool import Spool
 
 
-def start(directory: str, init_began: int) -> Recorder:
+def start(directory: str, init_began: int) -> list[Observer]:
     try:
         spool = Spool(directory)
         name, offset = ("simulated", 0) if clock.is_simulated() else alignment.align(init_began)
@@ -26,4 +28,6 @@ def start(directory: str, init_began: int) -> Recorder:
         cpus=sorted(os.sched_getaffinity(0)),
         simulated=clock.is_simulated(),
     )
-    return recorder
+    if clock.is_simulated() or not parameters.flag("mpi_trace_stacks", True):
+        return [recorder]
+    return [recorder, sampling.start(spool, offset, COMM_WORLD.size)]

@@ -1,7 +1,7 @@
 """Where a rank's records go: a file that it maps one window at a time, so a kill loses nothing.
 
 On mpirun's host that is the rank's file in the trace. Elsewhere it is a memfd, which the daemon
-sends home and empties from the front.
+sends home and empties from the front. The samples of its stack go the same way, to a second file.
 """
 
 import mmap
@@ -25,10 +25,12 @@ class Spool:
 
     def __init__(self, directory: str) -> None:
         self._descriptor = linux.memfd_create("rte-trace")
+        self._stacks = linux.memfd_create("rte-stacks")
         self._size = 0
         registry = pmi_session.registry
-        is_ours = registry and registry.ours
-        place = registry.hand_over("rte_trace", self._descriptor) if registry and is_ours else {}
+        place = {}
+        if registry and registry.ours:
+            place = registry.hand_over("rte_trace", self._descriptor, self._stacks)
         self._is_collected = "collected" in place
         self._path = os.fsdecode(bytes.fromhex(place.get("path", "")))
         if not (self._is_collected or self._path):
@@ -39,8 +41,15 @@ class Spool:
     def open(self) -> None:
         if not self._is_collected:
             os.close(self._descriptor)
+            os.close(self._stacks)
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666)
+
+    def open_stacks(self) -> int:
+        if self._is_collected:
+            return self._stacks
+        path = trace_format.stacks_file(self._path)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
 
     def next_window(self) -> memoryview | None:
         """A full disk ends the recording, and not the job."""

@@ -156,7 +156,7 @@ def test_another_user_learns_nothing_and_cannot_join(mpirun):
 def test_the_stack_of_a_busy_rank_is_whole(mpirun):
     program = """
         import os
-        from rte.agent import python_layout
+        from rte.base import python_layout
         from rte.launcher.daemon import stack_reader
 
         def fib(n):

@@ -1,6 +1,7 @@
 """Writes the trace of a made-up job, in which every time is exact whatever the machine is doing.
 
-A program is a coroutine function of a `Rank`. Its own lines become the trace's.
+A program is a coroutine function of a `Rank`. Its own lines become the trace's. If it names the
+functions in which it computes, the trace has samples of stacks too.
 """
 
 import json
@@ -20,9 +21,11 @@ from rte.protocol.trace_format import (
     SEND,
     TEXT,
     rank_file,
+    stacks_file,
 )
 
 OVERHEAD, LATENCY, BYTES_PER_SECOND, EAGER_BYTES = 1e-6, 2e-6, 5e9, 65_536
+PERIOD = 0.00093  # between samples
 
 
 @types.coroutine
@@ -54,13 +57,18 @@ class Rank:
         self.left, self.right = (rank - 1) % size, (rank + 1) % size
         self.now, self.calls, self.collectives = 0.0, 0, 0
         self.sites, self.serials = {}, Counter()
+        self.lines, self.frames, self.stack, self.samples = [], {}, [], 0
         self.data = bytearray(HEADER.pack(MAGIC, 1))
         self._define(rank=rank, size=size, host="n1", clock="", cpus=cpus, simulated=False)
         self._define(comm=1, context=0, name="", ranks=list(range(size)), remote=[])
         self.call("Init", "environment")
 
-    def compute(self, seconds):
+    def compute(self, seconds, *functions, asleep=False, queued=False):
+        """The outermost function comes first. One that is not in solver.py is `FILE:NAME`."""
         self.now += seconds
+        self.stack = [self._frame(name) for name in ("<module>", *functions) if functions]
+        self._sample("", asleep, queued)
+        self.stack = self.stack[:-1]
 
     def call(self, name, kind, seconds=0.0, tag=-1):
         self._begin(name, kind, tag=tag)
@@ -101,13 +109,16 @@ class Rank:
             self._put(COMPLETE, extra=request.call)
         self._end()
 
-    async def collective(self, name="Allreduce", size=8):
+    async def collective(self, name="Allreduce", size=8, delay=0.0, queued=False):
         self._begin(name, "collective")
         self.collectives += 1
         arrivals = self.job.arrivals[self.collectives]
         arrivals.append(self.now)
         await until(lambda: len(arrivals) == self.size)
-        self.now = max(arrivals) + LATENCY + size / BYTES_PER_SECOND
+        self.now = max(arrivals)
+        self._sample(name)
+        self.now += LATENCY + size / BYTES_PER_SECOND + delay
+        self._sample(name, queued=queued)
         self._end(size, self.collectives)
 
     def _post(self, peer, size=None):
@@ -140,12 +151,27 @@ class Rank:
             self.sites[site] = len(self.sites) + 1
             facts = dict(zip(("name", "kind", "file", "line"), site, strict=True))
             self._define(site=self.sites[site], caller="", **facts)
-        self.calls += 1
+        self.calls, self.calling = self.calls + 1, name
         self._put(BEGIN, extra=self.sites[site], peer=peer, tag=tag)
 
     def _end(self, size=0, collective=0):
         self.now += OVERHEAD
+        self._sample(self.calling)
         self._put(END, size, serial=collective)
+
+    def _frame(self, name):
+        if name not in self.frames:
+            self.frames[name] = len(self.frames) + 1
+            file, _, function = name.rpartition(":")
+            place = {"file": file or f"/on/{self.rank}/solver.py", "first": len(name), "line": 50}
+            self.lines.append({"frame": self.frames[name], "function": function, **place})
+        return self.frames[name]
+
+    def _sample(self, call, asleep=False, queued=False):
+        while (time := (self.samples + 1) * PERIOD) <= self.now:
+            self.samples += 1
+            times = [round(1e9 * each) for each in (time, PERIOD, PERIOD * queued)]
+            self.lines.append([*times, int(asleep), call, 0, *self.stack])
 
     def _put(self, kind, size=0, extra=0, peer=-1, tag=0, serial=0):
         time = round(1e9 * self.now)
@@ -158,8 +184,13 @@ class Rank:
             self.data += bytes([TEXT, 0]) + text[start : start + 46]
 
 
-def play(program, size, cpus=None):
-    """Return each rank's file. Ranks that are stuck end without Finalize, as if killed."""
+def play(program, size):
+    """Return each rank's file of records."""
+    return [bytes(rank.data) for rank in _run(program, size)]
+
+
+def _run(program, size, cpus=None):
+    """Ranks that are stuck end without Finalize, as if killed."""
     job = types.SimpleNamespace(unmatched=defaultdict(list), arrivals=defaultdict(list))
     ranks = [Rank(job, rank, size, cpus or [rank]) for rank in range(size)]
     running, progress = {rank: program(rank) for rank in ranks}, None
@@ -170,12 +201,15 @@ def play(program, size, cpus=None):
             except StopIteration:
                 running.pop(rank)
                 rank.call("Finalize", "environment")
-    return [bytes(rank.data) for rank in ranks]
+    return ranks
 
 
 def write(directory, program, size, cpus=None):
     os.makedirs(directory, exist_ok=True)
-    for rank, data in enumerate(play(program, size, cpus)):
-        with open(rank_file(directory, rank), "wb") as file:
-            file.write(data)
+    for rank in _run(program, size, cpus):
+        with open(path := rank_file(directory, rank.rank), "wb") as file:
+            file.write(rank.data)
+        if rank.frames:
+            with open(stacks_file(path), "w") as file:
+                file.writelines(json.dumps(line) + "\n" for line in rank.lines)
     return directory

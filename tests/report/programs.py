@@ -200,3 +200,12 @@ async def three_faults(me):
     await stepping(slow(1, factor=3), 24)(me)
     await ring(me, 16)
     await me.collective("Alltoall", 1_100_000_000)
+
+
+async def solver(me, steps=40, late=2):
+    """Its functions are sampled. The late rank's extra work is over before the others wait."""
+    for _ in range(steps):
+        me.compute(STEP * (me.rank == late), "main", "step", "refine")
+        me.compute(1.5 * STEP, "main", "step", "smooth")
+        me.compute(STEP / 2, "main", "step", "norm")
+        await me.collective()

@@ -125,7 +125,7 @@ def test_costs_add_up_to_the_time_in_mpi_in_any_program(analyse, seed):
 
     analysis = analyse(program, 2 + seed % 5)
     shares = analysis.shares
-    faults = find_faults(analysis.lanes, analysis.ledger, analysis.seconds, False)
+    faults = find_faults(analysis.lanes, analysis.ledger, analysis.seconds)
     assert shares.computing + shares.waiting + shares.working == pytest.approx(1)
     cost = sum(fault.cost for fault in faults) / analysis.seconds
     assert cost == pytest.approx(shares.waiting + shares.working)

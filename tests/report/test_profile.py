@@ -123,11 +123,33 @@ def test_ranks_are_world_ranks_on_every_host(cluster):
         world = MPI.COMM_WORLD
         assert world.size == 4
         half = world.Split(world.rank % 2)
-        time.sleep(1 if world.rank == 3 else 0)
+        (rest := lambda: time.sleep(1 if world.rank == 3 else 0))()
         half.Ibarrier().Wait()
     """
     job = cluster.check("--host", ",".join(cluster.nodes[:4]), "--profile", program=program)
     assert first_finding(job) == "rank 3 is late for the Wait at prog.py:7"
+    assert re.search(r"in <lambda> at prog.py:6 \([^()]*, asleep or blocked\)", job.stderr), job
+
+
+def test_a_rank_whose_core_is_taken_waits_for_a_core_and_no_call_is_blamed(mpirun):
+    program = """
+        import os, subprocess, time
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        assert comm.size == 2
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[-comm.rank]])
+        rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(comm.rank)]
+        end = time.monotonic() + 1
+        while comm.allreduce(time.monotonic() < end):
+            sum(range(2000))
+        for rival in rivals:
+            rival.kill(); rival.wait()
+    """
+    job = mpirun.check(
+        "-np", 2, "--oversubscribe", "--bind-to", "none", "--profile", program=program
+    )
+    assert re.search(r"\d\. (rank 1 waits|ranks 0-1 wait) for a core on ", job.stderr), job
+    assert "slow in itself" not in job.stderr
 
 
 def test_a_long_job_is_sampled_and_may_be_interrupted(mpirun):
@@ -185,7 +207,8 @@ def test_a_new_trace_removes_the_old_ones_report_and_exports_but_no_other_page(m
     for name in FORMATS:
         assert mpirun.rte("trace", "export", "t", "--format", name).returncode == 0
     mpirun.check(*job, program="from rte import MPI")
-    assert sorted(os.listdir(page.parent)) == ["launch.json", "rank-0.events", "rte-trace.json"]
+    files = "launch.json rank-0.events rank-0.stacks rte-trace.json"
+    assert sorted(os.listdir(page.parent)) == files.split()
     page.write_text("<title>My results</title>")
     mpirun.check(*job, program="from rte import MPI")
     assert page.exists()

@@ -118,7 +118,7 @@ def _stacks(process: psutil.Process) -> list[list[dict[str, Any]]] | None:
 
     No agent has told us its layout, but one that runs our own interpreter has ours, displaced.
     """
-    from rte.agent import python_layout
+    from rte.base import python_layout
 
     layout, ours = dict(python_layout.describe()), _mappings("self")
     file = next(file for low, high, file in ours if low <= layout["code_type"] < high)

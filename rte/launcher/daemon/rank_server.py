@@ -14,8 +14,9 @@ Beside PMI-1 and the additions in `rte.protocol.pmi_wire`, it answers `rte.agent
 ``cmd=rte_debug rank=R request=TEXT``
     From a debugger; see `rte.protocol.debugging`.
 
-A rank that is traced sends ``cmd=rte_trace`` with a memfd. The reply has ``collected=1`` if its
-records are to go there, and otherwise the ``path=HEX`` of its file, if the head knows of a trace.
+A rank that is traced sends ``cmd=rte_trace`` with memfds for its records and its stacks. The reply
+has ``collected=1`` if it is to use them, and otherwise the ``path=HEX`` of its file, if the head
+knows of a trace.
 """
 
 from __future__ import annotations
@@ -236,8 +237,9 @@ class RankServer:
             if rank.page is None:  # MPICH 5 returns from Abort, and counts on being killed at once
                 processes.signal_group(rank.pid, signal.SIGSTOP)
             self._link.send(messages.Aborted(rank.id, request))
-        elif cmd == "rte_trace" and connection.fds:
-            self._place_trace(connection, rank, connection.fds.pop())
+        elif cmd == "rte_trace" and len(connection.fds) >= 2:
+            stacks, records = connection.fds.pop(), connection.fds.pop()
+            self._place_trace(connection, rank, records, stacks)
         elif cmd == "rte_listen" and self._notices and connection.fds:
             self._notices.listen(rank.number, connection.fds.pop())
             connection.reply("rte_listen_result", rc=0)
@@ -270,12 +272,15 @@ class RankServer:
         sessions = self.debug_sessions = self.debug_sessions or DebugSessions(self._link)
         sessions.forward(connection, rank, connection.pid, request["request"], connection.reply)
 
-    def _place_trace(self, connection: Connection, rank: LocalRank, memory: int) -> None:
+    def _place_trace(
+        self, connection: Connection, rank: LocalRank, records: int, stacks: int
+    ) -> None:
         def answer(place: Mapping[str, str] | None) -> None:
             if place and "collected" in place:
-                self._traces().add(rank.id, memory)
+                self._traces().add(rank.id, records, stacks)
             else:
-                os.close(memory)
+                os.close(records)
+                os.close(stacks)
             fields = {name: os.fsencode(value).hex() for name, value in (place or {}).items()}
             connection.reply("rte_trace_result", rc=0, **fields)
 

@@ -2,7 +2,7 @@
 
 A signal would run whatever handler the program has set, and cut short a sleep in C. This way the
 process takes no part: it may hold the GIL, or be stopped. It opens its own /proc/self/mem and
-hands that over with its `rte.agent.python_layout`, so no right to ptrace is needed.
+hands that over with its `rte.base.python_layout`, so no right to ptrace is needed.
 """
 
 import os

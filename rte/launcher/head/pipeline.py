@@ -20,7 +20,7 @@ from rte.launcher.head.signals import Signals
 from rte.launcher.head.stdin import Stdin
 from rte.launcher.head.watchdog import Watchdog
 from rte.protocol import messages
-from rte.protocol.link import NO_RANK, RECORDS
+from rte.protocol.link import NO_RANK, RECORDS, SAMPLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -153,6 +153,8 @@ class _Attempt:
         def take(host: Host, kind: int, rank_id: int, data: bytes) -> None:
             if kind == RECORDS and recorder:
                 recorder.take(ranks[rank_id], data)
+            elif kind == SAMPLES and recorder:
+                recorder.take_stacks(ranks[rank_id], data)
             else:
                 output.take(host, None if rank_id == NO_RANK else ranks[rank_id], kind, data)
 

@@ -35,6 +35,10 @@ class Sampling:
         except OSError as error:
             self.failure = f"cannot write a temporary file: {error.strerror}."
 
+    def take_stacks(self, rank: JobRank, text: bytes) -> None:
+        if rank.world.index == 0:
+            self.sample.stacks[rank.number] += text
+
     def finish(self, status: int) -> list[str]:
         return []
 

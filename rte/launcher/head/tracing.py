@@ -43,14 +43,13 @@ class Recording:
         """A rank on this host writes its own file."""
         if not rank.host.link.node.local:
             return {"collected": "1"}
-        return {"path": trace_format.rank_file(self._directory, rank.number, rank.world.index)}
+        return {"path": self._file_of(rank)}
 
     def take(self, rank: JobRank, records: bytes) -> None:
-        try:
-            if not self._failure:  # a file may end anywhere, but must have no gap
-                self._append(rank.world.index, rank.number, records)
-        except OSError as error:
-            self._failure = str(error.strerror)
+        self._append(self._file_of(rank), records)
+
+    def take_stacks(self, rank: JobRank, text: bytes) -> None:
+        self._append(trace_format.stacks_file(self._file_of(rank)), text)
 
     def finish(self, status: int) -> list[str]:
         """Return what the user should know."""
@@ -72,11 +71,17 @@ class Recording:
     def add_speeds(self, speeds: Sequence[float]) -> None:
         self._manifest["speeds"] = speeds
 
-    def _append(self, world: int, rank: int, records: bytes) -> None:
-        path = trace_format.rank_file(self._directory, rank, world)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "ab") as file:
-            file.write(records)
+    def _file_of(self, rank: JobRank) -> str:
+        return trace_format.rank_file(self._directory, rank.number, rank.world.index)
+
+    def _append(self, path: str, data: bytes) -> None:
+        try:
+            if not self._failure:  # a file may end anywhere, but must have no gap
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "ab") as file:
+                    file.write(data)
+        except OSError as error:
+            self._failure = str(error.strerror)
 
     def _write_manifest(self, **more: object) -> None:
         with open(os.path.join(self._directory, trace_format.MANIFEST), "w") as file:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import struct
 from collections import deque
 
-from rte.protocol.link import HEADER, RECORDS, VERSION
+from rte.protocol.link import HEADER, SAMPLES, VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     Pieces = tuple[bytes, ...]
 
-ROUTED, QUERY, REPLY = range(RECORDS + 1, RECORDS + 4)
+ROUTED, QUERY, REPLY = range(SAMPLES + 1, SAMPLES + 4)
 
 # The channels. Those of the first line are counted, and kept until the other end has them.
 DAEMON, ANSWER, CONTROL = range(3)  # a daemon's bytes; those that others may send too; a relay's

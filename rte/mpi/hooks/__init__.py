@@ -6,4 +6,5 @@ hook            compiled: the hook itself
 events          compiled: the calls and messages that tools are told of
 footprint       compiled: how much data a collective moves
 recorder        compiled: writes events to a trace
+focus           compiled: which thread the sampler of stacks looks at
 """

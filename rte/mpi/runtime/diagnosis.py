@@ -144,7 +144,7 @@ def _count_threads() -> int:
     for task in os.listdir("/proc/self/task"):
         try:
             with open(f"/proc/self/task/{task}/comm", "rb") as name:
-                count += name.read() != b"rte-progress\n"
+                count += name.read() not in (b"rte-progress\n", b"rte-sampler\n")
         except OSError:  # it has just ended
             continue
     return count

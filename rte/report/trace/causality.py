@@ -46,6 +46,8 @@ def restore(trace: Trace) -> None:
         rank.start, rank.end = clock.corrected(rank.start), clock.corrected(rank.end)
         for call in rank.calls + rank.regions:
             call.start, call.end = clock.corrected(call.start), clock.corrected(call.end)
+        for sample in rank.samples:
+            sample.time = clock.corrected(sample.time)
     for message in trace.messages + trace.unreceived:
         message.sent_at = clocks[message.source].corrected(message.sent_at)
         message.received_at = clocks[message.dest].corrected(message.received_at)

@@ -1,5 +1,6 @@
 """A trace in memory. Ranks are world ranks, and times are seconds since the first Init began."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -72,6 +73,37 @@ class Message:
     post: Call | None = None  # the call that began it: Recv, Irecv or Start
 
 
+class Frame(NamedTuple):
+    """A line of a Python function."""
+
+    function: str  # its qualified name
+    file: str
+    first: int  # the function's first line
+    line: int
+
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        """The same for a function on all hosts, which may keep its file in different places."""
+        return self.function, os.path.basename(self.file), self.first
+
+    @property
+    def is_top_level(self) -> bool:
+        return self.function == "<module>"
+
+
+Stack = tuple[Frame, ...]  # from the outermost
+
+
+@dataclass(slots=True)
+class StackSample:
+    time: float
+    seconds: float  # since the sample before
+    queued: float | None  # of those, without a core; None if the kernel does not tell
+    asleep: bool  # or blocked
+    call: str  # the MPI function under way, if any
+    stack: Stack
+
+
 @dataclass(slots=True, eq=False)
 class RankTrace:
     number: int
@@ -80,6 +112,7 @@ class RankTrace:
     cpus: tuple[int, ...] = ()  # those that it may run on
     calls: list[Call] = field(default_factory=list)  # by start
     regions: list[Call] = field(default_factory=list)
+    samples: list[StackSample] = field(default_factory=list)
     start: float = 0.0
     end: float = 0.0
     complete: bool = False  # it reached Finalize, called or implied

@@ -26,9 +26,11 @@ from rte.protocol.trace_format import (
     SEND,
     TEXT,
     VERSION,
+    stacks_file,
 )
 from rte.report.trace import causality, shapes
 from rte.report.trace.model import Call, Communicator, Message, RankTrace, Site, Trace
+from rte.report.trace.stacks import read_stacks
 
 DAMAGE = LookupError, ValueError, TypeError, RecursionError, struct.error  # what it can lead to
 _BLOCK = RECORD.size << 16
@@ -59,9 +61,14 @@ def _read(directory: Path, manifest: Path) -> Trace:
     job, joiner = _read_manifest(manifest), _Joiner()
     for path in files:
         try:
-            joiner.add(_records(path))
+            rank = joiner.add(_records(path))
         except DAMAGE as fault:
             raise _damaged(path, fault, "the other ranks") from None
+        try:
+            if (stacks := Path(stacks_file(str(path)))).exists():
+                rank.samples = read_stacks(stacks)
+        except (*DAMAGE, OverflowError) as fault:
+            raise _damaged(stacks, fault, "the rest") from None
     if not any(rank.calls for rank in joiner.ranks):
         raise TraceError(
             f"no rank of the job traced in {directory} got through MPI's Init."
@@ -122,7 +129,7 @@ class _Joiner:
         self._sends: dict[_Key, Message] = {}
         self._receives: list[tuple[_Key, float, Call | None, Call | None]] = []
 
-    def add(self, blocks: Iterator[Iterator[tuple[int, ...]]]) -> None:
+    def add(self, blocks: Iterator[Iterator[tuple[int, ...]]]) -> RankTrace:
         """Take one rank's records. This is one long function since it is run for every event."""
         rank, me, text, latest = RankTrace(-1), -1, b"", 0
         begun: dict[int, Call] = {}  # calls and regions, by number
@@ -179,6 +186,7 @@ class _Joiner:
         rank.regions = [call for call in in_order if call.site.kind == "region"]
         rank.start, rank.end = in_order[0].start if in_order else 0.0, latest / 1e9
         rank.complete = any(site[:2] == ("Finalize", "environment") for site in sites.values())
+        return rank
 
     def _define(
         self,

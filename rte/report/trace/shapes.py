@@ -12,6 +12,7 @@ _MOST_RANKS = 1_000_000
 MANIFEST = {"command": [[str]], "speeds": [range(10**30)], "started": range(10**11), "status": int}
 RANK = {"size": range(1, _MOST_RANKS + 1), "host": str, "clock": str, "cpus": [int]}
 SITE = {"name": str, "kind": get_args(Kind), "file": str, "line": int, "caller": str}
+FRAME = {"function": str, "file": str, "first": int, "line": int}
 COMM = {"ranks": [int | None], "remote": [int | None]}
 
 

@@ -61,12 +61,12 @@ function pointer(event) {
   return { x: event.clientX - box.left, y: event.clientY - box.top };
 }
 
-// `describe` gives the lines to show for a point of the canvas, or nothing.
+// `describe` gives the lines to show for a point of the drawing and the element there, or nothing.
 function showTips(canvas, describe) {
   const tip = document.getElementById("tip");
   canvas.addEventListener("pointerleave", () => (tip.hidden = true));
   canvas.addEventListener("pointermove", (event) => {
-    const lines = event.buttons ? null : describe(pointer(event));
+    const lines = event.buttons ? null : describe(pointer(event), event.target);
     tip.hidden = !lines;
     if (!lines) return;
     tip.textContent = lines.filter(Boolean).join("\n");

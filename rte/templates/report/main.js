@@ -19,6 +19,10 @@ for (const button of document.querySelectorAll(".finding button")) {
   });
 }
 
+if (drawing.flames) {
+  new Flames(document.getElementById("functions"), drawing.flames, await unpack(drawing.flames.times));
+}
+
 const matrices = {};
 for (const [name, table] of Object.entries(drawing.matrices)) matrices[name] = await unpack(table);
 new Matrix(document.getElementById("matrix"), matrices, drawing.hosts.length);

@@ -1,5 +1,5 @@
 # cython: freethreading_compatible=True
-"""Where this interpreter keeps its stacks, so that `rte.launcher.daemon.stack_reader` can read them."""
+"""Where this interpreter keeps its stacks, for the daemon's stack reader and the sampler."""
 
 from cpython.object cimport PyTypeObject
 from cpython.pystate cimport PyThreadState_Get
@@ -29,6 +29,7 @@ cdef extern from *:
     #define OBJECT_LENGTH offsetof(PyVarObject, ob_size)
     #define CODE_FILE offsetof(PyCodeObject, co_filename)
     #define CODE_NAME offsetof(PyCodeObject, co_name)
+    #define CODE_QUALIFIED_NAME offsetof(PyCodeObject, co_qualname)
     #define CODE_FIRST_LINE offsetof(PyCodeObject, co_firstlineno)
     #define CODE_LINES offsetof(PyCodeObject, co_linetable)
     #define CODE_INSTRUCTIONS offsetof(PyCodeObject, co_code_adaptive)
@@ -49,7 +50,7 @@ cdef extern from *:
     """
     const size_t THREAD_CFRAME, CURRENT_FRAME, THREAD_NEWER, OBJECT_TYPE, OBJECT_LENGTH
     const size_t FRAME_CODE, FRAME_CALLER, FRAME_INSTRUCTION, THREAD_CHUNK, CHUNK_OLDER, FIRST_FRAME
-    const size_t CODE_FILE, CODE_NAME, CODE_FIRST_LINE, CODE_LINES, CODE_INSTRUCTIONS
+    const size_t CODE_FILE, CODE_NAME, CODE_QUALIFIED_NAME, CODE_FIRST_LINE, CODE_LINES, CODE_INSTRUCTIONS
     const size_t BYTES_DATA, STRING_STATE, ASCII_DATA, UNICODE_DATA
     PyTypeObject PyCode_Type
     unsigned string_state(int kind, int ascii)
@@ -73,6 +74,7 @@ def describe():
         "object_length": OBJECT_LENGTH,
         "code_file": CODE_FILE,
         "code_name": CODE_NAME,
+        "code_qualified_name": CODE_QUALIFIED_NAME,
         "code_first_line": CODE_FIRST_LINE,
         "code_lines": CODE_LINES,
         "code_instructions": CODE_INSTRUCTIONS,
