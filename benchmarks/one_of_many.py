@@ -1,4 +1,4 @@
-"""Print the KiB that importing rte and Init add to a rank. It has no real peers to wait for."""
+"""Print the KiB that rte adds to a rank with no real peers: after Init, and later."""
 
 import os
 from pathlib import Path
@@ -13,5 +13,20 @@ before = private_kibibytes()
 from rte import MPI  # noqa: E402
 
 assert MPI.COMM_WORLD.size == int(os.environ["PMI_SIZE"])
-print(private_kibibytes() - before, flush=True)
+after_init = private_kibibytes()
+
+# What a solver makes, and the plans of its collectives. None of this sends a message.
+world = MPI.COMM_WORLD
+grid = world.Create_cart(MPI.Compute_dims(world.size - 1, 2))
+comms = [world, grid, grid.Sub([True, False]), grid.Sub([False, True])]
+comms += [world.Dup() for _ in range(10)]
+value = memoryview(bytearray(8)).cast("d")
+requests = []
+for comm in comms[:4]:
+    requests += (
+        comm.Barrier_init(),
+        comm.Bcast_init(value),
+        comm.Allreduce_init(MPI.IN_PLACE, value),
+    )
+print(after_init - before, private_kibibytes() - before, flush=True)
 os._exit(0)

@@ -105,7 +105,9 @@ def stand_ins(options):
     table(f"{hosts:,} stand-in hosts of {each} ranks", "")
     for name, count in counts.items():
         row(name, f"{count:,}")
-    row("MiB of rte's own in a rank", f"{rank_memory(hosts, each):.1f}")
+    after_init, later = rank_memory(hosts, each)
+    row("MiB of rte's own in a rank, after Init", f"{after_init:.1f}")
+    row("With 13 more communicators and 12 plans", f"{later:.1f}")
 
 
 def rank_memory(hosts, each):
@@ -126,7 +128,7 @@ def rank_memory(hosts, each):
             values[request["key"]] = request["value"]
         value = values.get(request.get("key"), "none")
         ours.sendall(f"cmd=reply rc=0 kvsname=job value={value}\n".encode())
-    return int(rank.communicate()[0]) / 1024
+    return [int(kibibytes) / 1024 for kibibytes in rank.communicate()[0].split()]
 
 
 def table(*titles):

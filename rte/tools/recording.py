@@ -22,7 +22,7 @@ def start(directory: str, init_began: int) -> list[Observer]:
     recorder = Recorder(spool.next_window, offset, parameters.flag("mpi_trace_internals", False))
     recorder.define(
         rank=process.me.rank,
-        size=len(process.world),
+        size=len(process.hosts),
         host=lifecycle.host_name(),
         clock=name,
         cpus=sorted(os.sched_getaffinity(0)),

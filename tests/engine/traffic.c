@@ -159,10 +159,12 @@ CASE(sum_round_a_ring) {
         *end++ = (struct step){.action = STEP_WAIT};
         *end++ = (struct step){STEP_REDUCE, 0, sum, sum, in};
     }
-    struct communicator *comm = rte_communicator_new(size);
+    struct members *members = rte_members_new(size);
+    for (int i = 0; i < size; i++) members->numbers[i] = peers[i]->number;
+    struct communicator *comm = rte_communicator_new(members);
+    rte_members_release(members);
     comm->rank = rank;
     comm->size = comm->remote_size = size;
-    memcpy(comm->peers, peers, size * sizeof *peers);
     struct collective_call call = {
         .collective = ALLREDUCE, .in = {1, rte_plain(own, SIZE)},
         .out = {1, rte_plain(total, SIZE)},

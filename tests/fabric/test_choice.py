@@ -17,10 +17,9 @@ PREFERRED = ("--mca", "btl", "ofi,tcp,sm,self", *fabric.OVER_TCP)
 WAYS = """
     import json
     from mpi4py import MPI
-    from rte.mpi.binding.core import process
     comm = MPI.COMM_WORLD
     assert comm.alltoall([comm.rank] * comm.size) == list(range(comm.size))
-    ways = " ".join(peer.transport for peer in process.world)
+    ways = " ".join(peer.transport for peer in comm._state.local)
     if found := comm.gather([ways, "libfabric" in open("/proc/self/maps").read()]):
         print(json.dumps(found))
 """

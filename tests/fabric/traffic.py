@@ -127,7 +127,7 @@ new_memory_at_an_old_address()
 a_fork_in_mid_transfer()
 collectives()
 one_sided()
-results = comm.gather((digest.hexdigest(), process.world[partner].transport))
+results = comm.gather((digest.hexdigest(), process.numbered(partner).transport))
 if results:
     digests, transports = zip(*results, strict=True)
     print(json.dumps({"digests": digests, "transports": transports}))

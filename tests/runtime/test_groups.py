@@ -1,3 +1,5 @@
+import random
+
 from runtime.ranks import fails_with, on_ranks
 
 
@@ -23,6 +25,33 @@ def test_group_operations(MPI, comm):
     assert odd == MPI.GROUP_NULL
     with fails_with(MPI.ERR_GROUP):
         odd.Get_size()
+
+
+@on_ranks(9)
+def test_random_groups_behave_as_lists_of_ranks(MPI, comm):
+    chance, Group = random.Random(7), MPI.Group
+    for _ in range(300):
+        first, second = (chance.sample(range(9), chance.randrange(10)) for _ in range(2))
+        one, other = comm.group.Incl(first), comm.group.Incl(second)
+        only_second = [rank for rank in second if rank not in first]
+        assert Group.Union(one, other).Translate_ranks() == first + only_second
+        assert Group.Difference(other, one).Translate_ranks() == only_second
+        assert Group.Intersection(one, other).Translate_ranks() == [r for r in first if r in second]
+        places = {rank: place for place, rank in enumerate(second)}
+        assert one.Translate_ranks(None, other) == [places.get(r, MPI.UNDEFINED) for r in first]
+        assert other.rank == places.get(comm.rank, MPI.UNDEFINED)
+        alike = MPI.SIMILAR if set(first) == set(second) else MPI.UNEQUAL
+        assert one.Compare(other) == (MPI.IDENT if first == second else alike)
+
+
+@on_ranks(6, over=["tcp"])
+def test_a_rank_keeps_no_object_for_ranks_that_it_never_deals_with(MPI, comm):
+    from rte.mpi.binding.core import process
+
+    row = comm.Dup().Create_cart([3, 2]).Sub([False, True])
+    assert bool(comm.Create(comm.group.Excl([0]))) == (comm.rank > 0)
+    assert row.sendrecv(comm.rank, 1 - row.rank, source=1 - row.rank) == comm.rank ^ 1
+    assert set(process._known) <= {comm.rank, comm.rank ^ 1}, process._known
 
 
 @on_ranks(5)

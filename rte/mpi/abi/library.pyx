@@ -11,6 +11,7 @@ from rte.mpi.binding.requests.status cimport Status
 
 from rte.mpi.base import errors
 from rte.mpi.base.handle_values import HANDLE_VALUES
+from rte.mpi.binding.core import process
 
 cdef extern from *:
     """
@@ -152,7 +153,7 @@ cdef class OperationOfC(Operation):
         return [
             (
                 "send" if listed[i].sends else "recv",
-                <object>listed[i].peer.owner if listed[i].peer != NULL else None,
+                process.if_met(listed[i].peer.number) if listed[i].peer != NULL else None,
                 listed[i].tag if listed[i].has_tag else None,
                 listed[i].size,
             )

@@ -11,7 +11,7 @@ import sys
 from types import ModuleType
 
 from rte.mpi.abi import library
-from rte.mpi.binding.core import process
+from rte.mpi.binding.core import process, rank_map
 from rte.mpi.coll.plan_cache import pin_plans
 from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD, Comm
 from rte.mpi.datatype.op import Op
@@ -85,6 +85,6 @@ def _prepare_communication() -> None:
             library.keep_operation(op.toint(), *op._state.function.as_c_calls_it())
     for state in {state.place: state for state in states if state.alive}.values():
         pin_plans(state)
-    for peer in process.world:  # asking the launcher for an address takes Python
+    for peer in rank_map.world():  # asking the launcher for an address takes Python
         if peer.host != process.me.host and not peer.address:
             wireup._introduce(peer)

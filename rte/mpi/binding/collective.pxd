@@ -6,6 +6,11 @@ from rte.mpi.binding.engine cimport Completion, Kernel, Peer, Span, Transfer, bo
 
 
 cdef extern from "collective.h" nogil:
+    struct Members "members":
+        int32_t count
+        int32_t* numbers
+    Members* members_new "rte_members_new"(int count)
+    void members_release "rte_members_release"(Members* members)
     struct Communicator "communicator":
         uint64_t context
         int rank, size, remote_size
@@ -14,10 +19,9 @@ cdef extern from "collective.h" nogil:
         uint64_t placement, topology
         int indegree, outdegree
         bool has_sources, has_destinations
-        Peer** peers
-    Communicator* communicator_new "rte_communicator_new"(int peers)
-    void communicator_retain "rte_communicator_retain"(Communicator* comm)
+    Communicator* communicator_new "rte_communicator_new"(Members* members)
     void communicator_release "rte_communicator_release"(Communicator* comm)
+    Peer* member "rte_member"(const Communicator* comm, int index)
     enum:
         PERSISTENT_TAG
     int next_tag "rte_next_tag"(Communicator* comm, int kind)

@@ -72,7 +72,7 @@ cdef extern from "engine.h" nogil:
         bool allocates, cancelled, sends
 
     struct Peer "peer":
-        void* owner
+        int number
         bool gone, has_failed
     void set_identity "rte_set_identity"(uint64_t job, int rank, int job_size)
     Peer* peer "rte_peer"(uint64_t job, int rank)

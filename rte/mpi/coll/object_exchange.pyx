@@ -124,7 +124,7 @@ cdef class ObjectExchange:
         cdef Frame frame = engine.envelope(source, self.tag, state.context + OBJECT_LANE)
         cdef uint32_t serial
         return plugins.tools == NULL and not payload.arrays and engine.send_at_once(
-            state.peers[peer], &frame, &payload.span, &serial
+            state.peer(peer), &frame, &payload.span, &serial
         )
 
 

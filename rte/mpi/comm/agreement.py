@@ -8,7 +8,7 @@ from functools import lru_cache
 from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import ERR_PROC_FAILED
 from rte.mpi.binding.core import failures
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import NOBODY, RankMap
 from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.context.state import CommState
 from rte.protocol import recovery
@@ -17,8 +17,8 @@ _SHRINK = -1  # no count of `CommState.next_context` is negative
 
 
 @lru_cache(maxsize=64)
-def _names(members: tuple[Process, ...]) -> str:
-    return recovery.write_members((member.job.hex(), member.rank) for member in members)
+def _names(members: RankMap) -> str:
+    return recovery.write_members((job.hex(), rank) for job, rank in members.identities())
 
 
 def _tell(cmd: str, state: CommState, **fields: int) -> None:
@@ -26,9 +26,8 @@ def _tell(cmd: str, state: CommState, **fields: int) -> None:
     pmi_session.registry.tell(cmd, context=state.context, members=_names(state.endpoints), **fields)
 
 
-def failed_members(state: CommState) -> tuple[Process, ...]:
-    members = set(state.endpoints)
-    return tuple(each for each in failures.so_far() if each in members)
+def failed_members(state: CommState) -> RankMap:
+    return RankMap(filter(None, failures.so_far())).shared_with(state.endpoints)
 
 
 def acknowledge(state: CommState, count: int) -> int:
@@ -87,10 +86,10 @@ class Shrink(Agreement):
 
     def finish(self) -> None:
         assert self._outcome
-        state, lost = self.comm_state, set(failures.so_far()[: self._outcome[1]])
-        local = tuple(member for member in state.local if member not in lost)
-        remote = state.remote and tuple(member for member in state.remote if member not in lost)
-        if remote == ():
+        state, lost = self.comm_state, RankMap(filter(None, failures.so_far()[: self._outcome[1]]))
+        local = state.local.without(lost)
+        remote = state.remote and state.remote.without(lost)
+        if remote == NOBODY:
             self._on_null()
         else:
             self._made.open(hash((state.context, _SHRINK, self._number)), local, remote)

@@ -21,6 +21,7 @@ from rte.mpi.base.errors import Error, error
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.comm_state import require_running
 from rte.mpi.binding.core.handle import predefine
+from rte.mpi.binding.core.rank_map import NOBODY
 from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.binding.requests.request import Request, request_for
 from rte.mpi.coll.methods import PrefixMethods
@@ -85,7 +86,7 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
         return max(
             CONGRUENT,
             compare(ours.local, theirs.local),
-            compare(ours.remote or (), theirs.remote or ()),
+            compare(ours.remote or NOBODY, theirs.remote or NOBODY),
         )
 
     def Is_inter(self) -> bool:
@@ -228,7 +229,7 @@ class Comm(RecoveryMethods, PartitionedMethods, BufferingMethods, HasAttributes,
         """End the whole job with this exit status, or just this rank if the job can outlive it."""
         if pmi_session.recovers and self == COMM_SELF:
             pmi_session.leave(errorcode)
-        if process.world[1:] and not pmi_session.registry:  # a worker, which has no way to the job
+        if len(process.hosts) > 1 and not pmi_session.registry:  # a worker cannot reach the job
             require_running()
         pmi_session.abort(errorcode)
 
@@ -397,7 +398,7 @@ class Intercomm(Comm):
 
     def Get_remote_group(self) -> Group:
         """Return the group at the other end."""
-        return Group._having(state_of(self).remote or ())
+        return Group._having(state_of(self).remote or NOBODY)
 
     def Get_remote_size(self) -> int:
         """Return the number of ranks at the other end."""

@@ -22,7 +22,7 @@ from rte.mpi.base.constants import (
 )
 from rte.mpi.base.errors import error
 from rte.mpi.binding.core import process
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import NOBODY, RankMap
 from rte.mpi.coll import kinds, objects
 from rte.mpi.context.group import members_of_color, split_wish
 from rte.mpi.context.state import CommState
@@ -42,8 +42,6 @@ from rte.mpi.runtime.info import Info, hints_in
 HOST_RESOURCE = "rte://host"  # the one level of hardware that we split by
 _RESOURCE_KEY = "mpi_hw_resource_type"
 
-Members = tuple[Process, ...]
-
 _group_calls: dict[int, int] = {}
 
 
@@ -58,18 +56,17 @@ def duplicate(state: CommState, kind: int = kinds.DUP) -> CommState:
     return twin
 
 
-def create(state: CommState, members: Members) -> CommState | None:
+def create(state: CommState, members: RankMap) -> CommState | None:
     _check_subset(state, members)
     remote = None
     if state.remote is not None:
-        rank_of = {member: rank for rank, member in enumerate(state.local)}
-        chosen = [rank_of[member] for member in members] if state.rank == 0 else None
+        chosen = members.ranks_in(state.local) if state.rank == 0 else None
         theirs = objects.from_other_leader(state, chosen, kinds.CREATE)
-        remote = tuple(state.remote[rank] for rank in theirs)
+        remote = state.remote.at(theirs)
     return _child_if_member(state, kinds.CREATE, members, remote)
 
 
-def create_among(state: CommState, members: Members, tag: int) -> CommState | None:
+def create_among(state: CommState, members: RankMap, tag: int) -> CommState | None:
     """Only the members call this."""
     _check_subset(state, members)
     if process.me not in members:
@@ -77,12 +74,12 @@ def create_among(state: CommState, members: Members, tag: int) -> CommState | No
     return state.child(_context_among(_fingerprint(members), state.context, tag), members)
 
 
-def from_groups(local: Members, remote: Members | None, tag: str) -> CommState | None:
-    if remote is not None and not set(local).isdisjoint(remote):
+def from_groups(local: RankMap, remote: RankMap | None, tag: str) -> CommState | None:
+    if remote is not None and local.shared_with(remote):
         raise error(ERR_GROUP, "an intercommunicator's two groups must have no process in common")
-    if process.me not in local or remote == ():
+    if process.me not in local or remote == NOBODY:
         return None
-    groups = sorted(map(_fingerprint, (local, remote or ())))
+    groups = sorted(map(_fingerprint, (local, remote or NOBODY)))
     return CommState().open(_context_among(*groups, *tag.encode()), local, remote)
 
 
@@ -94,26 +91,27 @@ def _context_among(*label: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _fingerprint(members: Members) -> int:
+def _fingerprint(members: RankMap) -> int:
     """It is the same in every process."""
-    return hash(tuple([(int.from_bytes(each.job), each.rank) for each in members]))
+    return hash(tuple([hash((int.from_bytes(job), rank)) for job, rank in members.identities()]))
 
 
 @lru_cache(maxsize=64)
-def _has_all(everyone: Members, members: Members) -> bool:
-    return set(everyone).issuperset(members)
+def _has_all(everyone: RankMap, members: RankMap) -> bool:
+    return not members.without(everyone)
 
 
-def _check_subset(state: CommState, members: Members) -> None:
+def _check_subset(state: CommState, members: RankMap) -> None:
     if not _has_all(state.local, members):
         raise state.fail(ERR_GROUP, "the group has processes that the communicator lacks")
 
 
 def _child_if_member(
-    state: CommState, kind: int, local: Members, remote: Members | None = None
+    state: CommState, kind: int, local: RankMap, remote: RankMap | None = None
 ) -> CommState | None:
     context = context_for(state, kind)
-    return state.child(context, local, remote) if process.me in local and remote != () else None
+    is_member = process.me in local and remote != NOBODY
+    return state.child(context, local, remote) if is_member else None
 
 
 def split(
@@ -124,7 +122,7 @@ def split(
     ours = objects.concatenate(state, wish, kind)
     theirs = b"".join(objects.allgather(state, wish, kind)) if state.remote else b""
     if color is None:
-        return _child_if_member(state, kind, ())
+        return _child_if_member(state, kind, NOBODY)
     remote = state.remote and members_of_color(state.remote, theirs, color)
     return _child_if_member(state, kind, members_of_color(state.local, ours, color), remote)
 
@@ -137,7 +135,7 @@ def split_by_type(state: CommState, split_type: int, key: int, info: Info) -> Co
     if split_type == COMM_TYPE_SHARED:
         shared = host
     elif split_type == COMM_TYPE_HW_UNGUIDED:
-        if any((other.job, other.host) != (me.job, me.host) for other in state.endpoints):
+        if any(other.host != me.host for other in state.endpoints):
             shared = host
             if info:
                 info[_RESOURCE_KEY] = HOST_RESOURCE
@@ -165,32 +163,35 @@ def _may_reorder(state: CommState) -> bool:
     return parameters.flag("mpi_reorder", False) and state.place.is_layered
 
 
-def grid_members(state: CommState, dims: Numbers, periods: Numbers, reorder: bool) -> Members:
+def grid_members(state: CommState, dims: Numbers, periods: Numbers, reorder: bool) -> RankMap:
     members = state.local[: prod(dims)]
     if not (reorder and _may_reorder(state)):
         return members
     from rte.mpi.context import reordering
 
-    hosts = [member.host for member in members]
-    return tuple(members[rank] for rank in reordering.for_grid(dims, periods, hosts))
+    return members.at(reordering.for_grid(dims, periods, _hosts_of(members)))
 
 
-def graph_members(state: CommState, ends: Numbers, edges: Numbers, reorder: bool) -> Members:
+def graph_members(state: CommState, ends: Numbers, edges: Numbers, reorder: bool) -> RankMap:
     members = state.local[: len(ends)]
     if not (reorder and _may_reorder(state)):
         return members
     lists = enumerate(pairwise((0, *ends)))
     links = [(tail, head, 1) for tail, (start, end) in lists for head in edges[start:end]]
-    return tuple(members[rank] for rank in _order_for(links, members))
+    return members.at(_order_for(links, members))
 
 
-def _order_for(edges: list[tuple[int, int, int]], members: Members) -> list[int]:
+def _order_for(edges: list[tuple[int, int, int]], members: RankMap) -> list[int]:
     from rte.mpi.context import reordering
 
-    return reordering.for_graph(edges, [member.host for member in members])
+    return reordering.for_graph(edges, _hosts_of(members))
 
 
-def rank_among(members: Members) -> int:
+def _hosts_of(members: RankMap) -> list[int]:
+    return list(memoryview(members.packed_hosts()).cast("i"))
+
+
+def rank_among(members: RankMap) -> int:
     return members.index(process.me) if process.me in members else UNDEFINED
 
 
@@ -209,13 +210,13 @@ def subgrid(state: CommState, whole: Grid, kept: Numbers) -> CommState:
 
 
 @lru_cache(maxsize=64)
-def _slice_of_grid(everyone: Members, whole: Grid, kept: Numbers) -> tuple[Members, Grid]:
-    slabs, length = [everyone], len(everyone)
+def _slice_of_grid(everyone: RankMap, whole: Grid, kept: Numbers) -> tuple[RankMap, Grid]:
+    slabs, length = [range(len(everyone))], len(everyone)
     for extent, own, keep in zip(whole.dims, whole.coords, kept, strict=True):
         length //= extent
         starts = range(0, extent * length, length) if keep else [own * length]
         slabs = [slab[start : start + length] for slab in slabs for start in starts]
-    members = tuple(chain(*slabs))
+    members = everyone.at(list(chain(*slabs)))
     dims, periods = tuple(compress(whole.dims, kept)), tuple(compress(whole.periods, kept))
     return members, grid_of(dims, periods, members.index(process.me))
 
@@ -247,7 +248,7 @@ def graph_of_own_edges(
             for tail, (_, heads, given) in enumerate(nodes)
             for head, weight in zip(heads, (given and given[1]) or repeat(1), strict=False)
         ]
-        members = tuple(members[rank] for rank in _order_for(edges, members))
+        members = members.at(_order_for(edges, members))
         node = nodes[members.index(process.me)]
     made = state.child(context_for(state, kind), members)
     made.topology = DistributedGraph(*node)

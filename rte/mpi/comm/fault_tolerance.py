@@ -9,6 +9,7 @@ from __future__ import annotations
 from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import ERR_ARG, ERR_BUFFER, ERR_UNSUPPORTED_OPERATION
 from rte.mpi.base.errors import error
+from rte.mpi.binding.core.rank_map import NOBODY
 from rte.mpi.binding.requests.operation import Operation
 from rte.mpi.binding.requests.request import Request, request_for
 from rte.mpi.coll.methods import CollectiveMethods
@@ -47,7 +48,7 @@ class RecoveryMethods(CollectiveMethods):
         """Return the group of ranks that are known to have failed, in the order of their loss."""
         state = state_of(self)
         if not pmi_session.recovers:
-            return Group._having(())
+            return Group._having(NOBODY)
         from rte.mpi.comm import agreement
 
         return Group._having(agreement.failed_members(state))

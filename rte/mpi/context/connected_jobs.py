@@ -13,7 +13,7 @@ _jobs_reached: dict[ReferenceType[BaseCommState], set[bytes]] = {}
 
 def note(comm: BaseCommState) -> None:
     """Jobs stay connected while any handle or request refers to the communicator."""
-    if jobs := {member.job for member in comm.endpoints} - {process.me.job}:
+    if jobs := {job for job, _ in comm.endpoints.identities()} - {process.me.job}:
         key = ref(comm, _drop)
         _jobs_reached[key] = jobs
         if jobs - of_same_mpirun:

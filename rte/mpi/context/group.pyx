@@ -5,6 +5,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 
 from rte.mpi.binding.core.handle cimport Handle, destroy, handle_of, state_in
+from rte.mpi.binding.core.rank_map cimport RankMap
 
 from _operator import index
 
@@ -12,7 +13,7 @@ from rte.mpi.base.constants import (
     ERR_ARG, ERR_GROUP, ERR_RANK, IDENT, PROC_NULL, SIMILAR, UNDEFINED, UNEQUAL,
 )
 from rte.mpi.base.errors import error
-from rte.mpi.binding.core import process
+from rte.mpi.binding.core import process, rank_map
 from rte.mpi.binding.core.handle import predefine
 
 
@@ -20,17 +21,11 @@ from rte.mpi.binding.core.handle import predefine
 cdef class Members:
     """What a Group handle refers to."""
 
-    cdef tuple processes
-    cdef dict rank_of   # made on first use
-
-    cdef dict ranks(self):
-        if self.rank_of is None:
-            self.rank_of = {member: rank for rank, member in enumerate(self.processes)}
-        return self.rank_of
+    cdef RankMap processes
 
 
 cdef Members NOBODY = Members()
-NOBODY.processes = ()
+NOBODY.processes = rank_map.NOBODY
 
 
 cdef class Group(Handle):
@@ -40,7 +35,7 @@ cdef class Group(Handle):
 
     @classmethod
     def _having(cls, processes):
-        return group_of(cls, tuple(processes))
+        return group_of(cls, processes)
 
     def Get_size(self):
         """Return the number of processes."""
@@ -48,7 +43,7 @@ cdef class Group(Handle):
 
     def Get_rank(self):
         """Return this process's rank in the group, or UNDEFINED."""
-        return state_of(self).ranks().get(process.me, UNDEFINED) if members_of(self) else UNDEFINED
+        return or_undefined(members_of(self).find(process.me)) if members_of(self) else UNDEFINED
 
     size = property(Get_size, doc="The number of processes.")
     rank = property(Get_rank, doc="This process's rank in the group, or UNDEFINED.")
@@ -56,9 +51,10 @@ cdef class Group(Handle):
     def Translate_ranks(self, ranks=None, group=None):
         """Return the ranks that these processes (all by default) have in `group` (the world's)."""
         members = members_of(self)
-        rank_of = (members_in(process.world) if group is None else state_of(group)).ranks()
+        others = rank_map.world() if group is None else members_of(group)
         return [
-            PROC_NULL if rank == PROC_NULL else rank_of.get(member_at(members, rank), UNDEFINED)
+            PROC_NULL if rank == PROC_NULL
+            else or_undefined(members.translate(checked(rank, members), others))
             for rank in (range(len(members)) if ranks is None else ranks)
         ]
 
@@ -73,13 +69,13 @@ cdef class Group(Handle):
     @classmethod
     def Union(cls, group1, group2):
         """Return the members of the first group, and then the others of the second."""
-        return cls._having(dict.fromkeys(members_of(group1) + members_of(group2)))
+        first = members_of(group1)
+        return cls._having(first + members_of(group2).without(first))
 
     @classmethod
     def Intersection(cls, group1, group2):
         """Return the members of the first group that are in the second."""
-        second = set(members_of(group2))
-        return cls._having([member for member in members_of(group1) if member in second])
+        return cls._having(members_of(group1).shared_with(members_of(group2)))
 
     @classmethod
     def Intersect(cls, group1, group2):
@@ -89,18 +85,17 @@ cdef class Group(Handle):
     @classmethod
     def Difference(cls, group1, group2):
         """Return the members of the first group that are not in the second."""
-        second = set(members_of(group2))
-        return cls._having([member for member in members_of(group1) if member not in second])
+        return cls._having(members_of(group1).without(members_of(group2)))
 
     def Incl(self, ranks):
         """Return these members, in this order."""
         members = members_of(self)
         cdef dict chosen = {}
         for rank in ranks:
-            if (member := member_at(members, rank)) in chosen:
+            if (rank := checked(rank, members)) in chosen:
                 raise error(ERR_RANK, f"rank {rank} is listed twice")
-            chosen[member] = None
-        return group_of(type(self), tuple(chosen))
+            chosen[rank] = None
+        return group_of(type(self), members.at(chosen))
 
     def Excl(self, ranks):
         """Return all members but these."""
@@ -127,7 +122,7 @@ cdef class Group(Handle):
             destroy(self)
 
 
-cdef Members members_in(tuple processes):
+cdef Members members_in(RankMap processes):
     if not processes:
         return NOBODY
     cdef Members members = Members.__new__(Members)
@@ -135,7 +130,7 @@ cdef Members members_in(tuple processes):
     return members
 
 
-cdef Group group_of(type cls, tuple processes):
+cdef Group group_of(type cls, RankMap processes):
     return handle_of(cls, members_in(processes))
 
 
@@ -145,20 +140,26 @@ cdef Members state_of(object group):
     return state_in(<Handle>group) if state_in(<Handle>group) is not None else group._live()
 
 
-cpdef tuple members_of(group):
+cpdef RankMap members_of(group):
     return state_of(group).processes
 
 
-def compare(tuple first, tuple second):
+def compare(RankMap first, RankMap second):
     if first == second:
         return IDENT
-    return SIMILAR if set(first) == set(second) else UNEQUAL
+    return SIMILAR if len(first) == len(second) and not first.without(second) else UNEQUAL
 
 
-cdef object member_at(tuple members, object rank):
-    if not 0 <= (rank if type(rank) is int else index(rank)) < len(members):
+cdef object checked(object rank, RankMap members):
+    if type(rank) is not int:
+        rank = index(rank)
+    if not 0 <= rank < members.members.count:
         raise error(ERR_RANK, f"rank {rank} is not in a group of {len(members)}")
-    return members[rank]
+    return rank
+
+
+cdef inline object or_undefined(object rank):
+    return UNDEFINED if rank is None else rank
 
 
 def expand(ranges):
@@ -180,7 +181,7 @@ def split_wish(int64_t color, int64_t key):
     return PyBytes_FromStringAndSize(<char*>&wish, sizeof(Wish))
 
 
-def members_of_color(tuple members, bytes wishes, int64_t color):
+def members_of_color(RankMap members, bytes wishes, int64_t color):
     """In order of key, and then of rank. `wishes` has each member's `split_wish` in turn."""
     cdef const Wish* wish = <const Wish*><char*>wishes
     cdef Py_ssize_t rank
@@ -189,7 +190,7 @@ def members_of_color(tuple members, bytes wishes, int64_t color):
         if wish[rank].color == color:
             chosen.append((wish[rank].key, rank))
     chosen.sort()
-    return tuple([members[rank] for _, rank in chosen])
+    return members.at([rank for _, rank in chosen])
 
 
 GROUP_NULL = predefine("GROUP_NULL", Group())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import namedtuple
+from array import array
+from collections import defaultdict, namedtuple
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, count
@@ -77,15 +78,15 @@ class Place:
         return self._host_indexes[self.hosts[rank]]
 
     @cached_property
-    def groups(self) -> list[list[int]]:
+    def groups(self) -> list[Sequence[int]]:
         """Each host's ranks. Hosts are in the order of their first ranks."""
-        groups: dict[Hashable, list[int]] = {}
+        groups: dict[Hashable, array[int]] = defaultdict(lambda: array("i"))
         for rank, host in enumerate(self.hosts):
-            groups.setdefault(host, []).append(rank)
+            groups[host].append(rank)
         return list(groups.values())
 
     @property
-    def group(self) -> list[int]:
+    def group(self) -> Sequence[int]:
         """The ranks on this one's host."""
         return self.groups[self.host_index(self.rank)]
 
@@ -132,13 +133,16 @@ class Place:
 
     def order_by_host(self, root: int) -> list[int]:
         if not self.is_layered:
-            return _from(list(range(self.size)), root)
+            return _from(range(self.size), root)
         first, *others = _from(self.groups, self.host_index(root))
         return [*_from(first, first.index(root)), *chain.from_iterable(others)]
 
 
-def _from(items: list[_Item], start: int) -> list[_Item]:
-    return items[start:] + items[:start]
+def _from(items: Sequence[_Item], start: int) -> list[_Item]:
+    return [*items[start:], *items[:start]]
 
 
-place_of = lru_cache(maxsize=32)(Place)  # equal places share their plans
+@lru_cache(maxsize=32)
+def place_of(rank: int, packed_hosts: bytes, remote_size: int | None) -> Place:
+    """Equal places share their plans."""
+    return Place(rank, memoryview(packed_hosts).cast("i"), remote_size)

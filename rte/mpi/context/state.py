@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter
 
 from rte.mpi.base import pmi_session
 from rte.mpi.base.constants import ERR_PROC_FAILED, ERR_ROOT, PROC_NULL, ROOT
@@ -10,7 +9,7 @@ from rte.mpi.base.errors import Error
 from rte.mpi.binding.core import comm_state, process
 from rte.mpi.binding.core.comm_state import BaseCommState
 from rte.mpi.binding.core.handle import Handle
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import RankMap
 from rte.mpi.context import connected_jobs
 from rte.mpi.context.placement import Place, place_of
 from rte.mpi.context.topology import Topology
@@ -39,9 +38,7 @@ class CommState(BaseCommState, Fallible, Attributed):
         self.partitioned_made: dict[object, count[int]] = {}  # they pair up in the order made
         self._shadows: dict[str, CommState] = {}
 
-    def open(
-        self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
-    ) -> "CommState":
+    def open(self, context: int, local: RankMap, remote: RankMap | None = None) -> "CommState":
         """Give it its members. All must pass the same context, which nothing else of theirs has."""
         self.place, has_other_jobs = _survey(local, remote)
         BaseCommState.__init__(self, context, self.place.rank, local, remote)
@@ -63,9 +60,7 @@ class CommState(BaseCommState, Fallible, Attributed):
         self._children += 1
         return hash((self.context, self._children))
 
-    def child(
-        self, context: int, local: tuple[Process, ...], remote: tuple[Process, ...] | None = None
-    ) -> "CommState":
+    def child(self, context: int, local: RankMap, remote: RankMap | None = None) -> "CommState":
         """The state of a communicator made from this one."""
         return self.unopened_child().open(context, local, remote)
 
@@ -107,13 +102,11 @@ class CommState(BaseCommState, Fallible, Attributed):
 
 
 @lru_cache(maxsize=64)
-def _survey(local: tuple[Process, ...], remote: tuple[Process, ...] | None) -> tuple[Place, bool]:
+def _survey(local: RankMap, remote: RankMap | None) -> tuple[Place, bool]:
     """Where the members lie, and whether any belongs to another job."""
-    hosts = tuple(map(attrgetter("host"), local))
-    if None in hosts:  # all must plan alike, and no job knows the other's hosts
-        hosts = tuple(range(len(local)))
-    place = place_of(local.index(process.me), hosts, len(remote) if remote else None)
-    return place, set(map(attrgetter("job"), local + (remote or ()))) != {process.me.job}
+    remote_size = len(remote) if remote else None
+    place = place_of(local.index(process.me), local.packed_hosts(), remote_size)
+    return place, local.has_other_jobs or bool(remote and remote.has_other_jobs)
 
 
 # The binding's own function, with the type of what it returns.

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter
 
 from rte.mpi.base.constants import ERR_COMM, ERR_RANK
 from rte.mpi.base.errors import Error
 from rte.mpi.binding.core import process
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import RankMap
 from rte.mpi.binding.pickling.payload import dump
 from rte.mpi.binding.requests.p2p_request import receive_payload, send_payload
 from rte.mpi.coll import kinds, objects
@@ -44,10 +43,9 @@ def join_groups(
 
     context, names = at_leader(state, leader, begin, kind)
     remote = _named(names)
-    overlap, has_other_jobs = _survey(state.local, remote)
-    if overlap:
+    if state.local.shared_with(remote):
         raise state.fail(ERR_COMM, "the two groups must have no process in common")
-    if has_other_jobs:
+    if state.local.has_other_jobs or remote.has_other_jobs:
         from rte.mpi.dynamic import addresses
 
         ours = objects.gather(state, addresses.own(), leader, kind)
@@ -59,21 +57,14 @@ def join_groups(
 
 
 @lru_cache(maxsize=64)
-def _survey(local: tuple[Process, ...], remote: tuple[Process, ...]) -> tuple[bool, bool]:
-    """Whether the groups overlap, and whether any member belongs to another job."""
-    jobs = set(map(attrgetter("job"), local + remote))
-    return not set(remote).isdisjoint(local), jobs != {process.me.job}
+def _names_of(members: RankMap) -> str:
+    return " ".join(f"{job.hex()}:{rank}" for job, rank in members.identities())
 
 
 @lru_cache(maxsize=64)
-def _names_of(members: tuple[Process, ...]) -> str:
-    return " ".join(f"{member.job.hex()}:{member.rank}" for member in members)
-
-
-@lru_cache(maxsize=64)
-def _named(names: str) -> tuple[Process, ...]:
+def _named(names: str) -> RankMap:
     pairs = (name.split(":") for name in names.split())
-    return tuple(process.find(bytes.fromhex(job), int(rank)) for job, rank in pairs)
+    return RankMap(process.find(bytes.fromhex(job), int(rank)) for job, rank in pairs)
 
 
 def at_leader(state: CommState, leader: int, task: Callable[[], Any], kind: int) -> Any:

@@ -10,6 +10,16 @@
 
 /* ---- Communicators (communicator.c) ---- */
 
+/* Processes in order, by their peers' numbers. It never changes once it is filled in, so groups and
+ * communicators share it. */
+struct members {
+    int32_t references, count, numbers[];
+};
+
+/* With one reference. NULL means that there is no memory. */
+struct members *rte_members_new(int count);
+void rte_members_release(struct members *members);
+
 struct communicator {
     uint64_t context;
     int rank, size, remote_size;
@@ -21,13 +31,23 @@ struct communicator {
     bool has_sources, has_destinations; /* other than PROC_NULL */
     uint64_t references;
     /* Those that a rank number addresses. In an intercommunicator the local group follows them. */
-    struct peer *peers[];
+    struct members *members;
 };
 
-/* All zeros, with one reference. NULL means that there is no memory. */
-struct communicator *rte_communicator_new(int peers);
+/* Otherwise all zeros, with one reference. NULL means that there is no memory. */
+struct communicator *rte_communicator_new(struct members *members);
 void rte_communicator_retain(struct communicator *comm);
 void rte_communicator_release(struct communicator *comm);
+
+static inline struct peer *rte_member(const struct communicator *comm, int index) {
+    int number = comm->members->numbers[index];
+    return rte_known_peer(number) ?: rte_peer_in_own_job(number);
+}
+
+static inline bool rte_is_member_at(const struct communicator *comm, int index,
+                                    const struct peer *peer) {
+    return comm->members->numbers[index] == peer->number;
+}
 
 enum { KINDS = 32, KIND_BETWEEN_LEADERS = KINDS - 1 }; /* which is no collective's */
 

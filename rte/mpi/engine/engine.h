@@ -184,7 +184,7 @@ struct transfer { /* a send, a receive, or an unexpected message. It starts as a
 struct peer { /* a process that we can exchange messages with, this one too */
     uint64_t job;
     int rank;
-    void *owner; /* the caller's own record of it */
+    int number; /* its rank in our own job; those of other jobs follow, in the order met */
     bool gone; /* it has failed, or belongs to another job and has ended */
     bool has_failed;
 
@@ -211,6 +211,15 @@ struct peer { /* a process that we can exchange messages with, this one too */
 void rte_set_identity(uint64_t job, int rank, int job_size);
 /* There is one record for each process, which lasts for ever. */
 struct peer *rte_peer(uint64_t job, int rank);
+/* By number. In our own job, a rank is NULL until something needs its record. */
+extern struct peer **rte_peers;
+struct peer *rte_peer_in_own_job(int rank);
+
+static inline struct peer *rte_known_peer(int number) {
+    struct peer **table = __atomic_load_n(&rte_peers, __ATOMIC_ACQUIRE);
+    return __atomic_load_n(table + number, __ATOMIC_ACQUIRE);
+}
+
 const char *rte_transport_name(const struct peer *peer);
 /* Open the way to a peer ahead of any message. */
 void rte_connect(struct peer *peer);

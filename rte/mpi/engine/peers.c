@@ -6,12 +6,36 @@
 
 enum { BUCKETS = 4096 };
 
+/* Threads read `rte_peers` without the lock, so a table that is outgrown is kept. */
+struct table {
+    struct table *outgrown;
+    struct peer *peers[];
+};
+
+struct peer **rte_peers;
+static struct table *table;
+static int numbers_given, table_size;
 static struct peer *buckets[BUCKETS];
 static uint64_t own_job;
 static int own_job_size;
 static const struct transport *within_job;
 
 int peers_job_size(void) { return own_job_size; }
+
+static void resize_table(int size) {
+    struct table *larger = rte_allocate(sizeof *larger + size * sizeof *larger->peers);
+    for (int i = 0; i < size; i++) larger->peers[i] = i < table_size ? table->peers[i] : NULL;
+    larger->outgrown = table;
+    table = larger;
+    table_size = size;
+    store_release(&rte_peers, &table->peers[0]);
+}
+
+static int number_for(uint64_t job, int rank) {
+    if (job == own_job && 0 <= rank && rank < own_job_size) return rank;
+    if (numbers_given == table_size) resize_table(2 * table_size);
+    return numbers_given++;
+}
 
 struct peer *peers_find(uint64_t job, int rank) {
     struct peer **bucket = &buckets[(job + (unsigned)rank) % BUCKETS];
@@ -21,9 +45,13 @@ struct peer *peers_find(uint64_t job, int rank) {
     *peer = (struct peer){.job = job, .rank = rank, .offset = -FRAME_SIZE};
     peer->credit = peer->budget = credit_budget(job == own_job ? own_job_size : 0);
     peer->transport = job == own_job && within_job ? within_job : transport_default();
+    peer->number = number_for(job, rank);
+    store_release(&table->peers[peer->number], peer);
     peer->next_in_bucket = *bucket;
     return *bucket = peer;
 }
+
+struct peer *peers_find_in_own_job(int rank) { return peers_find(own_job, rank); }
 
 void peers_visit(void (*visit)(struct peer *)) {
     for (int i = 0; i < BUCKETS; i++)
@@ -50,7 +78,8 @@ void peers_ask_for_address(struct peer *peer) {
 
 void rte_set_identity(uint64_t job, int rank, int job_size) {
     own_job = job;
-    own_job_size = job_size;
+    own_job_size = numbers_given = job_size;
+    resize_table(job_size + 1);
     engine.self = rte_peer(job, rank);
 }
 
@@ -60,6 +89,8 @@ struct peer *rte_peer(uint64_t job, int rank) {
     engine_unlock();
     return peer;
 }
+
+struct peer *rte_peer_in_own_job(int rank) { return rte_peer(own_job, rank); }
 
 const char *rte_transport_name(const struct peer *peer) { return peer->transport->name; }
 

@@ -2,7 +2,7 @@
  * cannot do itself, as orders to the target (rma_server.c).
  */
 #pragma once
-#include "engine.h"
+#include "collective.h"
 
 #pragma GCC visibility push(default)
 
@@ -89,7 +89,7 @@ struct order { /* then the target's shapes, then the operand if it is enclosed *
 struct rma_server { /* carries out the orders for this rank's part of one window */
     struct guard guard;
     char *base;
-    struct peer **peers;
+    const struct communicator *comm;
     int rank;
     uint64_t context;
     uint8_t *refused; /* by rank: it has reached outside the window since its last flush */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "memory/cuda.h"
+#include "peers.h"
 #include "protocol.h"
 #include "recovery/internal.h"
 #include "rma.h"
@@ -83,7 +84,7 @@ static struct transfer *prepare(struct job *job, int source, int tag, struct spa
     job->transfer = (struct transfer){
         .frame = rte_envelope(source, tag, job->server->context),
         .data = data,
-        .peer = job->server->peers[job->origin],
+        .peer = peers_member(job->server->comm, job->origin),
         .completion = &job->completion,
     };
     return &job->transfer;
@@ -114,7 +115,7 @@ static void grant(struct rma_server *server, int rank, int owner) {
 
 static void admit(struct rma_server *server, struct guard *guard, int owner) {
     for (int rank; (rank = guard_admit_next(guard)) != NOBODY;)
-        if (server->holders && server->peers[rank]->has_failed)
+        if (server->holders && peers_member(server->comm, rank)->has_failed)
             guard_unlock(guard);
         else
             grant(server, rank, owner);
@@ -128,7 +129,8 @@ static void take_lock_back(struct rma_server *server, int rank) {
 void rma_release_locks_of(const struct peer *peer) {
     for (struct rma_server *server = servers; server; server = server->next)
         for (int rank = 0; rank < server->guard.ranks; rank++)
-            if (server->peers[rank] == peer && server->holders[rank]) take_lock_back(server, rank);
+            if (rte_is_member_at(server->comm, rank, peer) && server->holders[rank])
+                take_lock_back(server, rank);
 }
 
 static void conclude(struct job *job) {
@@ -164,7 +166,7 @@ static void carry_out(struct completion *completion) {
     const struct order *order = job->order;
     char *enclosure = (char *)(order + 1) + order->shapes_size;
     await_order(server);
-    if (server->peers[job->origin]->has_failed) { /* its operand may be cut short */
+    if (peers_member(server->comm, job->origin)->has_failed) { /* its operand may be cut short */
         discard(completion);
         return;
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "memory/memory.h"
+#include "peers.h"
 #include "plans.h"
 #include "progress.h"
 #include "protocol.h"
@@ -165,7 +166,7 @@ void rte_schedule_free(struct schedule *schedule) {
 
 /* Note the message of the step that is about to be taken. */
 static void log_message(struct schedule *schedule, int64_t size, struct transfer *receive) {
-    struct peer *peer = schedule->comm->peers[schedule->step->peer];
+    struct peer *peer = peers_member(schedule->comm, schedule->step->peer);
     schedule->log[schedule->logged++] =
         (struct logged_message){rte_clock(), size, peer, receive, peer->serial_out + 1};
 }
@@ -191,7 +192,7 @@ static struct transfer *next_transfer(struct schedule *schedule, int source, str
     next->transfer = (struct transfer){
         .frame = envelope_from(schedule, source),
         .data = data,
-        .peer = schedule->comm->peers[schedule->step->peer],
+        .peer = peers_member(schedule->comm, schedule->step->peer),
         .completion = &schedule->completion,
     };
     schedule->completion.pending++;
@@ -207,7 +208,7 @@ static void send_step(struct schedule *schedule) {
     int source = comm->rank + comm->remote_size * (step->peer >= comm->remote_size);
     struct frame frame = envelope_from(schedule, source);
     if (schedule->log) log_message(schedule, data.size, NULL);
-    if (!protocol_send_at_once(comm->peers[step->peer], &frame, &data))
+    if (!protocol_send_at_once(peers_member(comm, step->peer), &frame, &data))
         protocol_send(next_transfer(schedule, source, data), false);
 }
 
@@ -319,7 +320,7 @@ void rte_schedule_continue_in_background(struct schedule *schedule) {
         bool sends = step->action == STEP_SEND ||
                      (step->action == STEP_SEND_IF_ANY &&
                       (schedule->passes > 1 || locate(schedule, &step->left).size));
-        struct peer *peer = sends ? schedule->comm->peers[step->peer] : NULL;
+        struct peer *peer = sends ? peers_member(schedule->comm, step->peer) : NULL;
         if (peer && peer->transport->connect) peer->transport->connect(peer);
     }
     engine_unlock();

@@ -28,7 +28,7 @@ def main() -> None:
     page = segment.create("rte-status", status_page.SIZE)
     progress.start(page, status_page.SIZE, lambda peer: None, lambda subject, call: None)
     secret = bytes.fromhex(request["secret"])
-    process.make_world(secret[:8], secret[8:], list(range(request["size"])), request["rank"])
+    process.make_world(secret[:8], secret[8:], range(request["size"]), request["rank"])
     ofi.start(process.me.secret, patience=0, falls_back=False, warns=False, logs=False)
     name = f"{opened.offer.provider} on {opened.offer.domain}"
     _answer({"name": name, "address": opened.address, "rank": request["rank"]})
@@ -42,7 +42,7 @@ def _answer(value: object) -> None:
 
 
 def _unreached(own: str, contacts: Mapping[str, Mapping[str, Any]], seconds: float) -> list[str]:
-    peers = {name: process.world[contact["rank"]] for name, contact in contacts.items()}
+    peers = {name: process.numbered(contact["rank"]) for name, contact in contacts.items()}
     greeted = [name for name in peers if not fabric.mismatch(own, contacts[name]["address"])]
     for name in greeted:
         fabric.introduce(peers[name], own, contacts[name]["address"])

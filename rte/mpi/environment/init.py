@@ -15,7 +15,7 @@ from rte.mpi.base.constants import (
     THREAD_SINGLE,
 )
 from rte.mpi.base.errors import error
-from rte.mpi.binding.core import clock, comm_state, finalize, process
+from rte.mpi.binding.core import clock, comm_state, finalize, process, rank_map
 from rte.mpi.binding.requests import p2p_methods
 from rte.mpi.comm.communicator import COMM_SELF, COMM_WORLD
 from rte.mpi.dynamic import parents
@@ -126,8 +126,8 @@ def adopt_rank_if_worker() -> bool:
 
 
 def _open_predefined() -> None:
-    COMM_WORLD._state.open(_WORLD_CONTEXT, process.world)
-    COMM_SELF._state.open(_SELF_CONTEXT, (process.me,))
+    COMM_WORLD._state.open(_WORLD_CONTEXT, rank_map.world())
+    COMM_SELF._state.open(_SELF_CONTEXT, rank_map.RankMap([process.me]))
     INFO_ENV._state.update(Info.Create_env()._state)
 
 
@@ -141,7 +141,7 @@ def _connect_to_parents() -> None:
 
 def _stay_out_of_the_job() -> None:
     """A forked child shares its parent's inbox and sockets, and would take its messages."""
-    if len(process.world) == 1 and not process.me.address:
+    if len(process.hosts) == 1 and not process.me.address:
         return
     p2p_methods.note_fork()
     comm_state.refuse_calls(

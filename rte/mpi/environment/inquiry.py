@@ -44,7 +44,7 @@ def _universe_size() -> int | None:
 
 
 def _share_a_clock() -> bool:
-    return all(member.host == process.me.host for member in process.world)
+    return len(set(process.hosts)) == 1
 
 
 predefine_attribute(TAG_UB, "COMM", lambda _: 0x7FFF_FFFF)

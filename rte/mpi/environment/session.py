@@ -5,7 +5,7 @@ from typing import Final, Self
 from rte.mpi.base.constants import ERR_ARG
 from rte.mpi.binding.core import process
 from rte.mpi.binding.core.handle import predefine
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import RankMap, world
 from rte.mpi.context.group import Group
 from rte.mpi.environment import init
 from rte.mpi.p2p.buffering import BufferingMethods
@@ -18,7 +18,7 @@ class SessionState(Fallible):
 
     def __init__(self, hints: dict[str, str]) -> None:
         self.hints = {"thread_level": "MPI_THREAD_MULTIPLE", **hints}
-        self.psets = {"mpi://WORLD": process.world, "mpi://SELF": (process.me,)}
+        self.psets = {"mpi://WORLD": world(), "mpi://SELF": RankMap([process.me])}
 
 
 class Session(BufferingMethods, HasErrhandler):
@@ -69,7 +69,7 @@ class Session(BufferingMethods, HasErrhandler):
         """Return the group of a process set."""
         return Group._having(self._pset(pset_name))
 
-    def _pset(self, name: str) -> tuple[Process, ...]:
+    def _pset(self, name: str) -> RankMap:
         state: SessionState = self._live()
         if name not in state.psets:
             raise state.fail(ERR_ARG, f"{name!r} is not one of {', '.join(state.psets)}")

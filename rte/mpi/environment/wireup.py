@@ -72,7 +72,7 @@ def _meet_other_ranks(registry: pmi_client.Client) -> None:
             segment.hand_out(inboxes, fd_socket, len(neighbours) - 1)
     else:
         inboxes = segment.fetch(bytes.fromhex(_require(registry, f"rte-fd-socket-{neighbours[0]}")))
-    _attach([process.world[other] for other in neighbours], inboxes)
+    _attach(list(map(process.numbered, neighbours)), inboxes)
     connection = os.dup(registry.connection.fileno())  # it must outlive the interpreter
     finalize.set_launcher(connection, registry.ours, not registry.ours and registry.size > 1)
     if _networks:

@@ -33,7 +33,6 @@ cdef class Site:
 
 @cython.final
 cdef class Roll:
-    cdef dict ranks
     cdef uint32_t recorded_as
     cdef object recorded_name
 

@@ -51,7 +51,6 @@ cdef Roll roll_of(BaseCommState comm_state):
     cdef Roll roll = comm_state.roll
     if roll is None:
         comm_state.roll = roll = Roll()
-        roll.ranks = {endpoint: rank for rank, endpoint in enumerate(comm_state.endpoints)}
     return roll
 
 
@@ -251,9 +250,9 @@ cdef void set_origin(Operation operation, Call call) noexcept:
 # What the engine reports
 
 cdef inline int rank_of(Peer* peer, BaseCommState comm_state, int guess) except -1:
-    if 0 <= guess < comm_state.remote_size and comm_state.peers[guess] == peer:
+    if 0 <= guess < comm_state.remote_size and comm_state.peer(guess) == peer:
         return guess
-    return roll_of(comm_state).ranks[<object>peer.owner]
+    return comm_state.endpoints.rank_of(peer.number)
 
 
 cdef inline Message describe(
@@ -367,14 +366,14 @@ cdef int on_collective_starts(object collective) except -1:
 cdef int on_collective_finished(object collective) except -1:
     cdef Collective it = <Collective>collective
     cdef Schedule* schedule = it.schedule
-    cdef dict ranks = roll_of(it.comm_state).ranks
     cdef Call call = current()
     cdef Call origin = call if it.origin == NULL else <Call>it.origin
     cdef Message message
     cdef LoggedMessage passage
     for passage in schedule.log[:0 if is_paused else schedule.logged]:
         message = Message.__new__(Message)
-        message._comm_state, message.peer = it.comm_state, ranks[<object>passage.peer.owner]
+        message._comm_state = it.comm_state
+        message.peer = it.comm_state.endpoints.rank_of(passage.peer.number)
         message.tag, message.size, message.serial = schedule.tag, passage.size, passage.serial
         message._is_internal, message.is_received = True, passage.receive != NULL
         message.moment = passage.time

@@ -244,7 +244,7 @@ cdef inline int read_subject(Hook hook, Call call, object state) except -1:
     else:
         if type(state) is not CommState:  # that of a message, a window or a file
             state = getattr(state, "comm_state", None) or getattr(state, "group", None)
-        if type(state) is CommState and (<BaseCommState>state).peers != NULL:
+        if type(state) is CommState and (<BaseCommState>state).communicator != NULL:
             call._comm_state = <BaseCommState>state
     return 0
 

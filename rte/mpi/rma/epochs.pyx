@@ -256,9 +256,7 @@ cdef int end_exposure(BaseWinState window) except -1:
 
 
 cdef list ranks_of(BaseWinState window, object group):
-    if window.rank_of is None:
-        window.rank_of = {member: rank for rank, member in enumerate(window.comm_state.endpoints)}
-    ranks = [window.rank_of.get(member) for member in members_of(group)]
+    ranks = members_of(group).ranks_in(window.comm_state.endpoints)
     if None in ranks:
         raise window.fail(ERR_GROUP, "the group has processes that the window lacks")
     return ranks

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
+from rte.mpi.binding.collective cimport Communicator
 from rte.mpi.binding.engine cimport Kernel, Peer, Shape, Span
 
 
@@ -45,7 +46,7 @@ cdef extern from "rma.h" nogil:
     struct Server "rma_server":
         Guard guard
         char* base
-        Peer** peers
+        const Communicator* comm
         int rank
         uint64_t context
         uint8_t* refused

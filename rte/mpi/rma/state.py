@@ -20,6 +20,7 @@ from rte.mpi.binding.buffers.memory import buffer
 from rte.mpi.binding.core import process, progress
 from rte.mpi.binding.core.handle import Handle
 from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import RankMap
 from rte.mpi.coll import kinds, objects, prepare
 from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.comm.create import context_for
@@ -64,7 +65,7 @@ class Segment(NamedTuple):
 
 # That of the latest window from Create that was freed, by its ranks. It holds only locks, all free.
 # Some libraries make a window for each exchange, and new memory would be most of that cost.
-_spare: dict[tuple[Process, ...], Segment] = {}
+_spare: dict[RankMap, Segment] = {}
 
 # Windows that were freed after they had lost a rank, each with a test of whether all have done so.
 _lingering: dict["WinState", Callable[[], bool]] = {}

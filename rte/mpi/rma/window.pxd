@@ -38,7 +38,6 @@ cdef class BaseWinState:
     cdef dict asked         # by rank, the locks whose wait was interrupted
     cdef list started       # the targets, between Start and Complete
     cdef list posted        # the origins' notices, between Post and Wait
-    cdef dict rank_of       # by process; made on first use
     cdef dict on_devices    # by address, the regions of our part that a GPU has
     cdef object __weakref__
 

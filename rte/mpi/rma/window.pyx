@@ -108,7 +108,7 @@ cdef class BaseWinState:
     def serve(self):
         """Carry out orders until `close`, even after the interpreter has shut down."""
         cdef Server* server = &self.server
-        server.rank, server.peers = self.comm_state.rank, self.comm_state.peers
+        server.rank, server.comm = self.comm_state.rank, self.comm_state.communicator
         server.context = self.comm_state.context + PARTITION_LANE
         server.guard, server.base = self.targets[server.rank].guard, self.targets[server.rank].base
         Py_INCREF(self)
@@ -244,7 +244,7 @@ cdef class BaseWinState:
 
     cdef Operation update(self, int rank, Order* order, Span target, Update* change, object owner):
         cdef Target* part = &self.targets[rank]
-        cdef Peer* peer = NULL if part.mapped else self.comm_state.peers[rank]
+        cdef Peer* peer = NULL if part.mapped else self.comm_state.peer(rank)
         cdef Span there = target
         cdef bint done = False
         # Updates keep their sequence, so none may overtake an order.
@@ -280,7 +280,7 @@ cdef class BaseWinState:
             )
         target.base = part.base + <int64_t>target.base
         return part.mapped or (
-            target.shape == NULL and orders.rma_can_access(self.comm_state.peers[rank])
+            target.shape == NULL and orders.rma_can_access(self.comm_state.peer(rank))
         )
 
     cdef bint copy_directly(
@@ -288,7 +288,7 @@ cdef class BaseWinState:
     ) except -1:
         if not self.is_in_reach(rank, order, &target):
             return False
-        cdef Peer* peer = NULL if self.targets[rank].mapped else self.comm_state.peers[rank]
+        cdef Peer* peer = NULL if self.targets[rank].mapped else self.comm_state.peer(rank)
         cdef bint copied
         if target.size <= BRIEF:
             return orders.rma_copy(peer, &target, &own, writing)
@@ -334,7 +334,7 @@ cdef class BaseWinState:
         cdef Frame frame = engine.envelope(source, tag, self.server.context)
         cdef uint32_t serial
         if plugins.tools == NULL and span.size <= ENCLOSED and engine.send_at_once(
-            self.comm_state.peers[rank], &frame, &span, &serial
+            self.comm_state.peer(rank), &frame, &span, &serial
         ):
             return None
         return begin_private(self.comm_state, STANDARD, rank, source, tag, span, owner)

@@ -53,8 +53,8 @@ class Info(Handle):
         pairs = _Pairs(command=command, host=system.nodename, arch=system.machine)
         if argv:
             pairs["argv"] = " ".join(argv)
-        if process.world:
-            pairs["maxprocs"] = str(len(process.world))
+        if process.hosts:
+            pairs["maxprocs"] = str(len(process.hosts))
         return cls._of(pairs)
 
     def Free(self) -> None:

@@ -29,7 +29,7 @@ cdef struct Note:           # a small send's data follows it
     double time
     int verb
     uint64_t token, group, message
-    void* endpoint
+    int dest
     Envelope envelope
 
 cdef Note* notes = NULL
@@ -45,7 +45,7 @@ cdef bool send(Transfer* transfer, bool synchronous) noexcept nogil:
     cdef Note* note = new_note(SEND, transfer, size if is_small else 0)
     if note == NULL:
         return False
-    note.endpoint = transfer.peer.owner
+    note.dest = transfer.peer.number
     if is_small:
         pack(&transfer.data, 0, <char*>(note + 1), size)
         if not synchronous:
@@ -105,8 +105,7 @@ cdef list take(object store):
             else:
                 data = store.put(note.token)
             envelope = PyBytes_FromStringAndSize(<char*>&note.envelope, sizeof(Envelope))
-            dest = (<object>note.endpoint).rank
-            actions.append(post + (dest, pattern, frame.length, envelope, data))
+            actions.append(post + (note.dest, pattern, frame.length, envelope, data))
         elif note.verb == CANCEL:
             actions.append(post[:3])
         else:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 
-from rte.mpi.binding.core import process
+from rte.mpi.binding.core import process, rank_map
 from rte.sim import wire
 from rte.sim.rank import clocks, hooks, limits, stopwatch, windows
 from rte.sim.rank.message_store import MessageStore
@@ -27,14 +27,14 @@ class SimulatedRank:
         descriptor = int.from_bytes(attached[0][2], sys.byteorder)
         store = MessageStore(descriptor, process.me.rank * wire.STORE_SHARE, wire.STORE_SHARE)
         placement, self.host, self._speed, cores, own_speed, epochs = wire.read(connection)
-        for member, host in zip(process.world, placement, strict=True):
-            member.host = host
+        for rank, host in enumerate(placement):
+            process.hosts[rank] = host
         self._crowded = Counter(placement)[process.me.host] > cores
         limits.impose()
         windows.adapt()
         self._clocks = clocks.Clocks(self.wtime, epochs)
         stopwatch.install(own_speed / self._speed)
-        hooks.install(connection, store, process.world)
+        hooks.install(connection, store, tuple(rank_map.world()))
 
     def start_clock(self) -> None:
         stopwatch.start(0)

@@ -95,9 +95,8 @@ int duplicate_late(CALL, MPI_Comm comm, MPI_Comm *duplicate) {
     static uint32_t made;
     const struct communicator *original = communicator_of(comm);
     if (!original) return DECLINED;
-    int peers = original->remote_size + original->size * original->is_inter;
-    size_t size = sizeof *original + peers * sizeof *original->peers;
-    struct communicator *twin = memcpy(rte_allocate(size), original, size);
+    struct communicator *twin = rte_allocate(sizeof *twin);
+    *twin = *original; /* neither is ever freed, so they can share their members */
     uint64_t number = ++late_object_for(comm)->duplicates;
     twin->context = (original->context / LANES + number) * 0x9E3779B97F4A7C15u * LANES;
     twin->collectives = 0;

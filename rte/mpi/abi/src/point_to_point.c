@@ -18,7 +18,7 @@ static inline bool address(struct request *request, enum operation operation, in
     request->comm = comm;
     request->has_no_peer = rank == MPI_PROC_NULL;
     request->envelope = rte_envelope(receives ? rank : it->rank, tag, it->context + USER_LANE);
-    request->peer = rank >= 0 ? it->peers[rank] : NULL;
+    request->peer = rank >= 0 ? rte_member(it, rank) : NULL;
     request->message = NULL;
     request->is_persistent = false;
     return true;
@@ -156,7 +156,7 @@ int probe(CALL, int source, int tag, MPI_Comm comm, int *flag, MPI_Message *mess
     pattern.operation = MATCHED_MESSAGE;
     pattern.message = matched;
     pattern.envelope = rte_envelope(found.source, found.tag, pattern.envelope.context);
-    pattern.peer = communicator_of(comm)->peers[found.source];
+    pattern.peer = rte_member(communicator_of(comm), found.source);
     return hand_out(call, &pattern, MPI_BYTE, PERSISTENT, message);
 }
 

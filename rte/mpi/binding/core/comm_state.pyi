@@ -1,10 +1,10 @@
 from typing import Any
 
 from rte.mpi.binding.core.handle import Handle
-from rte.mpi.binding.core.process import Process
+from rte.mpi.binding.core.rank_map import RankMap
 
 class BaseCommState:
-    endpoints: tuple[Process, ...]
+    endpoints: RankMap
     context: int
     rank: int
     size: int
@@ -12,11 +12,7 @@ class BaseCommState:
     is_inter: bool
     alive: bool
     def __init__(
-        self,
-        context: int,
-        rank: int,
-        local: tuple[Process, ...],
-        remote: tuple[Process, ...] | None = None,
+        self, context: int, rank: int, local: RankMap, remote: RankMap | None = None
     ) -> None: ...
     def share_plans(self, placement: int) -> None: ...
     def next_tag(self, kind: int) -> int: ...

@@ -1,7 +1,6 @@
 """What the engine needs to know of a communicator."""
 
 from rte.mpi.binding cimport collective, engine, recovery
-from rte.mpi.binding.core.endpoint cimport Endpoint
 from rte.mpi.binding.core.handle cimport state_in
 from rte.mpi.binding.engine cimport FAULT_REVOKED, LANES, NO_FAULT, OBJECT_LANE, USER_LANE, Frame
 
@@ -22,22 +21,19 @@ cdef class BaseCommState:
     group; the local one follows it, for the runtime's own use.
     """
 
-    def __init__(self, context, int rank, tuple local, tuple remote=None):
-        cdef Py_ssize_t i
+    def __init__(self, context, int rank, RankMap local not None, RankMap remote=None):
         self.context = context * LANES & 0xFFFF_FFFF_FFFF_FFFF
         self.rank, self.size = rank, len(local)
         self.is_inter = remote is not None
         self.remote_size = len(remote) if self.is_inter else self.size
         self.endpoints = remote + local if self.is_inter else local
-        cdef Communicator* comm = collective.communicator_new(len(self.endpoints))
+        cdef Communicator* comm = collective.communicator_new(self.endpoints.members)
         if comm == NULL:
             raise MemoryError
         collective.communicator_release(self.communicator)
-        self.communicator, self.peers = comm, comm.peers
+        self.communicator = comm
         comm.context, comm.rank, comm.size = self.context, self.rank, self.size
         comm.remote_size, comm.is_inter = self.remote_size, self.is_inter
-        for i in range(len(self.endpoints)):
-            self.peers[i] = (<Endpoint?>self.endpoints[i]).peer
         if recovery.tolerates_failures:
             recovery.watch_communicator(comm)
         self.alive = True
@@ -80,8 +76,14 @@ cdef class BaseCommState:
         return self.fail(ERR_PROC_FAILED, self.describe_failures())
 
     def describe_failures(self):
-        cdef int i
-        lost = [i for i in range(len(self.endpoints)) if self.peers[i].has_failed]
+        cdef Peer* peer
+        cdef int count = 0
+        lost = []
+        while (peer := recovery.failed_peer(count)) != NULL:
+            count += 1
+            if (i := self.endpoints.rank_of(peer.number)) >= 0:
+                lost.append(i)
+        lost.sort()
         ranks = ", ".join([
             f"{i - self.remote_size} of the local group" if i >= self.remote_size else str(i)
             for i in lost[:MOST_NAMED]

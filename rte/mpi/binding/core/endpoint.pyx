@@ -2,20 +2,21 @@
 
 import os
 
-from cpython.ref cimport Py_INCREF
-
 from rte.mpi.binding cimport engine
 
 cdef Plugins plugins
 
 
 cdef class Endpoint:
-    """Endpoint(job, rank): a process that we can exchange messages with. Make one for each."""
+    """Endpoint(job, rank): a process that we can exchange messages with."""
 
     def __init__(self, bytes job, int rank):
         self.peer = engine.peer(int.from_bytes(job), rank)
-        self.peer.owner = <void*>self
-        Py_INCREF(self)  # messages may point here until the process ends
+
+    @property
+    def number(self):
+        """Its rank in our own job. Those of other jobs follow, in the order met."""
+        return self.peer.number
 
     def connect(self):
         """Open the way to it ahead of any message."""

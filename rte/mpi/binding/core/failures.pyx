@@ -6,6 +6,8 @@ from rte.mpi.binding cimport recovery
 from rte.mpi.binding.core.endpoint cimport check_errno
 from rte.mpi.binding.engine cimport Peer
 
+from rte.mpi.binding.core import process
+
 
 def tolerate(int socket):
     """Obey the notices on this socket. It comes before any communicator is made."""
@@ -17,7 +19,7 @@ def so_far():
     cdef Peer* peer
     failed = []
     while (peer := recovery.failed_peer(len(failed))) != NULL:
-        failed.append(<object>peer.owner if peer.owner != NULL else None)
+        failed.append(process.if_met(peer.number))
     return failed
 
 

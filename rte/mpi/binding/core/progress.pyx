@@ -11,6 +11,8 @@ from rte.mpi.binding.engine cimport (
     WaitOutcome, load_acquire,
 )
 
+from rte.mpi.binding.core import process
+
 cdef extern from "Python.h":
     void* PyInterpreterState_Get()
     void* PyInterpreterState_ThreadHead(void* interpreter)
@@ -64,7 +66,8 @@ def list_unmatched():
     cdef Frame[MOST_UNMATCHED] frames
     cdef Peer* senders[MOST_UNMATCHED]
     cdef int count = engine.list_unexpected(frames, senders, MOST_UNMATCHED)
-    return [(<object>senders[i].owner, frames[i].tag) for i in range(count) if senders[i].owner]
+    listed = [(process.if_met(senders[i].number), frames[i].tag) for i in range(count)]
+    return [each for each in listed if each[0]]
 
 
 def is_out_of_credit():
@@ -110,8 +113,8 @@ cdef int serve() except -1:
     while load_acquire(&engine.needs_caller):
         if (peer := engine.next_unknown_peer()) != NULL:
             try:
-                if peer.owner != NULL:
-                    introduce(<object>peer.owner)
+                if wanted := process.if_met(peer.number):
+                    introduce(wanted)
             except BaseException:  # as from a signal handler; the address is still wanted
                 engine.connect(peer)
                 raise

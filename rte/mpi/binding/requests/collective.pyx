@@ -13,6 +13,7 @@ from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport Span, Transfer, load_acquire
 
 from rte.mpi.base.constants import ERR_TRUNCATE
+from rte.mpi.binding.core import process
 
 cdef enum:
     BRIEF = 64 * 1024  # collectives that move less keep the GIL while they start
@@ -119,7 +120,8 @@ cdef class Collective(Operation):
             transfer = &self.schedule.transfers[i].transfer
             if not transfer.done:
                 kind = "send" if transfer.sends else "recv"
-                outstanding.append((kind, <object>transfer.peer.owner, None, transfer.data.size))
+                peer = process.numbered(transfer.peer.number)
+                outstanding.append((kind, peer, None, transfer.data.size))
         return outstanding
 
 

@@ -19,6 +19,7 @@ from rte.mpi.base.constants import (
     ERR_NO_MEM, ERR_PROC_FAILED, ERR_PROC_FAILED_PENDING, ERR_RANK, ERR_REVOKED, ERR_TAG,
     ERR_TRUNCATE,
 )
+from rte.mpi.binding.core import process
 
 cdef extern from "Python.h":
     ctypedef struct PyFrameObject
@@ -211,7 +212,7 @@ cdef class PointToPointRequest(Operation):
             return []
         return [(
             "recv" if self.mode >= RECEIVE_BUFFER else "send",
-            <object>self.peer.owner if self.peer != NULL else None,
+            process.if_met(self.peer.number) if self.peer != NULL else None,
             self.envelope.tag if self.envelope.context % LANES == USER_LANE else None,
             self.span.size,
         )]
@@ -243,7 +244,7 @@ cdef PointToPointRequest make(
     made.comm_state, made.mode, made.no_peer = comm_state, mode, peer == PROC_NULL
     made.envelope = engine.envelope(source, tag, comm_state.context + lane)
     if peer >= 0:
-        made.peer = comm_state.peers[peer]
+        made.peer = comm_state.peer(peer)
     return made
 
 
@@ -332,9 +333,9 @@ cdef PointToPointRequest begin_send(
         data = as_source(data)
         frame = engine.envelope(comm_state.rank, tag, comm_state.context)
         frame.flags, span = arrays_in(data), span_of(data)
-        if engine.send_at_once(comm_state.peers[dest], &frame, &span, &serial):
+        if engine.send_at_once(comm_state.peer(dest), &frame, &span, &serial):
             if plugins.tools != NULL:
-                plugins.tools.sent_at_once(comm_state, comm_state.peers[dest], &frame, serial)
+                plugins.tools.sent_at_once(comm_state, comm_state.peer(dest), &frame, serial)
             return None
     cdef PointToPointRequest made = new_send(comm_state, data, dest, tag, mode)
     made.start()

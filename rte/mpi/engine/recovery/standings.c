@@ -45,8 +45,8 @@ static struct standing *add(uint64_t context, enum role role) {
 
 static void count_failure(struct standing *standing, const struct peer *peer) {
     const struct communicator *comm = standing->comm;
-    for (int i = 0; i < comm->remote_size + comm->is_inter * comm->size; i++) {
-        if (comm->peers[i] != peer) continue;
+    for (int i = 0; i < comm->members->count; i++) {
+        if (!rte_is_member_at(comm, i, peer)) continue;
         standing->failures++;
         if (i < comm->remote_size) standing->needed = standing->failures;
     }
