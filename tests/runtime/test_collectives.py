@@ -1,3 +1,6 @@
+import itertools
+import random
+
 import numpy as np
 from runtime.ranks import fails_with, on_ranks
 
@@ -270,6 +273,65 @@ def test_the_output_may_be_a_slice_of_the_input_or_the_reverse(MPI, comm):
         got = np.vstack([blocks(rank, count), data(0, count)])
         call(got[:-1], got[1:])
         assert (got[1:] == [blocks(of, count)[rank] for of in range(size)]).all()
+
+
+@on_ranks(1, 2, 3)
+def test_any_overlap_gives_what_separate_buffers_do(MPI, comm):
+    ring = comm.Create_cart([comm.size], periods=[True])
+    spaced = MPI.LONG.Create_resized(0, 16).Commit()
+    backwards = MPI.LONG.Create_resized(0, -8).Commit()
+    names = """
+        Reduce Allreduce Scan Exscan Reduce_scatter_block Scatter Scatterv Gather Gatherv
+        Allgather Allgatherv Alltoall Alltoallv
+        Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
+    """
+    chance = random.Random(1)
+    for name, count in itertools.product(names.split(), (2, 500, 9_001, 9_001)):
+        for call in forms(ring, name):
+            kind = chance.choice([MPI.LONG, MPI.LONG, spaced, backwards])
+            middle, shift = 9 * count, chance.choice([-count, -2, -1, 0, 1, 2, count])
+            before = data(comm.rank, 2 * middle)
+            together, apart = before.copy(), before.copy()
+            for source, target in (before, apart), (together, together):
+                call([source[middle:], count, kind], [target[middle + shift :], count, kind])
+            assert (together == apart).all(), (name, count, kind.extent, shift)
+
+
+@on_ranks(1)
+def test_parts_of_one_grid_as_input_and_output(MPI, comm):
+    """An Alltoallw of one rank copies a long block in pieces, so it would read what it wrote."""
+    shape, chance = (24, 25, 26), random.Random(2)
+
+    def part(sizes):
+        starts = [chance.randint(0, whole - size) for whole, size in zip(shape, sizes, strict=True)]
+        return MPI.LONG.Create_subarray(shape, sizes, starts).Commit()
+
+    before = data(0, 24 * 25 * 26)
+    for _ in range(1000):
+        sizes = [chance.randint(8, whole) for whole in shape]
+        sent, received, together, apart = [part(sizes)], [part(sizes)], before.copy(), before.copy()
+        comm.Alltoallw([before, sent], [apart, received])
+        comm.Alltoallw([together, sent], [together, received])
+        assert (together == apart).all(), sizes
+
+
+@on_ranks(2)
+def test_overlap_in_long_persistent_and_local_reductions(MPI, comm):
+    count = 1_200_000  # several segments
+    got = data(comm.rank, count + 1)
+    request = comm.Allreduce_init(got[:-1], got[1:])
+    for step in 1, 2:
+        got[:] = step * data(comm.rank, count + 1)
+        request.Start()
+        request.Wait()
+        assert (got[1:] == step * (data(0, count) + data(1, count))).all()
+    got = data(comm.rank, 2 * count)
+    comm.Reduce_scatter(got, got[5 : count + 5], [count, count])
+    expected = (data(0, 2 * count) + data(1, 2 * count)).reshape(2, count)[comm.rank]
+    assert (got[5 : count + 5] == expected).all()
+    got = data(0, 100)
+    MPI.SUM.Reduce_local(got[:-1], got[1:])
+    assert (got[1:] == data(0, 100)[:-1] + data(0, 100)[1:]).all()
 
 
 @on_ranks(3)

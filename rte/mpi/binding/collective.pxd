@@ -47,7 +47,7 @@ cdef extern from "collective.h" nogil:
         Kernel kernel
         bool commutes
     enum:
-        TRAIT_IN_PLACE, TRAIT_COMMUTES, TRAIT_STRIDED, TRAIT_IN_A_ROW, TRAIT_OVERLAPS
+        TRAIT_IN_PLACE, TRAIT_COMMUTES, TRAIT_STRIDED, TRAIT_IN_A_ROW
     struct PlanKey "plan_key":
         uint64_t placement
         int32_t root

@@ -11,7 +11,7 @@ cdef extern from "engine.h" nogil:
     ctypedef bint bool
 
     struct Shape "shape":
-        int64_t size, extent, count
+        int64_t size, extent, count, true_lb, true_extent
         Run* runs
     struct Run "run":
         int64_t offset, count, stride, length, before

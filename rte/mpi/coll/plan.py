@@ -80,7 +80,6 @@ class Shape(Record):
     commutes: bool = False
     strided: bool = False  # a reduction's data must be packed first
     in_a_row: bool = False  # each block of an Allgather's output follows the one before
-    overlaps: bool = False  # the output may share bytes with the input
 
 
 class Plan:

@@ -75,7 +75,6 @@ cdef int64_t write_plan(BaseCommState state, Call* call) except -1:
             commutes=bool(plan.key.traits & collective.TRAIT_COMMUTES),
             strided=bool(plan.key.traits & collective.TRAIT_STRIDED),
             in_a_row=bool(plan.key.traits & collective.TRAIT_IN_A_ROW),
-            overlaps=bool(plan.key.traits & collective.TRAIT_OVERLAPS),
         ),
         (<object>state).place,
         (<object>state).topology,

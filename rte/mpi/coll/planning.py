@@ -77,10 +77,6 @@ def _scatter(p: Planner) -> None:
     sources = _blocks(INPUT, p.place.peers * _is_root(p))
     if p.place.is_inter:
         p.exchange(enumerate(sources), [] if sources else [(p.root, _OUT)])
-    elif p.plan.shape.overlaps:
-        p.run(p.plan.shape.name, sources, sources[p.rank])
-        p.wait()
-        p.copy(sources[p.rank], _OUT)
     else:
         p.run(p.plan.shape.name, sources, sources[p.rank] if p.plan.shape.in_place else _OUT)
 
@@ -88,9 +84,6 @@ def _scatter(p: Planner) -> None:
 def _allgather(p: Planner) -> None:
     targets = _blocks(OUTPUT, p.place.peers)
     own = targets[p.rank] if p.plan.shape.in_place else _IN
-    if p.plan.shape.overlaps:
-        own = p.scratch(_IN) if p.place.is_inter else targets[p.rank]
-        p.copy(_IN, own)
     if p.place.is_inter:
         p.exchange([(peer, own) for peer in range(p.place.peers)], enumerate(targets))
     else:
@@ -99,9 +92,6 @@ def _allgather(p: Planner) -> None:
 
 def _alltoall(p: Planner) -> None:
     sources, targets = _blocks(INPUT, p.place.peers), _blocks(OUTPUT, p.place.peers)
-    if p.plan.shape.overlaps:
-        originals, sources = sources, p.scratch(*sources).blocks()
-        p.copy_each(originals, sources)
     if p.place.is_inter:
         p.exchange(enumerate(sources), enumerate(targets))
         return

@@ -61,3 +61,12 @@ def packed(region: Region) -> memoryview:
     copy = buffer.allocate(region.size)
     region.copy_to(parse(copy, True))
     return memoryview(copy)
+
+
+def bounds(region: Region) -> tuple[int, int]:
+    """The address of its lowest byte, and the one after its highest."""
+    layout = region.layout
+    if layout.contiguous or not region.size:
+        return region.address, region.address + region.size
+    first, reach = region.address + layout.true_lb, (region.count - 1) * layout.extent
+    return first + min(reach, 0), first + layout.true_extent + max(reach, 0)

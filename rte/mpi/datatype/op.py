@@ -13,7 +13,7 @@ from rte.mpi.binding.buffers.region import Region, expose, parse
 from rte.mpi.binding.core.handle import Handle, predefine
 from rte.mpi.binding.requests.collective import Reducer
 from rte.mpi.datatype.datatype import Datatype
-from rte.mpi.datatype.memory import packed
+from rte.mpi.datatype.memory import bounds, packed
 from rte.mpi.datatype.state import TypeState
 
 TYPE_CHECKING = False
@@ -120,6 +120,9 @@ class Op(Handle):
         check_alike(left, right)
         reducer = reducer_for(self, right)
         layout: Any = right.layout
+        (start, end), (other_start, other_end) = bounds(left), bounds(right)
+        if start != other_start and start < other_end and other_start < end:
+            left = parse([bytearray(packed(left)), "B"])
         if right.on_device and self._state.name and layout.contiguous and left.layout.contiguous:
             left.reduce_into(right, self._state.name, layout.element or "")
             return

@@ -1,4 +1,5 @@
 /* Reads from a collective's arguments what its plan depends on. */
+#include "overlap.h"
 #include "plans.h"
 
 static const char *const names[COLLECTIVES] = {
@@ -37,75 +38,79 @@ static bool lie_in_a_row(const struct blocks *blocks) {
     return true;
 }
 
-struct range {
-    uintptr_t start, end;
-};
-
-/* From the lowest byte to the highest, of the blocks that are contiguous. */
-static inline struct range range_of(const struct blocks *blocks) {
-    uintptr_t first = (uintptr_t)blocks->first.base;
-    if (!blocks->listed)
-        return (struct range){first, blocks->first.shape ? first : first + blocks_size(blocks)};
-    struct range range = {UINTPTR_MAX, 0};
-    for (const struct span *each = blocks->listed; each != blocks->listed + blocks->count; each++) {
-        if (each->shape || !each->size) continue;
-        range.start = MIN(range.start, (uintptr_t)each->base);
-        range.end = MAX(range.end, (uintptr_t)each->base + each->size);
+static bool starts_at_a_block(const struct span *span, const struct blocks *blocks) {
+    for (int64_t i = 0; i < blocks->count; i++) {
+        struct span block = rte_block(blocks, i);
+        if (start_alike(span, &block)) return true;
     }
-    return range;
+    return false;
 }
 
-/* The standard forbids it, but programs pass a slice of the one buffer as the other. */
-static inline bool may_overlap(const struct collective_call *call) {
-    struct range in = range_of(&call->in), out = range_of(&call->out);
-    return MAX(in.start, out.start) < MIN(in.end, out.end);
+/* Drop the argument that has one block, if that is this rank's block of the other. */
+static void drop_if_own_block(const struct communicator *comm, struct collective_call *call,
+                              struct blocks *one, const struct blocks *all) {
+    if (!call->overlaps || comm->is_inter) return;
+    struct span own = rte_block(all, comm->rank);
+    if (own.size != one->first.size || !start_alike(&own, &one->first)) return;
+    *one = (struct blocks){0};
+    call->overlaps = false;
 }
 
 static inline int traits_of_reduction(const struct collective_call *call) {
-    struct span source = rte_block(&call->in, 0);
     return TRAIT_COMMUTES * call->commutes |
-           TRAIT_STRIDED * (source.shape || call->out.first.shape) |
-           TRAIT_IN_PLACE * (!call->in.count || (call->out.count && source.size &&
-                                                 start_alike(&source, &call->out.first)));
+           TRAIT_STRIDED * (rte_block(&call->in, 0).shape || call->out.first.shape);
 }
 
 int64_t rte_classify_call(const struct communicator *comm, struct collective_call *call,
                           struct plan_key *key) {
     struct blocks *in = &call->in, *out = &call->out;
     *key = (struct plan_key){comm->placement, call->root, call->collective, 0};
+    /* The standard forbids it, but programs pass a slice of the one buffer as the other. */
+    call->overlaps = may_overlap(in, out);
     switch (call->collective) {
     case BCAST: return MAX(in->first.size, out->first.size);
     case GATHER:
     case GATHERV:
+        drop_if_own_block(comm, call, in, out);
         key->traits = TRAIT_IN_PLACE * !in->count;
         return call->collective == GATHERV ? 0 : (out->count ? out : in)->first.size;
     case SCATTER:
     case SCATTERV:
-        key->traits = TRAIT_IN_PLACE * !out->count | TRAIT_OVERLAPS * may_overlap(call);
+        drop_if_own_block(comm, call, out, in);
+        key->traits = TRAIT_IN_PLACE * !out->count;
         return call->collective == SCATTERV ? 0 : (in->count ? in : out)->first.size;
     case ALLGATHER:
     case ALLGATHERV:
-        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_IN_A_ROW * lie_in_a_row(out) |
-                      TRAIT_OVERLAPS * may_overlap(call);
+        drop_if_own_block(comm, call, in, out);
+        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_IN_A_ROW * lie_in_a_row(out);
         return blocks_size(out);
     case ALLTOALL:
     case ALLTOALLV:
-    case ALLTOALLW: /* or blocks could be overwritten before they are sent */
-        if (!comm->is_inter && are_the_same(in, out) && blocks_size(in)) *in = (struct blocks){0};
-        key->traits = TRAIT_IN_PLACE * !in->count | TRAIT_OVERLAPS * may_overlap(call);
+    case ALLTOALLW:
+        if (call->overlaps && !comm->is_inter && are_the_same(in, out)) {
+            *in = (struct blocks){0};
+            call->overlaps = false;
+        }
+        key->traits = TRAIT_IN_PLACE * !in->count;
         return call->collective == ALLTOALL ? out->first.size : 0;
     case REDUCE:
     case ALLREDUCE:
     case SCAN:
     case EXSCAN:
-        key->traits = traits_of_reduction(call);
-        if (key->traits & TRAIT_IN_PLACE) *in = (struct blocks){0};
+        if (call->overlaps && start_alike(&in->first, &out->first)) {
+            *in = (struct blocks){0};
+            call->overlaps = false;
+        }
+        key->traits = traits_of_reduction(call) | TRAIT_IN_PLACE * !in->count;
         return MAX(in->first.size, out->first.size);
     case REDUCE_SCATTER_BLOCK:
     case REDUCE_SCATTER:
         key->traits = traits_of_reduction(call);
-        if (may_overlap(call) || (in->listed && start_alike(in->listed, &out->first)))
+        /* Each segment of the result then replaces only input that has been used. */
+        if (call->overlaps && starts_at_a_block(&out->first, in)) {
             key->traits |= TRAIT_IN_PLACE;
+            call->overlaps = false;
+        }
         return blocks_size(in);
     case BARRIER: return 0;
     default: key->placement = comm->topology; return 0;

@@ -95,6 +95,7 @@ struct collective_call {
     int64_t unit; /* the packed size of an item */
     rte_kernel kernel; /* NULL: the caller reduces; see `rte_next_reduction` */
     bool commutes;
+    bool overlaps; /* `rte_classify_call` sets it: the plan must run on a copy of the input */
 };
 
 enum trait { /* of a call, on which its plan depends */
@@ -102,7 +103,6 @@ enum trait { /* of a call, on which its plan depends */
     TRAIT_COMMUTES = 2,
     TRAIT_STRIDED = 4, /* a reduction's data must be packed first */
     TRAIT_IN_A_ROW = 8, /* each block of an Allgather's output follows the one before */
-    TRAIT_OVERLAPS = 16, /* the output may share bytes with the input */
 };
 
 struct plan_key {
@@ -112,7 +112,7 @@ struct plan_key {
 };
 
 /* Find what tells the call's plan from others. Returns the size by which its algorithm is chosen,
- * which is the same on all ranks. One buffer that was given for both becomes IN_PLACE. */
+ * which is the same on all ranks. Buffers that lie as IN_PLACE has them become IN_PLACE. */
 int64_t rte_classify_call(const struct communicator *comm, struct collective_call *call,
                           struct plan_key *key);
 
@@ -193,6 +193,7 @@ struct schedule {
     /* The rest is the engine's own. */
     int64_t pass, segment;
     struct span scratch;
+    struct blocks original; /* the caller's input, if `call.in` is a copy in the scratch */
     int64_t *edges; /* where each block of scratch starts, and the last ends */
     void *block; /* holds the scratch, if that is large */
     void *copies; /* see `rte_schedule_use_copies` */

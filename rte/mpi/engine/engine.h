@@ -21,6 +21,7 @@ struct shape { /* one element of a datatype */
     int64_t extent;
     int64_t count;
     struct run *runs;
+    int64_t true_lb, true_extent; /* only a datatype's own shape has these */
 };
 
 struct run { /* `count` equal pieces, `stride` bytes apart */

@@ -37,7 +37,7 @@ int64_t rte_rma_write_shapes(const struct shape *shape, char *place) {
     int64_t size = sizeof *shape + shape->count * sizeof *shape->runs;
     struct shape *copy = (struct shape *)place;
     const struct shape *last = NULL;
-    if (copy) *copy = (struct shape){shape->size, shape->extent, shape->count, NULL};
+    if (copy) *copy = (struct shape){shape->size, shape->extent, shape->count, NULL, 0, 0};
     for (int64_t i = 0; i < shape->count; i++) {
         struct run run = shape->runs[i];
         if (run.piece && run.piece != last) {

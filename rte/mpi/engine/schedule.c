@@ -93,6 +93,9 @@ static bool take_scratch(struct schedule *schedule, char *small) {
     int64_t size = lay_out_scratch(schedule);
     /* By rounding, a share of the last segment may have one item more than that of the first. */
     if (schedule->passes > 1) size += schedule->plan->scratch_count * call->unit;
+    if (call->overlaps)
+        size = (size + SCRATCH_ALIGNMENT - 1) / SCRATCH_ALIGNMENT * SCRATCH_ALIGNMENT +
+               blocks_size(&call->in);
     if (size <= SMALL_SCRATCH) {
         schedule->scratch = rte_plain(small, size);
         return true;
@@ -107,6 +110,26 @@ static bool take_scratch(struct schedule *schedule, char *small) {
     return schedule->block;
 }
 
+/* Have the plan read its input from the end of the scratch. `listed` has room for a list. */
+static void redirect_input(struct schedule *schedule, struct span *listed) {
+    struct blocks *in = &schedule->call.in;
+    int64_t offset = schedule->scratch.size - blocks_size(in);
+    schedule->original = *in;
+    in->first = rte_part(&schedule->scratch, offset, in->first.size);
+    if (!in->listed) return;
+    for (int64_t i = 0; i < in->count; offset += listed[i++].size)
+        listed[i] = rte_part(&schedule->scratch, offset, in->listed[i].size);
+    in->listed = listed;
+}
+
+static void copy_input(struct schedule *schedule) {
+    for (int64_t i = 0; i < schedule->original.count; i++) {
+        struct span source = rte_block(&schedule->original, i);
+        struct span target = rte_block(&schedule->call.in, i);
+        rte_copy(&source, &target);
+    }
+}
+
 static void resume(struct completion *completion);
 
 int rte_schedule_new(struct communicator *comm, struct collective_call *call,
@@ -119,7 +142,7 @@ int rte_schedule_new(struct communicator *comm, struct collective_call *call,
     if (!plan) return ENOENT;
 
     size_t transfers = plan->widest * sizeof(struct step_transfer);
-    size_t lists = list_size(&call->in) + list_size(&call->out);
+    size_t lists = (1 + call->overlaps) * list_size(&call->in) + list_size(&call->out);
     size_t edges = (plan->scratch_count + 1) * sizeof(int64_t);
     struct {
         struct schedule schedule;
@@ -140,14 +163,15 @@ int rte_schedule_new(struct communicator *comm, struct collective_call *call,
     };
     call = &schedule->call;
     call->unit = MAX(call->unit, 1);
-    schedule->edges =
-        (int64_t *)keep_list(&call->out, keep_list(&call->in, memory->rest + transfers));
+    char *spare_list = keep_list(&call->out, keep_list(&call->in, memory->rest + transfers));
+    schedule->edges = (int64_t *)(memory->rest + transfers + lists);
     rte_communicator_retain(comm);
     if (plan->segment && schedule->volume > plan->segment) cut_into_segments(schedule);
     if (!take_scratch(schedule, memory->scratch)) {
         rte_schedule_free(schedule);
         return ENOMEM;
     }
+    if (call->overlaps) redirect_input(schedule, (struct span *)spare_list);
     schedule->tag = rte_next_tag(comm, call->kind ? call->kind : (int)call->collective);
     *made = schedule;
     return 0;
@@ -300,6 +324,7 @@ static void resume(struct completion *completion) {
 void rte_schedule_start(struct schedule *schedule) {
     schedule->done = schedule->logged = schedule->log_start = 0;
     schedule->completion.fault = NO_FAULT;
+    copy_input(schedule);
     begin_pass(schedule, 0);
     engine_lock();
     if (engine.has_trouble) { /* the plan may have no message that would fail */

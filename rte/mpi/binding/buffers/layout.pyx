@@ -76,6 +76,7 @@ cdef class Layout:
     cdef void bound(self, int64_t lb, int64_t extent) noexcept:
         self.lb, self.extent = lb, extent
         self.shape.size, self.shape.extent = self.size, extent
+        self.shape.true_lb, self.shape.true_extent = self.true_lb, self.true_extent
         self.contiguous = self.size == 0 or (self.is_one_block() and extent == self.size)
 
     cdef int add(
