@@ -161,6 +161,8 @@ TABLE = (
     ),
     # Runtime
     Param("mpi_check", False, "Find mistakes in the use of MPI that corrupt results in silence."),
+    Param("mpi_check_buffering", True, "With mpi_check, find sends that work only if buffered."),
+    Param("mpi_check_send_warning", 30.0, "Seconds until mpi_check names a send; 0 is never."),
     Param("coll_fixed_order", False, "Give reductions the same bits on any hosts, even if slower."),
     Param("mpi_param_check", True, "Refuse wrong arguments even where they endanger no memory."),
     Param("mpi_reorder", False, "Let a topology's 'reorder' put neighbours on one host."),

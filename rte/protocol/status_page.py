@@ -20,7 +20,8 @@ costs a rank no import:
 ``waits``
     Up to 16 of ``{"kind": "recv" | "send", "peer": R, "tag": T, "bytes": N}``. ``peer`` is a
     world rank, or None for any source or a process of another job. ``tag`` is -1 for any tag and
-    None inside a collective.
+    None inside a collective. Under mpi_check, a standard send has the kind "unbuffered send", and
+    a request has an ``origin``, such as "Isend at halo.py:5".
 ``unmatched``
     Up to 16 of ``{"peer": R, "tag": T}``: messages that have arrived and that nothing receives.
 ``wakers``

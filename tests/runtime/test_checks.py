@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 from contextlib import contextmanager
 
 import numpy as np
@@ -90,6 +91,94 @@ def test_collectives_that_differ(MPI, comm):
 
 
 @on_ranks(2, options=CHECKED)
+def test_arrays_in_different_orders(MPI, comm):
+    def array(order, *shape):
+        return np.ones(shape or (3, 4), order=order)
+
+    def between(sent, received):
+        comm.Sendrecv(sent, 1 - comm.rank, 0, received)
+
+    with finds("rank .'s Sendrecv @ sent a 3x4 array in Fortran order, which .* 3x4 array in C "):
+        between(array("F"), array("C"))
+    with finds(".* sent a 3x3 array in C order, .* in Fortran order; .*ascontiguousarray"):
+        between([array("C", 3, 3), MPI.DOUBLE], array("C", 3, 3).T)
+    for mistake in [
+        lambda c: c.Bcast(array("CF"[c.rank])),
+        lambda c: c.Allgather(array("F"), array("C", 2, 3, 4)),
+        lambda c: c.Allgatherv(array("F", 3 + c.rank, 4), [array("C", 7, 4), [12, 16]]),
+        lambda c: c.Scatter(array("F", 6, 4), array("C")),
+        lambda c: c.Alltoall(array("C", 4, 4), array("F", 4, 4)),
+        lambda c: c.Allreduce(MPI.IN_PLACE, array("CF"[c.rank])),
+        lambda c: c.Allreduce(array("F"), array("C")),
+        lambda c: c.Iscan(array("C"), array("F")),
+        lambda c: c.Reduce_scatter_block(array("F", 6, 4), array("C")),
+    ]:
+        with finds("rank .'s .* array in (C|Fortran) order; the elements would be in the wrong"):
+            mistake(comm.Dup())
+
+    transposed = MPI.DOUBLE.Create_vector(4, 1, 3).Create_resized(0, 8).Commit()
+    between([array("F"), 3, transposed], array("C"))
+    between([array("F"), 3], array("C"))
+    between(array("F"), array("F"))
+    between(array("F"), array("C", 4, 3))
+    between(array("F").ravel("K"), array("C"))
+    between(array("F", 1, 4), array("C", 2, 4))
+    comm.Allgather(array("F"), array("C", 2, 12))
+    comm.Reduce(array("F"), array("FC"[comm.rank]))
+
+
+UNSAFE = """\
+import numpy as np
+from rte import MPI
+comm, data = MPI.COMM_WORLD, np.zeros(128)
+assert comm.size == {size}
+after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+"""
+NEEDS_BUFFERING = "can complete only if MPI buffers the message"
+
+
+def test_sends_that_work_only_because_they_are_buffered(mpirun):
+    """The jobs run at once, since each takes seconds to be called a deadlock."""
+    cases = [
+        (2, "comm.Send(data, after)\ncomm.Recv(data)", "Send at 0.py:6 of ranks 0-1"),
+        (3, "comm.send(1, after)\ncomm.recv(source=before)", "send at 1.py:6 of ranks 0-2"),
+        (2, "r = comm.Isend(data, after)\nr.Wait()\ncomm.Recv(data)", "Isend at 2.py:6 of ranks"),
+        (
+            2,
+            "comm.rank or comm.send(1, 1)\ncomm.Barrier()\ncomm.rank and comm.recv()",
+            "send at 3.py:6 of rank 0",
+        ),
+    ]
+    jobs = []
+    for index, (size, body, _) in enumerate(cases):
+        mpirun.write(f"{index}.py", UNSAFE.format(size=size) + body)
+        for flags in [], ["--mca", "mpi_check_buffering", 0]:
+            jobs.append(mpirun.start("-np", size, *CHECKED, *flags, f"{index}.py"))
+    bystander = "comm.send(1, 0) if comm.rank == 2 else comm.recv(source=1 - comm.rank)"
+    other = mpirun.start("-np", 3, *CHECKED, program=UNSAFE.format(size=3) + bystander)
+    for (_, _, words), checked, buffered in zip(cases, jobs[::2], jobs[1::2], strict=True):
+        assert checked.wait().returncode == 1 and f"mpi_check: the {words}" in checked.stderr
+        assert NEEDS_BUFFERING in checked.stderr and "Use Sendrecv" in checked.stderr, checked
+        assert buffered.wait().returncode == 0, buffered
+    assert "deadlock" in other.wait().stderr and NEEDS_BUFFERING not in other.stderr, other
+
+
+def test_a_send_that_needs_buffering_between_hosts(cluster):
+    program = UNSAFE.format(size=2) + "comm.Send(data, after)\ncomm.Recv(data)"
+    job = cluster.run("-np", 2, "--host", "node1,node2", *CHECKED, program=program)
+    assert f"the Send at prog.py:6 of ranks 0-1 {NEEDS_BUFFERING}" in job.stderr, job
+
+
+def test_a_send_that_is_polled_in_vain_is_named(mpirun):
+    body = "request = comm.isend(1, after)\nwhile not request.Test(): time.sleep(0.01)"
+    flags = *CHECKED, "--mca", "mpi_check_send_warning", 0.3
+    job = mpirun.start("-np", 2, *flags, program=f"import time; {UNSAFE.format(size=2)}{body}")
+    job.wait_for("mpi_check: rank 1's isend at prog.py:6 has waited 0.3 s for rank 0 to receive")
+    job.signal(signal.SIGTERM)
+    job.wait()
+
+
+@on_ranks(2, options=CHECKED)
 def test_a_finding_reaches_the_task_that_awaits(MPI, comm):
     async def main():
         if comm.rank:
@@ -143,8 +232,8 @@ LEFTOVERS = """
 from rte import MPI
 comm = MPI.COMM_WORLD
 if comm.rank == 0:
-    comm.send("unwanted", 1, tag=7)
-    comm.send("probed", 1, tag=8)
+    comm.bsend("unwanted", 1, tag=7)
+    comm.bsend("probed", 1, tag=8)
 else:
     comm.mprobe(tag=8)
     for _ in range(3):
@@ -159,9 +248,9 @@ def test_leftovers_fail_the_job(mpirun):
         assert [line for line in job.stderr.splitlines() if "mpi_check" in line] == [
             "mpi_check: the request of rank 1's irecv at prog.py:9 was never waited for or freed"
             " (3 times).",
-            "mpi_check: the message from rank 0's send at prog.py:5 that rank 1's mprobe at"
+            "mpi_check: the message from rank 0's bsend at prog.py:5 that rank 1's mprobe at"
             " prog.py:7 set aside was never received.",
-            "mpi_check: rank 1 never received the message with tag 7 from rank 0's send at"
+            "mpi_check: rank 1 never received the message with tag 7 from rank 0's bsend at"
             " prog.py:4.",
         ]
 

@@ -104,9 +104,13 @@ def advice(pages: Mapping[JobRank, Page]) -> str:
             f"The messages that wait for a receive in {wording.ranks(full)} have reached the limit "
             f"of {pages[full[0]]['holds'] >> 20} MiB, so small sends wait too. Receive sooner."
         )
-    if any(_near_misses(page) for page in pages.values()):
-        return "A receive takes only a message with its tag, on its communicator."
-    if any(page["call"] in ("Finalize", "MPI_Finalize") for page in pages.values()):
+    near_miss = "A receive takes only a message with its tag, on its communicator."
+    has_near_miss = any(_near_misses(page) for page in pages.values())
+    if unbuffered := unbuffered_sends(pages):
+        return f"{unbuffered} {near_miss}" if has_near_miss else unbuffered
+    if has_near_miss:
+        return near_miss
+    if any(map(_has_finished, pages.values())):
         return "A rank has finished while others still need it."
     if collectives:
         return "All ranks of a communicator must make the same collective calls, in the same order."
@@ -124,6 +128,44 @@ def suspect(pages: Mapping[JobRank, Page]) -> JobRank:
         return bool(page["file"]), "exception" in page, -company[place(page)]
 
     return max(pages, key=interest)
+
+
+def unbuffered_sends(pages: Mapping[JobRank, Page]) -> str:
+    """Blame those that are part of the deadlock, and not those that only wait for it to end."""
+    senders: dict[str, list[JobRank]] = {}
+    for rank in _in_cycles(pages):
+        for wait in pages[rank]["waits"]:
+            if wait["kind"] == "unbuffered send":
+                senders.setdefault(wait.get("origin") or place(pages[rank]), []).append(rank)
+    if not senders:
+        return ""
+    sends = [f"the {where} of {wording.ranks(group)}" for where, group in senders.items()]
+    listed = " and ".join(sends[:_ITEMS_A_LINE] + ["more"] * (len(sends) > _ITEMS_A_LINE))
+    return (
+        f"mpi_check: {listed} can complete only if MPI buffers the message, which mpi_check does "
+        "not. Such a program passes with small messages, and hangs with large ones. Use Sendrecv, "
+        "post an Irecv before the send, or use Isend and wait for it after the receive."
+    )
+
+
+def _in_cycles(pages: Mapping[JobRank, Page]) -> list[JobRank]:
+    """Drop the ranks that none waits for, until no more can go. Some that stay only follow one."""
+    by_number = {(rank.world, rank.number): rank for rank in pages}
+    awaits: dict[JobRank, set[JobRank | None]] = {}  # None stands for any rank
+    for rank, page in pages.items():
+        peers = {by_number.get((rank.world, wait["peer"])) for wait in page["waits"]}
+        awaits[rank] = peers if peers or _has_finished(page) else {None}
+    waiters = Counter(peer for peers in awaits.values() for peer in peers)
+    unwanted = [rank for rank in awaits if not waiters[rank]]
+    while unwanted and not waiters[None]:
+        for peer in filter(None, awaits.pop(unwanted.pop())):
+            waiters[peer] -= 1
+            unwanted += [peer] * (not waiters[peer])
+    return list(awaits)
+
+
+def _has_finished(page: Page) -> bool:
+    return page["call"] in ("Finalize", "MPI_Finalize")
 
 
 def _failed_alone(pages: Mapping[JobRank, Page]) -> bool:
@@ -157,9 +199,10 @@ def _needs(page: Page) -> str:
 
 def _need(wait: Page) -> str:
     tag = "any tag" if wait["tag"] == -1 else f"tag {wait['tag']}"
-    if wait["kind"] == "send":
-        return f"to send {wait['bytes']} bytes to {_peer(wait)} with {tag}"
-    return f"for a message from {_peer(wait)} with {tag}"
+    origin = f" ({wait['origin']})" if "origin" in wait else ""
+    if wait["kind"] != "recv":
+        return f"to send {wait['bytes']} bytes to {_peer(wait)} with {tag}{origin}"
+    return f"for a message from {_peer(wait)} with {tag}{origin}"
 
 
 def _peer(item: Page) -> str:

@@ -222,7 +222,7 @@ class Watchdog:
                 f"possible deadlock: every rank is blocked in MPI. The job goes on, since {hope} "
                 "could still unblock it."
             )
-            cause = Cause(1, message, report)
+            cause = Cause(1, message, report, deadlock.unbuffered_sends(waits))
         else:
             message = "deadlock: every rank is blocked in MPI, and no message is on its way."
             cause = Cause(1, message, report, deadlock.advice(waits))

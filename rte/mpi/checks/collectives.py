@@ -12,7 +12,7 @@ from rte.mpi.base.constants import ERR_COUNT, ERR_NOT_SAME, ERR_OP, ERR_ROOT, ER
 from rte.mpi.binding.buffers.region import parse
 from rte.mpi.binding.core import progress
 from rte.mpi.binding.requests.operation import Batch, Operation
-from rte.mpi.checks import notes
+from rte.mpi.checks import array_order, notes
 from rte.mpi.checks.contents import Contents, contents_of, read_note, write_note
 from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
 from rte.mpi.coll.arguments import is_absent, list_blocks
@@ -84,6 +84,21 @@ class _Agreement(Watch):
                 ERR_COUNT if sent.suits(expected) else ERR_TYPE,
                 f"{theirs} has {sent}, where {self._call} has {expected}",
             )
+        if sent.size and array_order.clash(sent.order, expected.order):
+            one, other = map(array_order.describe, (sent.order, expected.order))
+            text = f"{theirs} has {one}, where {self._call} has {other}"
+            raise finding(ERR_TYPE, f"{text}; {array_order.REMEDY}")
+
+
+def _compare_own_buffers(call: Call) -> None:
+    """The ranks compare only the inputs of a reduction."""
+    sendbuf, recvbuf = call.arguments["sendbuf"], call.arguments["recvbuf"]
+    if is_absent(sendbuf) or is_absent(recvbuf):
+        return
+    source, target = _whole(sendbuf).order, _whole(recvbuf).order
+    if array_order.clash(source, target):
+        one, other = map(array_order.describe, (source, target))
+        raise finding(ERR_TYPE, f"{call} reduces {one} into {other}; {array_order.REMEDY}")
 
 
 def _whole(spec: Any) -> Contents:
@@ -93,7 +108,7 @@ def _whole(spec: Any) -> Contents:
 def _blocks(kind: str, spec: Any, ranks: int) -> _ByRank:
     """What a buffer holds for each rank."""
     blocks = enumerate(list_blocks(kind, spec, ranks))
-    return {rank: contents_of(spec, region, size) for rank, (region, size) in blocks}
+    return {rank: contents_of(spec, region, size, is_block=True) for rank, (region, size) in blocks}
 
 
 def _traffic(kind: str, given: dict[str, Any], state: CommState) -> tuple[_ByRank, _ByRank]:
@@ -128,6 +143,8 @@ def _check(kind: str, call: Call) -> Any:
     agreement = _Agreement(
         call, state, *(_traffic(kind, given, state) if has_buffers else ({}, {}))
     )
+    if has_buffers and "op" in given and (is_root or kind != "Reduce"):
+        _compare_own_buffers(call)
     if call.name[0] == "I":
         watches.append(agreement)
     else:

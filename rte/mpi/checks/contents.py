@@ -11,7 +11,8 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from rte.mpi.binding.buffers.region import Region, expose, parse
-from rte.mpi.datatype.memory import packed
+from rte.mpi.checks.array_order import Order, order_of
+from rte.mpi.datatype.memory import bounds, packed
 from rte.mpi.datatype.state import TypeState
 
 Signature = tuple[tuple[str, int], ...]  # one item, as kinds of element with their bytes
@@ -26,6 +27,7 @@ class Contents(NamedTuple):
 
     size: int
     signature: Signature
+    order: Order
 
     def __str__(self) -> str:
         kinds = ", ".join(dict.fromkeys(kind for kind, _ in self.signature))
@@ -39,11 +41,19 @@ class Contents(NamedTuple):
         return list(_repeated(self.signature, size)) == list(_repeated(other.signature, size))
 
 
-def contents_of(spec: Any, region: Region, size: int | None = None) -> Contents:
+def contents_of(
+    spec: Any, region: Region, size: int | None = None, is_block: bool = False
+) -> Contents:
     layout: Any = region.layout
     memory = spec[0] if isinstance(spec, list | tuple) else spec
     is_raw = layout.element in ("u1", "i1") and not hasattr(memory, "dtype")
-    return Contents(region.size if size is None else size, () if is_raw else _signature(layout))
+    # With a derived datatype or a count, the program has said for itself where the elements lie.
+    is_whole = not layout.members and (is_block or region.size == region.capacity)
+    return Contents(
+        region.size if size is None else size,
+        () if is_raw else _signature(layout),
+        order_of(memory) if is_whole else None,
+    )
 
 
 @lru_cache(256)
@@ -83,14 +93,6 @@ def _repeated(signature: Signature, size: int) -> Iterator[tuple[str, int]]:
 
 def checksum(region: Region, size: int | None = None) -> int:
     return zlib.crc32(packed(region)[:size])
-
-
-def bounds(region: Region) -> tuple[int, int]:
-    layout = region.layout
-    if layout.contiguous or not region.size:
-        return region.address, region.address + region.size
-    first, reach = region.address + layout.true_lb, (region.count - 1) * layout.extent
-    return first + min(reach, 0), first + layout.true_extent + max(reach, 0)
 
 
 def overlap(first: Region, second: Region) -> bool:

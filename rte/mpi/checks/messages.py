@@ -7,10 +7,9 @@ from rte.mpi.binding.buffers.region import Region, parse
 from rte.mpi.binding.requests.message import Message
 from rte.mpi.binding.requests.operation import Batch
 from rte.mpi.binding.requests.status import Status
-from rte.mpi.checks import notes
+from rte.mpi.checks import array_order, buffering, notes
 from rte.mpi.checks.contents import (
     Contents,
-    bounds,
     checksum,
     contents_of,
     overlap,
@@ -20,7 +19,7 @@ from rte.mpi.checks.contents import (
 from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
 from rte.mpi.comm.communicator import Comm
 from rte.mpi.context.state import CommState, state_of
-from rte.mpi.datatype.memory import packed
+from rte.mpi.datatype.memory import bounds, packed
 from rte.mpi.hooks.interception import Call, intercept
 
 _PICKLE_MARK = b"\x80"
@@ -70,9 +69,8 @@ class _Receive(Watch):
         what = Contents(*sent) if sent else "a Python object"
         if failure:
             failure.add_note(f"mpi_check: the message is {what} from {sender}.")
-        elif self.region and self._is_mistyped(self.region, status.count):
-            wanted = contents_of(self._spec, self.region, status.count)
-            raise finding(ERR_TYPE, f"{sender} sent {what}, which {self.call} took as {wanted}")
+        elif self.region and (mistake := self._find_mistake(self.region, status.count)):
+            raise finding(ERR_TYPE, f"{sender} sent {mistake}")
 
     def _take_notes(self, state: CommState, source: int, tag: int) -> None:
         """Receives end in any order, but get like messages in the order of their posting."""
@@ -90,18 +88,23 @@ class _Receive(Watch):
         receive.report(status := Status())
         return (status.source, status.tag) == (source, tag)
 
-    def _is_mistyped(self, region: Region, size: int) -> bool:
-        """A cancelled send leaves its note behind, so first make sure that this one is ours."""
+    def _find_mistake(self, region: Region, size: int) -> str:
         assert self.note
-        _, sent, sum_sent = self.note
+        _, details, sum_sent = self.note
         wanted = contents_of(self._spec, region, size)
-        if sent is None:
-            return bool(size and wanted.signature and packed(region)[:1] == _PICKLE_MARK)
-        return (
-            not wanted.suits(Contents(*sent))
-            and size == Contents(*sent).size
-            and checksum(region, size) == sum_sent
-        )
+        if details is None:
+            is_pickle = size and wanted.signature and packed(region)[:1] == _PICKLE_MARK
+            return f"a Python object, which {self.call} took as {wanted}" if is_pickle else ""
+        sent = Contents(*details)
+        if not wanted.suits(sent):
+            mistake = f"{sent}, which {self.call} took as {wanted}"
+        elif array_order.clash(sent.order, wanted.order):
+            theirs, ours = map(array_order.describe, (sent.order, wanted.order))
+            mistake = f"{theirs}, which {self.call} took as {ours}; {array_order.REMEDY}"
+        else:
+            return ""
+        # A cancelled send leaves its note behind, so make sure that this one is ours.
+        return mistake if size == sent.size and checksum(region, size) == sum_sent else ""
 
 
 _NO_BUFFER: Any = object()
@@ -124,6 +127,7 @@ def _transfer(call: Call) -> Any:
         spec = given.get("sendbuf", given.get("buf"))
         region = None if of_objects else parse(spec)
         watches.append(_Announced(call, spec, region, given.get("sendtag", given.get("tag", 0))))
+        watches += buffering.watches_for(call)
         if region and makes_request(call.name) and not call.name.endswith("_replace"):
             watches.append(Unchanged(call, region, f" to rank {given['dest']}"))
     if given.get("source", PROC_NULL) != PROC_NULL:

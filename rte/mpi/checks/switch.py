@@ -3,13 +3,14 @@
 import os
 
 from rte.mpi.binding.core import process
-from rte.mpi.checks import collectives, messages, notes, watches
+from rte.mpi.checks import buffering, collectives, messages, notes, watches
 from rte.mpi.runtime import lifecycle
 
 
 def install() -> None:
     """Call this before the job is joined."""
     messages.install()
+    buffering.install()
     collectives.install()
     watches.install()
     notes.audit_at_exit()

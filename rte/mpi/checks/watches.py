@@ -118,7 +118,7 @@ class Watched(Operation):
     def __init__(self, inner: Operation, call: Call, watches: Sequence[Watch]) -> None:
         self._inner, self._watches, self._noticed = inner, watches, False
         self.call, self.active, self.persistent = str(call), inner.active, inner.persistent
-        self.can_give_back = inner.can_give_back
+        self.can_give_back, self.made_by = inner.can_give_back, f"{call.name} at {call.place}"
         for watch in watches:
             watch.operation = inner
         if self.active:

@@ -38,7 +38,7 @@ _lost_since: dict[Process, float] = {}
 def describe_wait(subject: Any, call: str) -> bytes | None:
     """`subject` is an Operation or a sequence of requests. None keeps the status page blank."""
     operations = operations_in(subject)
-    waits = [wait for operation in operations for wait in operation.waits()]
+    waits = [(*wait, each) for each in operations for wait in each.waits()]
     if _thread.get_ident() in threads.services:
         return None
     _check_other_jobs(operations)
@@ -50,7 +50,10 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
     call, caller = _c_call(call)
     wakers = _wakers(frames)
     if not pmi_session.registry and not wakers:
-        raise error(ERR_OTHER, f"{call} would wait for ever: this process is alone in its job")
+        why = "this process is alone in its job"
+        if any(wait[0] == "unbuffered send" for wait in waits):
+            why = "mpi_check buffers no sends, so post the receive first"
+        raise error(ERR_OTHER, f"{call} would wait for ever: {why}")
     comm_state = next((each.comm_state for each in operations if hasattr(each, "comm_state")), None)
     return _encode(
         call=call,
@@ -60,12 +63,18 @@ def describe_wait(subject: Any, call: str) -> bytes | None:
         comm=str(comm_state.name) if comm_state else "",
         waits=[
             {"kind": kind, "peer": peer and peer.world_rank, "tag": tag, "bytes": size}
-            for kind, peer, tag, size in waits[:_MOST_WAITS]
+            | _origin_of(operation)
+            for kind, peer, tag, size, operation in waits[:_MOST_WAITS]
         ],
         wakers=wakers,
         open=bool(outside),
         exception=unwinding.describe(unwinding.find(frame)),
     )
+
+
+def _origin_of(operation: Operation) -> dict[str, object]:
+    """Only mpi_check knows which call has made a request."""
+    return {"origin": origin} if (origin := getattr(operation, "made_by", None)) else {}
 
 
 def describe_finalize() -> None:

@@ -8,13 +8,14 @@ from rte.mpi.binding.pickling.payload cimport Payload, copy_of, dump
 from rte.mpi.binding.requests.message cimport Message, look, match
 from rte.mpi.binding.requests.operation cimport Batch
 from rte.mpi.binding.requests.p2p_request cimport (
-    BUFFERED, RECEIVE_BUFFER, RECEIVE_OBJECT, STANDARD, SYNCHRONOUS, Mode, PointToPointRequest,
-    begin_send, new_receive, new_send,
+    BUFFERED, RECEIVE_BUFFER, RECEIVE_OBJECT, STANDARD, SYNCHRONOUS, UNBUFFERED, Mode,
+    PointToPointRequest, begin_send, new_receive, new_send,
 )
 from rte.mpi.binding.requests.request cimport persistent_request_for, request_for
 from rte.mpi.binding.requests.status cimport Status
 
 cdef bint forked = False
+cdef Mode standard = STANDARD
 
 
 cdef class PointToPoint(Handle):
@@ -42,7 +43,7 @@ cdef class PointToPoint(Handle):
 
     def Send(self, buf, int dest, int tag=0):
         """Send a buffer. It may be reused on return; a large one waits for its receive."""
-        send(self, buf, dest, tag, STANDARD, "Send")
+        send(self, buf, dest, tag, standard, "Send")
 
     def Ssend(self, buf, int dest, int tag=0):
         """Send a buffer, and wait until its receive has begun."""
@@ -54,7 +55,7 @@ cdef class PointToPoint(Handle):
 
     def Rsend(self, buf, int dest, int tag=0):
         """Send a buffer whose receive is already posted."""
-        send(self, buf, dest, tag, STANDARD, "Rsend")
+        send(self, buf, dest, tag, standard, "Rsend")
 
     def Recv(self, buf, int source=ANY_SOURCE, int tag=ANY_TAG, Status status=None):
         """Receive into a buffer."""
@@ -111,7 +112,7 @@ cdef class PointToPoint(Handle):
 
     def Isend(self, buf, int dest, int tag=0):
         """Start a Send."""
-        return request_for(begin_send(state_of(self), buf, dest, tag, STANDARD))
+        return request_for(begin_send(state_of(self), buf, dest, tag, standard))
 
     def Issend(self, buf, int dest, int tag=0):
         """Start an Ssend."""
@@ -123,7 +124,7 @@ cdef class PointToPoint(Handle):
 
     def Irsend(self, buf, int dest, int tag=0):
         """Start an Rsend."""
-        return request_for(begin_send(state_of(self), buf, dest, tag, STANDARD))
+        return request_for(begin_send(state_of(self), buf, dest, tag, standard))
 
     def Irecv(self, buf, int source=ANY_SOURCE, int tag=ANY_TAG):
         """Start a Recv."""
@@ -131,7 +132,7 @@ cdef class PointToPoint(Handle):
 
     def Send_init(self, buf, int dest, int tag=0):
         """Make a persistent Send."""
-        return persistent_request_for(new_send(state_of(self), buf, dest, tag, STANDARD))
+        return persistent_request_for(new_send(state_of(self), buf, dest, tag, standard))
 
     def Ssend_init(self, buf, int dest, int tag=0):
         """Make a persistent Ssend."""
@@ -143,7 +144,7 @@ cdef class PointToPoint(Handle):
 
     def Rsend_init(self, buf, int dest, int tag=0):
         """Make a persistent Rsend."""
-        return persistent_request_for(new_send(state_of(self), buf, dest, tag, STANDARD))
+        return persistent_request_for(new_send(state_of(self), buf, dest, tag, standard))
 
     def Recv_init(self, buf, int source=ANY_SOURCE, int tag=ANY_TAG):
         """Make a persistent Recv."""
@@ -189,7 +190,7 @@ cdef class PointToPoint(Handle):
 
     def send(self, obj, int dest, int tag=0):
         """Send an object."""
-        send(self, dump_for(dest, obj, False), dest, tag, STANDARD, "send")
+        send(self, dump_for(dest, obj, False), dest, tag, standard, "send")
 
     def ssend(self, obj, int dest, int tag=0):
         """Send an object, and wait until its receive has begun."""
@@ -221,7 +222,7 @@ cdef class PointToPoint(Handle):
     def isend(self, obj, int dest, int tag=0):
         """Start sending an object as it is now."""
         data = dump_for(dest, obj, True)
-        return request_for(begin_send(state_of(self), data, dest, tag, STANDARD))
+        return request_for(begin_send(state_of(self), data, dest, tag, standard))
 
     def issend(self, obj, int dest, int tag=0):
         """Start an ssend of an object as it is now."""
@@ -236,6 +237,12 @@ cdef class PointToPoint(Handle):
     def irecv(self, buf=None, int source=ANY_SOURCE, int tag=ANY_TAG):
         """Start receiving an object of any size. If ``buf`` has room, the pickle goes there."""
         return request_for(begin_receive(self, for_pickle(buf), source, tag, RECEIVE_OBJECT))
+
+
+def stop_buffering():
+    """For mpi_check: from now on a standard send waits for its receive, however small it is."""
+    global standard
+    standard = UNBUFFERED
 
 
 def note_fork():
@@ -266,7 +273,7 @@ cdef inline PointToPointRequest begin_receive(
 cdef object exchange(
     PointToPointRequest incoming, object data, int dest, int tag, Status status, str call
 ):
-    cdef PointToPointRequest outgoing = begin_send(incoming.comm_state, data, dest, tag, STANDARD)
+    cdef PointToPointRequest outgoing = begin_send(incoming.comm_state, data, dest, tag, standard)
     try:
         incoming.start()
         if outgoing is not None:
@@ -280,7 +287,7 @@ cdef object exchange(
 
 
 cdef Batch begin_exchange(PointToPointRequest incoming, object data, int dest, int tag):
-    cdef PointToPointRequest outgoing = begin_send(incoming.comm_state, data, dest, tag, STANDARD)
+    cdef PointToPointRequest outgoing = begin_send(incoming.comm_state, data, dest, tag, standard)
     incoming.start()
     return Batch([incoming] if outgoing is None else [incoming, outgoing])
 

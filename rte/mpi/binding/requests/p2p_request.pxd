@@ -8,7 +8,9 @@ from rte.mpi.binding.requests.status cimport Status
 
 
 cdef enum Mode:
-    STANDARD, SYNCHRONOUS, BUFFERED, RECEIVE_BUFFER, RECEIVE_OBJECT, RECEIVE_PAYLOAD
+    STANDARD, BUFFERED
+    SYNCHRONOUS, UNBUFFERED  # the second is a standard send that mpi_check makes synchronous
+    RECEIVE_BUFFER, RECEIVE_OBJECT, RECEIVE_PAYLOAD
 
 
 cdef class PointToPointRequest(Operation):

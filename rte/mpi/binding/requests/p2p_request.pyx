@@ -88,7 +88,7 @@ cdef class PointToPointRequest(Operation):
         elif self.mode >= RECEIVE_BUFFER:
             engine.receive(&self.transfer)
         else:
-            engine.send(&self.transfer, self.mode == SYNCHRONOUS)
+            engine.send(&self.transfer, self.mode >= SYNCHRONOUS)
 
     cdef int proceed_in_background(self) except -1:
         if not load_acquire(&self.transfer.done):
@@ -210,8 +210,9 @@ cdef class PointToPointRequest(Operation):
     def waits(self):
         if self.done != NULL and self.is_done():
             return []
+        send = "unbuffered send" if self.mode == UNBUFFERED else "send"
         return [(
-            "recv" if self.mode >= RECEIVE_BUFFER else "send",
+            "recv" if self.mode >= RECEIVE_BUFFER else send,
             process.if_met(self.peer.number) if self.peer != NULL else None,
             self.envelope.tag if self.envelope.context % LANES == USER_LANE else None,
             self.span.size,
@@ -329,7 +330,7 @@ cdef PointToPointRequest begin_send(
     cdef Frame frame
     cdef Span span
     cdef uint32_t serial
-    if mode != SYNCHRONOUS and 0 <= dest < comm_state.remote_size and tag >= 0:
+    if mode < SYNCHRONOUS and 0 <= dest < comm_state.remote_size and tag >= 0:
         data = as_source(data)
         frame = engine.envelope(comm_state.rank, tag, comm_state.context)
         frame.flags, span = arrays_in(data), span_of(data)
