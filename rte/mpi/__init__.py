@@ -14,3 +14,27 @@ A package imports only those below it:
     base                    constants, errors, parameters, the connection to the launcher
     engine                  the C library
 """
+
+import sys
+
+_MIGRATION = f"{__name__}.stored_pickles"  # by name, since it lies above every package here
+
+
+class _MovedModules:
+    """The last finder, so it is asked only for a module that does not exist."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> object:
+        if not name.startswith(f"{__name__}."):
+            return None
+        return __import__(_MIGRATION, fromlist=["find_spec"]).find_spec(name)
+
+
+def moved_class(name: str) -> object:
+    """The ``__getattr__`` of a package that was a module when old pickles were written."""
+    if name not in ("Comm", "Datatype", "Intercomm", "Intracomm"):
+        raise AttributeError(name)
+    return __import__(_MIGRATION, fromlist=["look_up"]).look_up(name)
+
+
+sys.meta_path.append(_MovedModules)  # type: ignore[arg-type]
