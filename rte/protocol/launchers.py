@@ -22,13 +22,23 @@ _UNCOUNTED = (
 )
 
 
-def refusal(env: Mapping[str, str]) -> str | None:
-    """Return why this process must not be a world of one, or None if it may."""
+def copies(env: Mapping[str, str]) -> int:
+    """Return how many copies of this process the innermost launcher, ours too, has started."""
+    return int(next(iter(_counts(env).values()), 1))
+
+
+def _counts(env: Mapping[str, str]) -> dict[str, str]:
     counts = {name: env[name] for name, _, _ in _COUNTING if env.get(name, "").isdecimal()}
     if "LOCAL_RANK" not in env:  # a script may export it on its way to a launcher
         counts.pop("WORLD_SIZE", None)
     if "SLURM_PTY_PORT" in env:  # the shell of `srun --pty` runs on one task alone
         counts.pop("SLURM_STEP_NUM_TASKS", None)
+    return counts
+
+
+def refusal(env: Mapping[str, str]) -> str | None:
+    """Return why this process must not be a world of one, or None if it may."""
+    counts = _counts(env)
     for name, launcher, remedy in _COUNTING:
         if int(counts.get(name, 1)) > 1:
             return (

@@ -13,6 +13,8 @@ Beside PMI-1 and the additions in `rte.protocol.pmi_wire`, it answers `rte.agent
     Something to tell the user.
 ``cmd=rte_debug rank=R request=TEXT``
     From a debugger; see `rte.protocol.debugging`.
+``cmd=rte_await_stall rank=R ...``, ``cmd=rte_test_failed rank=R ...``
+    From pytest; see `rte.launcher.head.stalls`.
 
 A rank that is traced sends ``cmd=rte_trace`` with memfds for its records and its stacks. The reply
 has ``collected=1`` if it is to use them, and otherwise the ``path=HEX`` of its file, if the head
@@ -204,6 +206,8 @@ class RankServer:
                 "rte_awaits": self._awaits,
                 "rte_notice": self._notice,
                 "rte_debug": self._debug,
+                "rte_await_stall": self._forward,
+                "rte_test_failed": self._forward,
             }[request["cmd"]]
             handle(connection, rank, request)
         except (KeyError, ValueError):

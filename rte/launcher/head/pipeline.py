@@ -172,7 +172,7 @@ class _Attempt:
         def requests() -> Requests:  # most jobs make none
             from rte.launcher.head.requests import Requests
 
-            return Requests(job, allocation)
+            return Requests(self._spec, job, self._hosts, allocation)
 
         job.on_rank(messages.Request, lambda rank, call: requests().serve(rank, call))
 

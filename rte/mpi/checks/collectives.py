@@ -29,7 +29,7 @@ _ON_OBJECTS = "barrier bcast gather scatter allgather alltoall reduce allreduce 
 
 _ByRank = dict[int, Contents]
 
-_calls_made: WeakKeyDictionary[CommState, int] = WeakKeyDictionary()
+calls_made: WeakKeyDictionary[CommState, int] = WeakKeyDictionary()
 
 
 class _Agreement(Watch):
@@ -42,7 +42,7 @@ class _Agreement(Watch):
             ERR_ROOT: f"root {call.arguments.get('root')}",
             ERR_OP: (isinstance(op, Op) and op._live().name) or "the program's own operation",
         }
-        _calls_made[state] = number = _calls_made.get(state, 0) + 1
+        calls_made[state] = number = calls_made.get(state, 0) + 1
         tag = 2 * number % (1 << 31)
         after, before = (state.rank + 1) % state.size, (state.rank - 1) % state.size
         notes.send_note(state, after, tag, write_note(str(call), self._facts), True)

@@ -43,6 +43,7 @@ HOST_RESOURCE = "rte://host"  # the one level of hardware that we split by
 _RESOURCE_KEY = "mpi_hw_resource_type"
 
 _group_calls: dict[int, int] = {}
+_restarts = 0  # of those counts
 
 
 def context_for(parent: CommState, kind: int) -> int:
@@ -87,7 +88,13 @@ def _context_among(*label: int) -> int:
     """Like `CommState.next_context`, but it counts only the calls with this label."""
     key = hash(label)
     _group_calls[key] = calls = _group_calls.get(key, 0) + 1
-    return hash((key, calls))
+    return hash((key, calls, _restarts))
+
+
+def restart_group_calls() -> None:
+    global _restarts
+    _restarts += 1
+    _group_calls.clear()
 
 
 @lru_cache(maxsize=64)

@@ -82,6 +82,13 @@ class CommState(BaseCommState, Fallible, Attributed):
             self._shadows.setdefault(purpose, made)
         return self._shadows[purpose]
 
+    def reopen(self, context: int) -> None:
+        """Start afresh with the same members. Operations under way keep the old context."""
+        self.open(context, self.local, self.remote)
+        self._children = 0
+        self._shadows.clear()
+        self.partitioned_made.clear()
+
     def close(self) -> None:
         """Operations under way go on."""
         self.alive = False

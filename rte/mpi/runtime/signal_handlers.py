@@ -12,10 +12,12 @@ _INTERVAL_TIMERS = {
 }
 _REQUESTS_TO_END = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
 
+ignored_modules: set[str] = set()  # their handlers only fail a test, as a deadlock would
+
 
 def expected_signals() -> list[str]:
     """Return a phrase for each source within the rank. Nobody can tell what others will send."""
-    handled = {number for number in range(1, _signal.NSIG) if callable(_signal.getsignal(number))}
+    handled = {number for number in range(1, _signal.NSIG) if _may_help(_signal.getsignal(number))}
     timed = {number for timer, number in _INTERVAL_TIMERS.items() if _signal.getitimer(timer)[0]}
     sources = []
     if handled & (timed | _signals_of_posix_timers()):
@@ -25,6 +27,10 @@ def expected_signals() -> list[str]:
     if _signal.SIGIO in handled:
         sources.append("a handler of SIGIO")
     return sources
+
+
+def _may_help(handler: object) -> bool:
+    return callable(handler) and getattr(handler, "__module__", None) not in ignored_modules
 
 
 def _signals_of_posix_timers() -> set[int]:
