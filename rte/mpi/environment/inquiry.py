@@ -82,7 +82,7 @@ def Get_version() -> tuple[int, int]:
 
 def Get_library_version() -> str:
     """Return the name and version of this library."""
-    return f"rte {__version__}"
+    return f"rte {__version__}, with MPICH's ABI"  # mpi-pytest picks mpiexec's flags by that name
 
 
 def get_vendor() -> tuple[str, tuple[int, ...]]:
