@@ -1,4 +1,7 @@
-"""mpirun for parallel Python. Programs use the runtime through ``from rte import MPI``."""
+"""mpirun for parallel Python. Programs use the runtime through ``from rte import MPI``.
+
+PYTEST_DONT_REWRITE: pytest would take this package for a plugin, and warn if it is already loaded.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

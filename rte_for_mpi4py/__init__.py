@@ -3,6 +3,8 @@
 ``rte-job.pth`` imports this when a program imports ``mpi4py.MPI``, and no sooner. mpi4py always has
 the first try. This lies outside the package `rte` so that a working mpi4py imports nothing of that,
 and goes on working in a program that has an ``rte.py`` of its own.
+
+PYTEST_DONT_REWRITE, as in `rte`.
 """
 
 from __future__ import annotations

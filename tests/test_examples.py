@@ -1,5 +1,8 @@
+import shutil
 import sys
 from pathlib import Path
+
+from harness import BIN
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -25,3 +28,11 @@ def test_the_solver_on_four_hosts_agrees_with_one_rank(cluster):
     spread = cluster.check("-np", 8, "--hostfile", "hosts", *solver).stdout.splitlines()
     alone = cluster.check("-np", 1, sys.executable, *solver).stdout.splitlines()
     assert spread[0] == alone[0] and spread[1].startswith("8 ranks")
+
+
+def test_the_tested_solver(mpirun):
+    shutil.copytree(EXAMPLES / "tested_solver", mpirun.directory / "solver")
+    no_daemon = {"OMPI_MCA_ess_singleton_isolated": 1}  # in pytest itself, mpi4py may find Open MPI
+    job = mpirun.command(BIN / "pytest", "-v", "solver", env=no_daemon).wait()
+    assert job.returncode == 0 and "[3ranks-101] PASSED" in job.stdout and "5 passed" in job.stdout
+    assert "3 passed, 2 skipped" in mpirun.check("-n", 3, "pytest", "solver").stdout
