@@ -1,4 +1,4 @@
-"""What recording adds to one call of 8 bytes: ``python benchmarks/tracing.py``."""
+"""What recording adds to a call of 8 bytes, and sampling to a step: ``python benchmarks/tracing.py``."""
 
 import json
 import statistics
@@ -9,30 +9,31 @@ from collections import defaultdict
 from pathlib import Path
 
 MPIRUN = Path(sys.executable).parent / "mpirun"
-PROGRAM = Path(__file__).parent / "programs" / "calls.py"
-ROUNDS = 3
+PROGRAMS = Path(__file__).parent / "programs"
+ROUNDS = 5
 
 
-def run(ranks, *flags):
-    command = [MPIRUN, "-np", str(ranks), "--bind-to", "core", *flags, PROGRAM]
+def run(program, ranks, *flags):
+    command = [MPIRUN, "-np", str(ranks), "--bind-to", "core", *flags, PROGRAMS / program]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     return [pair for line in lines for pair in json.loads(line).items()]
 
 
-def measure(ranks):
-    """Each call's median seconds, without and with a trace. The two take turns."""
+def measure(program, ranks):
+    """Each row's median seconds, without and with a trace. The two take turns."""
     times = defaultdict(lambda: ([], []))
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as directory:
             for is_traced, flags in enumerate([(), ("--trace", directory)]):
-                for name, seconds in run(ranks, *flags):
+                for name, seconds in run(program, ranks, *flags):
                     times[name][is_traced].append(seconds)
     return {name: tuple(map(statistics.median, both)) for name, both in times.items()}
 
 
 if __name__ == "__main__":
-    print(f"{'µs a call':28}{'ranks':>6}{'plain':>8}{'traced':>8}{'cost':>8}")
-    for ranks in 1, 2:  # a rank that is alone sends to itself
-        for name, (plain, traced) in measure(ranks).items():
+    print(f"{'µs':28}{'ranks':>6}{'plain':>8}{'traced':>8}{'cost':>8}")
+    # A rank that is alone sends to itself.
+    for program, ranks in ("calls.py", 1), ("calls.py", 2), ("steps.py", 2):
+        for name, (plain, traced) in measure(program, ranks).items():
             figures = "".join(f"{1e6 * each:8.2f}" for each in (plain, traced, traced - plain))
             print(f"{name:28}{ranks:6}{figures}")

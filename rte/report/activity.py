@@ -57,14 +57,26 @@ class Activity:
 
 
 def _moments(samples: list[StackSample], lane: Lane, span: Span) -> Iterator[Moment]:
-    """Where the lane has the calls, it decides: a loop that polls is one, and Wtime none."""
-    for sample in samples:
+    """A sample between two polls of a loop that does nothing else is in MPI too."""
+    for sample, queued in zip(samples, _queued(samples), strict=True):
         call, row = sample.call, None
         if span.weight(sample.time):
             row = bisect_right(lane.ends, time := span.at(sample.time))
-            is_inside = row < len(lane.calls) and lane.starts[row] <= time
-            call = lane.calls[row].site.name if is_inside else ""
-        yield Moment(sample.seconds, sample.stack, call, row, sample.asleep, sample.queued or 0.0)
+            if row < len(lane.calls) and lane.starts[row] <= time:
+                call = lane.calls[row].site.name
+        yield Moment(sample.seconds, sample.stack, call, row, sample.asleep, queued)
+
+
+def _queued(samples: list[StackSample]) -> list[float]:
+    """The kernel counts a wait for a core once it is over, so it belongs to the samples before."""
+    seconds, left = [0.0] * len(samples), 0.0
+    for index in reversed(range(len(samples))):
+        sample = samples[index]
+        if sample.asleep and left:  # the wait began after this sample
+            seconds[index + 1], left = seconds[index + 1] + left, 0.0
+        seconds[index] = min(left, sample.seconds)
+        left += (sample.queued or 0.0) - seconds[index]
+    return seconds
 
 
 def _fit(moments: list[Moment], seconds: float) -> None:

@@ -119,9 +119,9 @@ cdef struct State:
     const size_t* focus
     int output, memory, alarm, stat, schedstat
     long task, own_task
-    int64_t offset, most, due, latest
+    int64_t offset, most, due, latest, cost
     long long queued
-    uint64_t chance, samples
+    uint64_t chance, ticks, samples
     uint32_t numbers
     FILE* text
     char* buffer
@@ -185,30 +185,33 @@ cdef class Sampler:
 
 cdef void* run(void* state) noexcept nogil:
     cdef State* it = <State*>state
-    cdef int64_t time, used, charged = 0, rest = 0
+    cdef int64_t used, charged = 0
     it.own_task = own_task()
     pthread_setname_np(pthread_self(), "rte-sampler")
     ask_for_short_slices()
-    while True:
-        time = now(CLOCK_MONOTONIC) + it.offset
-        while it.due <= time + rest:
-            it.due += next_period(it)
-        if not sleep_unless_woken(it.alarm, it.due - time):
-            return NULL
+    while sleep_unless_woken(it.alarm, until_due(it)):
         sample(it)
         if not flush(it):  # a full disk ends the sampling, and not the job
-            return NULL
-        # It may save up for a few samples that cost more, as the first in a new place does.
-        rest -= now(CLOCK_MONOTONIC) + it.offset - time
+            break
         used = now(CLOCK_THREAD_CPUTIME_ID)
-        rest, charged = max(rest, -10 * SHORTEST_PERIOD) + REST * (used - charged), used
+        it.cost, charged = it.cost + (used - charged - it.cost) // 16, used  # a moving mean
+    return NULL
 
 
-cdef int64_t next_period(State* it) noexcept nogil:
-    """From a half to one and a half of the mean, by a generator that every rank starts alike."""
-    cdef int64_t mean = max(<int64_t>SHORTEST_PERIOD, it.due // it.most)
-    it.chance = it.chance * 6364136223846793005ULL + 1442695040888963407ULL
-    return mean // 2 + <int64_t>((it.chance >> 16) % <uint64_t>mean)
+cdef int64_t until_due(State* it) noexcept nogil:
+    """Every rank draws the same ticks. One whose samples cost too much takes every second, fourth
+    or eighth, so it still pauses only when the others do."""
+    cdef int64_t time = now(CLOCK_MONOTONIC) + it.offset
+    cdef int64_t period = max(<int64_t>SHORTEST_PERIOD, it.due // it.most)
+    cdef uint64_t stride = 1
+    while <int64_t>stride * period < REST * it.cost:
+        stride *= 2
+    while it.due <= time or it.ticks % stride:
+        period = max(<int64_t>SHORTEST_PERIOD, it.due // it.most)
+        it.chance = it.chance * 6364136223846793005ULL + 1442695040888963407ULL
+        it.due += period // 2 + <int64_t>((it.chance >> 16) % <uint64_t>period)
+        it.ticks += 1
+    return it.due - time
 
 
 cdef int64_t now(int clock) noexcept nogil:
@@ -221,11 +224,16 @@ cdef int64_t now(int clock) noexcept nogil:
 
 cdef void sample(State* it) noexcept nogil:
     """Write the places that are new, and then how the stack differs from the one before."""
-    cdef int64_t time = now(CLOCK_MONOTONIC) + it.offset
     follow_task(it, load(it.focus + TASK))
     cdef bint asleep = is_asleep(it)
-    cdef size_t call = load(it.focus + CALL_NAME)
-    cdef int count = read_stack(it, load(it.focus + THREAD_STATE))
+    cdef size_t call, thread = load(it.focus + THREAD_STATE), first = first_frame(it, thread)
+    cdef int64_t time
+    cdef int count
+    for _ in range(TRIES):
+        time, call = now(CLOCK_MONOTONIC) + it.offset, load(it.focus + CALL_NAME)
+        count = follow_frames(it, thread, first)
+        if count >= 0 and call == load(it.focus + CALL_NAME):
+            break
     if count < 0:
         return  # the next sample stands for this one's time too
     cdef int i, depth = 0, kept = 0
@@ -247,7 +255,7 @@ cdef void sample(State* it) noexcept nogil:
 
 
 cdef uint32_t number_of(State* it, Frame frame) noexcept nogil:
-    """Define the place if it is new. Return 0 for a frame that the interpreter has added."""
+    """Define the place if it is new. Return 0 for a frame that has no code."""
     cdef Place* place = &it.places[((frame.code >> 4) * 31 + frame.instruction // 2) % REMEMBERED]
     cdef bint is_known = not memcmp(&place.frame, &frame, sizeof(Frame))
     if is_known and place.checked == it.samples:  # in a recursion
@@ -312,20 +320,14 @@ cdef bint flush(State* it) noexcept nogil:
 
 # Reading
 
-cdef int read_stack(State* it, size_t thread) noexcept nogil:
-    """Fill `frames`, and return how many there are, or -1 if they never kept still."""
-    cdef int count
-    for _ in range(TRIES):
-        if (count := follow_frames(it, thread)) >= 0:
-            return count
-    return -1
+cdef int follow_frames(State* it, size_t thread, size_t first) noexcept nogil:
+    """Fill `frames`, and return how many there are.
 
-
-cdef int follow_frames(State* it, size_t thread) noexcept nogil:
-    """A frame that ends as we read cuts the chain, which then misses the thread's first."""
+    A frame that ends as we read cuts the chain, which then misses the thread's first. That is -1.
+    """
     cdef Layout* at = &it.layout
     cdef char[PAGE + FRAME_BYTES] page      # a frame's callers lie below it: one read gets many
-    cdef size_t low = 0, high = 0, first = first_frame(it, thread)
+    cdef size_t low = 0, high = 0
     cdef size_t holder = field(it, thread + at.thread_cframe) if at.thread_cframe else thread
     cdef size_t frame = field(it, holder + at.current_frame)
     cdef int count = 0

@@ -28,7 +28,7 @@ def start():
 
 
 def load(browser, path):
-    """Return once the timeline and the matrix are drawn."""
+    """Return once the timeline, the flame graph and, last, the matrix are drawn."""
     browser.get(path.as_uri())
     drawn = "return [...document.querySelectorAll('output')].every(each => each.textContent)"
     WebDriverWait(browser, 60, 0.02).until(lambda _: browser.execute_script(drawn))

@@ -58,6 +58,7 @@ class Rank:
         self.now, self.calls, self.collectives = 0.0, 0, 0
         self.sites, self.serials = {}, Counter()
         self.lines, self.frames, self.stack, self.samples = [], {}, [], 0
+        self.was_queued = False
         self.data = bytearray(HEADER.pack(MAGIC, 1))
         self._define(rank=rank, size=size, host="n1", clock="", cpus=cpus, simulated=False)
         self._define(comm=1, context=0, name="", ranks=list(range(size)), remote=[])
@@ -170,7 +171,8 @@ class Rank:
     def _sample(self, call, asleep=False, queued=False):
         while (time := (self.samples + 1) * PERIOD) <= self.now:
             self.samples += 1
-            times = [round(1e9 * each) for each in (time, PERIOD, PERIOD * queued)]
+            times = [round(1e9 * each) for each in (time, PERIOD, PERIOD * self.was_queued)]
+            self.was_queued = queued  # the kernel tells afterwards
             self.lines.append([*times, int(asleep), call, 0, *self.stack])
 
     def _put(self, kind, size=0, extra=0, peer=-1, tag=0, serial=0):

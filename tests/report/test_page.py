@@ -7,6 +7,7 @@ from report import browser as chromium
 from report import model, programs
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
+from selenium.webdriver.support.select import Select
 from testbed.needs import require
 
 from rte.report.page import write_report
@@ -53,6 +54,20 @@ class Page:
     def tip(self, canvas, x, y):
         self.point(canvas, x, y).perform()
         return self.text("#tip").splitlines()
+
+    def flames(self):
+        """Return both graphs: each name's left and top, and the widths of its three colours."""
+        script = """return [...document.querySelectorAll(".flame")].map(graph => Object.fromEntries(
+            [...graph.children].map(frame => [frame.ariaLabel, [frame.offsetLeft, frame.offsetTop,
+                ...[...frame.querySelectorAll("i")].map(bar => bar.offsetWidth)]])))"""
+        return self.browser.execute_script(script)
+
+    def frame(self, name):
+        frames = self.browser.find_elements("css selector", ".frame")
+        return next(each for each in frames if each.get_attribute("aria-label") == name)
+
+    def choose(self, side, text):
+        Select(self.browser.find_elements("tag name", "select")[side]).select_by_visible_text(text)
 
     def drag(self, start, end):
         actions = self.point(self.timeline, *start).click_and_hold()
@@ -158,6 +173,55 @@ def test_a_box_picks_out_a_few_of_256_ranks(show):
     assert re.fullmatch(r"2\d\d ms of ranks (239-254|240-255), with \d+ messages", page.view)
 
 
+def test_the_flame_graphs_set_the_late_rank_against_the_rest_in_one_layout(show):
+    page = show(programs.solver, 4)
+    assert Select(page.find("select")).first_selected_option.text == "rank 2 (late)"
+    assert page.text("#functions nav").replace("\n", "") == "whole runsolver.pymain"
+    late, others = page.flames()
+    assert sorted(late, key=lambda name: late[name][:2]) == [
+        "step",
+        "norm",
+        "refine",
+        "smooth",
+        "Allreduce",
+    ]
+    assert [place[:2] for place in late.values()] == [place[:2] for place in others.values()]
+    unit = page.find(".flame").size["width"] / 4  # 400 ms, of 1.2 s and the others' waiting
+    for name, theirs, rest in [
+        ("step", (2, 1, 0), (2, 0, 1)),
+        ("smooth", (1.5, 0, 0), (1.5, 0, 0)),
+        ("refine", (0, 1, 0), (0, 0, 0)),
+        ("Allreduce", (0, 0, 0), (0, 0, 1)),
+    ]:
+        widths = [width / unit for width in late[name][2:] + others[name][2:]]
+        assert widths == pytest.approx(theirs + rest, abs=0.04), name
+    name, place, theirs, rest = page.tip(page.frame("refine"), 20, 10)
+    assert (name, place, rest) == ("refine", "solver.py:6", "the other ranks: not seen")
+    assert re.fullmatch(r"rank 2 \(late\): (39|40)\d ms, 33% of the run", theirs)
+
+
+def test_any_ranks_can_be_compared_and_a_function_fills_the_graph_at_a_click(show):
+    page = show(programs.solver, 4)
+    page.choose(0, "rank 0")
+    page.choose(1, "rank 2")
+    first, second = page.flames()
+    assert first["refine"][2:] == [0, 0, 0] and second["refine"][3] > 200
+    page.choose(1, "rank 1")
+    assert "refine" not in page.flames()[1]
+    page.frame("smooth").click()
+    for graph in page.flames():
+        assert list(graph) == ["smooth"] and sum(graph["smooth"][2:]) > 1000
+    page.find("#functions nav button").click()
+    assert {"whole run", "main", "smooth"} < set(page.flames()[0])
+
+
+def test_one_rank_has_one_flame_graph(show):
+    page = show(programs.solver, 1)
+    graphs = page.browser.find_elements("css selector", ".flame, select")
+    assert [each.is_displayed() for each in graphs] == [True, True, False, False]
+    assert page.flames()[0]["smooth"][3:] == [0, 0]
+
+
 def test_a_job_that_was_cut_short(show):
     assert "ranks 0-3 did not reach Finalize" in show(programs.never_comes, 4).text("#findings")
 
@@ -185,7 +249,9 @@ def test_names_from_the_program_stay_text(show, mpirun):
         comm = MPI.COMM_WORLD
         assert comm.size == 2
         with rte.tools.region(sys.argv[1]):
-            time.sleep(0.5 * comm.rank)
+            rest = lambda: time.sleep(0.5 * comm.rank)
+            rest.__code__ = rest.__code__.replace(co_qualname=sys.argv[1])
+            rest()
             exec(compile("comm.Barrier()", "<b onclick=x>\\\\udcff.py", "exec"))
     """
     mpirun.write("prog.py", program)
@@ -195,4 +261,7 @@ def test_names_from_the_program_stay_text(show, mpirun):
     assert HOSTILE in page.text("#regions") and "<b onclick=x>" in page.text(".finding h3")
     tip = page.tip(page.timeline, *page.spot(0.5, 0))
     assert "<b onclick=x>" in tip[0] and tip[-1] == f"in {HOSTILE}"
+    assert f"{HOSTILE} at prog.py" in page.text("#findings")
+    assert page.frame(HOSTILE).text.startswith(HOSTILE)
+    assert page.tip(page.frame(HOSTILE), 20, 10)[0] == HOSTILE
     assert not page.browser.find_elements("css selector", "img, [onclick], [src], [href]")

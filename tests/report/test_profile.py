@@ -42,6 +42,17 @@ def test_the_summary_and_the_report_put_the_planted_fault_first(mpirun, name):
     assert "time to exec_compound_cmd" in page
 
 
+def test_the_planted_function_is_named_with_its_line_until_it_is_mended(mpirun):
+    flags = "-np", 2, "--oversubscribe", "--profile", "-x", "OMP_NUM_THREADS=1"
+    example = EXAMPLES / "slow_function.py"
+    job, mended = mpirun.check(*flags, example), mpirun.check(*flags, example, "--fixed")
+    assert job.stdout.startswith("2 ranks") and job.stdout == mended.stdout
+    words = r"rank 1 is late .* extra time is in fit_boundary at slow_function.py:(\d+)"
+    found = re.search(words, " ".join(job.stderr.split()))
+    assert found and "polyfit" in example.read_text().splitlines()[int(found[1]) - 1], job
+    assert re.search(r"compute longest:\n +\d+%  smooth at", mended.stderr), mended
+
+
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_mended_example_is_rid_of_it(mpirun, name):
     """Simulated, since on a busy machine any rank may really be late."""

@@ -10,6 +10,7 @@ from rte.report.trace import shapes
 from rte.report.trace.model import Frame, Stack, StackSample
 
 _MACHINERY = "<frozen importlib.", "<frozen runpy>"
+_TRAMPOLINES = "<shim>", "__init__"  # the "files" of frames that the interpreter adds
 
 
 def read_stacks(path: Path) -> list[StackSample]:
@@ -48,6 +49,6 @@ def _programs_part(frames: Iterable[Frame], runtime: str) -> Stack:
         if runtime and frame.file.startswith(runtime):
             if kept and frame.file.startswith(runtime + "mpi/"):
                 break
-        elif not frame.file.startswith(_MACHINERY):
+        elif not (frame.file.startswith(_MACHINERY) or frame.file in _TRAMPOLINES):
             kept.append(frame)
     return tuple(kept)

@@ -3,6 +3,7 @@
 
 const MOST_LEVELS = 16;
 const FLAME_ROW = 22;
+const NARROWEST_NAMED = 0.025; // of the graph's width
 
 function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
@@ -105,7 +106,8 @@ class Flames {
     for (const [kind, length] of Object.entries(parts)) {
       frame.appendChild(element("i", kind)).style.width = `${100 * length / slot}%`;
     }
-    frame.appendChild(element("span", "", node.name))
+    frame.ariaLabel = node.name;
+    frame.appendChild(element("span", width < NARROWEST_NAMED ? "unnamed" : "", node.name))
       .appendChild(element("small", "", time ? duration(time) : ""));
     frame.addEventListener("click", () => this.zoom(node));
     return frame;
