@@ -1,14 +1,18 @@
 """How near --simulate comes to a real run on this machine, and how long it takes itself."""
 
 import argparse
+import json
+import os
 import random
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
-from statistics import quantiles
+from statistics import fmean, quantiles
 
 PROGRAMS = Path(__file__).with_name("programs")
+RANKS = 1, 2, 4, 16
 
 
 def run(*words: object) -> str:
@@ -43,13 +47,50 @@ def accuracy(rounds: int) -> None:
     print(f"real over real:      {summary(repeats)}")
 
 
+def short_steps(rounds: int, seconds: float) -> None:
+    """Compare the predicted time of a step with that of real runs on as many ranks as fit.
+
+    Where ranks keep in step, each step lasts as long as the slowest rank's. So a real run on more
+    cores than we have would take at least the longest of that many real steps, drawn at random.
+    """
+    cores, program = len(os.sched_getaffinity(0)), PROGRAMS / "short_steps.py"
+    os.environ["OMP_NUM_THREADS"] = "1"  # idle BLAS threads spin at first
+    repeats = run("-n", 1, program, "--fit", seconds).strip()
+    pairs = defaultdict(lambda: defaultdict(list))
+    for _ in range(rounds):
+        for ranks in RANKS:
+            platform = f"hosts=1,cores={ranks}"
+            predicted = json.loads(run("-n", ranks, "--simulate", platform, program, repeats))
+            for row, real in json.loads(run("-n", min(ranks, cores), program, repeats)).items():
+                work = real["work"]
+                references = {
+                    "a real step's CPU time": fmean(work),
+                    "the slowest of as many": fmean(
+                        max(random.choices(work, k=ranks)) for _ in work
+                    ),
+                }
+                if ranks <= cores:
+                    references["the real run"] = real["step"]
+                for name, reference in references.items():
+                    pairs[row, ranks][name].append((predicted[row]["step"], reference))
+    for (row, ranks), columns in sorted(pairs.items()):
+        for name, column in columns.items():
+            real = fmean(reference for _, reference in column)
+            print(f"{row}, {ranks} ranks, over {name} ({real * 1e6:.0f} µs): {summary(column)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--step-rounds", type=int, default=20)
+    parser.add_argument("--step", type=float, default=100e-6, metavar="SECONDS")
     parser.add_argument("--halos", type=int, nargs="*", default=[8192, 131072], metavar="BYTES")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    accuracy(options.rounds)
+    if options.rounds:
+        accuracy(options.rounds)
+    if options.step_rounds:
+        short_steps(options.step_rounds, options.step)
     for size in options.halos:
         began = time.monotonic()
         run("--simulate", "hosts=256", PROGRAMS / "halo.py", size)

@@ -144,7 +144,6 @@ cdef void keep(uint64_t message, Endpoint sender, bytes envelope) noexcept:
 
 
 cdef void conclude(uint64_t token, bint cancelled) noexcept:
-    """This one wants the clock running, since collectives go on to copy and reduce."""
     (<Transfer*>token).cancelled = cancelled
     tally.outstanding -= 1
     stopwatch.stir()

@@ -23,10 +23,12 @@ from rte.sim.wire cimport ANYTHING, FINISH, IDLY, NOTHING, PAUSE, TURN
 from rte.mpi.binding.core.progress import show_wait, write_report
 from rte.mpi.runtime import diagnosis
 from rte.sim.rank import limits
+from rte.sim.rank.stopwatch import compute, hold, note_pause, release
 
 cdef enum:
     MOST_UNTOLD = 4096      # pauses in a row that the sequencer does not hear of
     SOON = 1000             # milliseconds; a longer wait goes on the status page
+    WORTH_TIMING = 65536    # bytes; to copy or reduce fewer takes less than the code around it
 
 cdef double SPINNING = 1e-5  # a rank that polls again this soon has nothing else to do
 cdef double HASTE = 0.02    # the part of its wait so far that an idle rank may skip at once
@@ -119,6 +121,14 @@ cdef int wait(uint64_t* word, uint64_t seen, object purpose) except -1:
     The word of a send or a receive is the start of its Transfer, and so its token. No word means
     that each of some operations is about to be awaited. One pause serves for all.
     """
+    hold()
+    try:
+        return pause_until(word, seen, purpose)
+    finally:
+        release()
+
+
+cdef int pause_until(uint64_t* word, uint64_t seen, object purpose) except -1:
     if word == NULL:
         tokens = {
             <uint64_t>(<Operation>each).done
@@ -162,14 +172,22 @@ cdef bint pause(object awaited, double seconds, tuple purpose=None) except -1:
 
     obstacle = "communicating in a signal handler, or after one has ended a wait"
     hand_in((moment, PAUSE, awaited, seconds))
+    hold()
+    try:
+        return resume(await_answer(purpose))
+    finally:
+        release()
+
+
+cdef tuple await_answer(tuple purpose):
+    note_pause()
     if purpose is None or wire.is_readable_within(connection, SOON):
-        return resume(wire.read(connection))
+        return wire.read(connection)
     show_wait(*purpose)
     try:
-        answer = wire.read(connection)
+        return wire.read(connection)
     finally:
         write_report(b"")
-    return resume(answer)
 
 
 cdef int hand_in(tuple last) except -1:
@@ -192,9 +210,26 @@ cdef bint resume(tuple answer) except -1:
     obstacle, untold = "" if moment < INFINITY else STRANDED, 0
     if moment < INFINITY:
         stopwatch.start(moment)
+    if collective_bytes(completions) < WORTH_TIMING:
+        conclude(completions)
+    else:
+        compute(conclude, completions, in_python=False)
+    return moment < INFINITY
+
+
+cdef int64_t collective_bytes(list completions) except -1:
+    """A collective goes on to copy and reduce about as much as its last round has moved."""
+    cdef int64_t total = 0
+    for token, _ in completions:
+        transfer = <engine.Transfer*><uint64_t>token
+        if transfer.completion != NULL:
+            total += transfer.data.size
+    return total
+
+
+def conclude(list completions):
     for token, delivery in completions:
         actions.conclude(token, delivery is False)
-    return moment < INFINITY
 
 
 cdef str take_refusal():

@@ -4,10 +4,11 @@ import _socket
 import os
 import sys
 from collections import Counter
+from functools import partial
 
 from rte.mpi.binding.core import process, rank_map
 from rte.sim import wire
-from rte.sim.rank import clocks, hooks, limits, stopwatch, windows
+from rte.sim.rank import calls, clocks, hooks, limits, stopwatch, windows
 from rte.sim.rank.message_store import MessageStore
 
 
@@ -15,7 +16,8 @@ class SimulatedRank:
     """Making one joins the simulation."""
 
     # For the C library: a real run would not take its calls through Python.
-    hold_clock, release_clock = staticmethod(stopwatch.hold), staticmethod(stopwatch.release)
+    hold_clock = staticmethod(stopwatch.hold)
+    release_clock = staticmethod(partial(stopwatch.release, False))
 
     def __init__(self, address: str) -> None:
         self._sequencer = _socket.socket(_socket.AF_UNIX)
@@ -32,6 +34,8 @@ class SimulatedRank:
         self._crowded = Counter(placement)[process.me.host] > cores
         limits.impose()
         windows.adapt()
+        if own_speed:
+            calls.take_off_the_clock()
         self._clocks = clocks.Clocks(self.wtime, epochs)
         stopwatch.install(own_speed / self._speed)
         hooks.install(connection, store, tuple(rank_map.world()))

@@ -1,9 +1,15 @@
-"""A rank's simulated clock. It runs with the rank's CPU time, and stops during a pause."""
+"""A rank's simulated clock. It runs with the rank's CPU time, and stops during a pause or a hold.
+
+Other ranks and the sequencer use the core during a pause, so what runs next is several times slower
+than in a real run. That is why MPI's own code runs under a hold, and a warm-up follows it.
+"""
 
 from posix.time cimport CLOCK_PROCESS_CPUTIME_ID, clock_gettime, timespec
 
 from rte.mpi.binding cimport engine
 from rte.sim.wire cimport LONGEST
+
+from rte.sim.rank import warm_up
 
 cdef extern from "<pythread.h>" nogil:
     unsigned long PyThread_get_thread_ident()
@@ -15,7 +21,8 @@ cdef double WTIME = 1e-8    # what a look at the clock takes
 POLL = 1e-6
 
 cdef unsigned long own_thread
-cdef int holds = 0          # calls of the C library under way
+cdef int holds = 0          # calls and waits under way
+cdef bint is_cold = False   # it has paused since the last warm-up
 
 
 def install(double seconds_a_second):
@@ -29,7 +36,9 @@ cpdef bint is_own_thread() noexcept nogil:
 
 
 cpdef void start(double time) noexcept:
-    watch.reading, watch.mark, watch.running = time, cpu_time() if watch.scale else 0, True
+    watch.reading, watch.running = time, True
+    if watch.scale and not holds:
+        watch.mark = cpu_time()
 
 
 cdef double now() noexcept nogil:
@@ -40,17 +49,57 @@ cdef double now() noexcept nogil:
 
 def hold():
     """CPU time does not count until the matching `release`."""
-    global holds
-    if watch.scale and is_own_thread():
-        watch.reading = now()
-        holds += 1
+    if is_timed():
+        set_holds(holds + 1)
 
 
-def release():
+def release(bint to_python=True):
+    """Warming up the interpreter would do a C program no good."""
+    if is_timed():
+        try:
+            if holds == 1 and to_python:
+                get_warm()
+        finally:
+            set_holds(holds - 1)
+
+
+def compute(function, *arguments, bint in_python=True):
+    """Call a function whose CPU time counts, even under a hold."""
+    cdef int before = holds
+    if not (before and is_timed()):
+        return function(*arguments)
+    if in_python:
+        get_warm()
+    set_holds(0)
+    try:
+        return function(*arguments)
+    finally:
+        set_holds(before)
+
+
+def note_pause():
+    global is_cold
+    is_cold = True
+
+
+cdef inline bint is_timed() noexcept:
+    return watch.scale != 0 and is_own_thread()
+
+
+cdef void set_holds(int count) noexcept:
     global holds
-    if watch.scale and is_own_thread():
-        holds -= 1
+    watch.reading, holds = now(), count
+    if not holds:
         watch.mark = cpu_time()
+
+
+cdef int get_warm() except -1:
+    global is_cold
+    if is_cold:
+        is_cold = False
+        warm_up.run()
+        cpu_time()  # part of the next reading counts, so it must be warm too
+    return 0
 
 
 def spend(double seconds):

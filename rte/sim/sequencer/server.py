@@ -83,15 +83,19 @@ class Server:
                 wire.write(connection.fileno(), facts)
 
     def _take_turns(self) -> None:
-        sequencer, running = self.sequencer, list(range(len(self._hosts)))
-        while running:
-            for rank in running:
-                self.turn = rank
-                sequencer.take_script(rank, wire.read(self._connections[rank]))
-            self.turn = None
-            answers = sequencer.advance()
-            for rank, answer in answers.items():
-                wire.write(self._connections[rank], answer)
-            running = sorted(answers)
-        for rank, answer in sequencer.stranded().items():
+        self._take_scripts(range(len(self._hosts)))
+        while answers := self.sequencer.advance():
+            due = sorted(answers)
+            # Timed ranks run one by one, or each would pay for the others' use of its core.
+            for together in [[rank] for rank in due] if self._speed else [due]:
+                for rank in together:
+                    wire.write(self._connections[rank], answers[rank])
+                self._take_scripts(together)
+        for rank, answer in self.sequencer.stranded().items():
             wire.write(self._connections[rank], answer)
+
+    def _take_scripts(self, running: Sequence[int]) -> None:
+        for rank in running:
+            self.turn = rank
+            self.sequencer.take_script(rank, wire.read(self._connections[rank]))
+        self.turn = None

@@ -13,3 +13,8 @@ def seconds():
 
 def is_simulated():
     return engine.clock_is_simulated()
+
+
+def compute(function, *arguments):
+    """Do work for the program within an MPI call. A simulation replaces this, to count its time."""
+    return function(*arguments)

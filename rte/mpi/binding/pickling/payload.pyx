@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memmove
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.buffers.layout cimport Layout
+from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport ALIGNMENT_BITS, pack, plain
 from rte.mpi.binding.pickling.pickler cimport READONLY_ARRAYS, WRITABLE_ARRAYS, pickle_in_pieces
 from rte.mpi.binding.pickling.small cimport dump_small, is_scalar, load_small
@@ -22,6 +23,7 @@ from _pickle import dumps as standard_dumps
 from _pickle import loads as standard_loads
 
 from rte.mpi.binding.buffers.memory import buffer
+from rte.mpi.binding.core import clock
 
 cdef enum:
     ALIGNMENT = 16  # as malloc's
@@ -136,19 +138,11 @@ cdef class Payload:
 
     cpdef object load(self):
         """Rebuild the object. It may share our memory, so first finish sending this on."""
-        if self.arrays and self.memory == NULL:
-            return snapshot_of(self).load()
-        if settings._loads is not standard_loads:
-            return settings._loads(buffer(self))
-        if self.arrays:
-            return self.load_arrays()
-        if (small := load_small(<uint8_t*>self.span.base, self.span.size)) is not NotImplemented:
-            return small
-        if type(self.source) is bytes:
-            return standard_loads(self.source)
-        if self.span.size >= LARGE:
-            return standard_loads(self)
-        return standard_loads(PyBytes_FromStringAndSize(self.span.base, self.span.size))
+        if not self.arrays and settings._loads is standard_loads:
+            small = load_small(<uint8_t*>self.span.base, self.span.size)
+            if small is not NotImplemented:
+                return small
+        return unpickle(self) if plugins.simulator == NULL else clock.compute(unpickle, self)
 
     cdef object load_arrays(self):
         """Cut the arrays out of the pickle, and give them to it as out-of-band buffers."""
@@ -189,6 +183,20 @@ cdef class Payload:
         return 0
 
 
+cdef object unpickle(Payload payload):
+    if payload.arrays and payload.memory == NULL:
+        return unpickle(snapshot_of(payload))
+    if settings._loads is not standard_loads:
+        return settings._loads(buffer(payload))
+    if payload.arrays:
+        return payload.load_arrays()
+    if type(payload.source) is bytes:
+        return standard_loads(payload.source)
+    if payload.span.size >= LARGE:
+        return standard_loads(payload)
+    return standard_loads(PyBytes_FromStringAndSize(payload.span.base, payload.span.size))
+
+
 cdef list find_arrays(Payload payload):
     """Each as ``(opcode's offset, data's offset, size, is writable)``. They lie between frames."""
     cdef unsigned char* data = <unsigned char*>payload.span.base
@@ -217,20 +225,27 @@ cdef list find_arrays(Payload payload):
 
 cpdef Payload dump(object obj, bint snapshot=False):
     """Serialize an object. Without ``snapshot``, it must not change until the send is done."""
-    cdef Payload payload
+    if is_standard() and (data := dump_small(obj)) is not None:
+        return borrow(<bytes>data)
+    if plugins.simulator == NULL:
+        return pickled(obj, snapshot)
+    return clock.compute(pickled, obj, snapshot)
+
+
+cdef Payload pickled(object obj, bint snapshot):
     cdef uint8_t arrays
-    cdef list pieces
     if not is_standard():
-        data = bytes(settings.dumps(obj))
-    elif (data := dump_small(obj)) is None:
-        pieces = pickle_in_pieces(obj, &arrays)
-        if arrays:
-            payload = gather(pieces, arrays)
-            return snapshot_of(payload) if snapshot else payload
-        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-    payload = Payload.__new__(Payload)
-    payload.source = data
-    payload.span = plain(<char*><bytes>data, len(<bytes>data))
+        return borrow(bytes(settings.dumps(obj)))
+    cdef list pieces = pickle_in_pieces(obj, &arrays)
+    if not arrays:
+        return borrow(<bytes>pieces[0] if len(pieces) == 1 else b"".join(pieces))
+    cdef Payload payload = gather(pieces, arrays)
+    return snapshot_of(payload) if snapshot else payload
+
+
+cdef inline Payload borrow(bytes data):
+    cdef Payload payload = Payload.__new__(Payload)
+    payload.source, payload.span = data, plain(<char*>data, len(data))
     return payload
 
 

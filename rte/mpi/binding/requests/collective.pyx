@@ -13,7 +13,7 @@ from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.engine cimport Span, Transfer, load_acquire
 
 from rte.mpi.base.constants import ERR_TRUNCATE
-from rte.mpi.binding.core import process
+from rte.mpi.binding.core import clock, process
 
 cdef enum:
     BRIEF = 64 * 1024  # collectives that move less keep the GIL while they start
@@ -74,9 +74,10 @@ cdef class Collective(Operation):
         self.done, self.active, self.failure = &self.schedule.done, True, None
         if self.schedule.volume <= BRIEF:
             collective.schedule_start(self.schedule)
+        elif plugins.simulator == NULL:
+            start_lengthy(self)
         else:
-            with nogil:
-                collective.schedule_start(self.schedule)
+            clock.compute(start_lengthy, self)
         if load_acquire(&engine.needs_caller):
             progress.serve()
 
@@ -86,7 +87,8 @@ cdef class Collective(Operation):
         cdef Span target = collective.schedule_piece(self.schedule, &step.target)
         try:
             result = view(self, &step.target)
-            self.reducer.reduce(result, view(self, &step.left), view(self, &step.right))
+            left, right = view(self, &step.left), view(self, &step.right)
+            clock.compute(self.reducer.reduce, result, left, right)
             if not engine.is_plain(&target):
                 engine.unpack(&target, 0, <char*>PyMemoryView_GET_BUFFER(result).buf, target.size)
         except BaseException as error:  # kept for our own waiter; the other ranks must go on
@@ -123,6 +125,12 @@ cdef class Collective(Operation):
                 peer = process.numbered(transfer.peer.number)
                 outstanding.append((kind, peer, None, transfer.data.size))
         return outstanding
+
+
+cdef int start_lengthy(Collective operation) except -1:
+    with nogil:
+        collective.schedule_start(operation.schedule)
+    return 0
 
 
 cdef Collective spare = None  # making and finalizing one costs as much as a small call's steps
