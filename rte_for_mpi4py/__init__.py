@@ -1,87 +1,37 @@
-"""Outside rte's mpirun, makes rte's runtime the ``mpi4py.MPI`` of an mpi4py that finds no MPI.
+"""What every Python of the environment runs as it starts, through ``rte-job.pth``.
 
-``rte-job.pth`` imports this when a program imports ``mpi4py.MPI``, and no sooner. mpi4py always has
-the first try. This lies outside the package `rte` so that a working mpi4py imports nothing of that,
-and goes on working in a program that has an ``rte.py`` of its own.
+It is a module because a line of a .pth file is compiled anew at each start. It is outside the
+package `rte`, whose name a program may use for a module of its own. It imports nothing new.
 
-PYTEST_DONT_REWRITE, as in `rte`.
+PYTEST_DONT_REWRITE: pytest would otherwise warn that this was imported before it.
 """
 
-from __future__ import annotations
-
-import errno
-import importlib.util
 import os
 import sys
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from types import ModuleType
 
-_NAME = "mpi4py.MPI"
-# mpirun has chosen an MPI, or the user has: by a variable, or by a setting of mpi4py's loader.
-_CHOOSING_VARIABLES = "RTE_MPI", "MPI4PY_LIBMPI", "MPI4PY_MPIABI"
-_CHOOSING_SETTINGS = "LIBMPI", "LIBMPI_PATH", "MPIABI"
-
-_is_asking_others = False  # Python calls finders under its import lock
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
 
 
-def find_spec() -> ModuleSpec | None:
-    global _is_asking_others
-    if _is_asking_others or _is_chosen():
-        return None
-    _is_asking_others = True
-    try:
-        spec = importlib.util.find_spec(_NAME)
-    except RuntimeError as error:  # from mpi4py's wheel, with a line for each file that it tried
-        heading, *attempts = str(error).split("\n")
-        if heading != "cannot load MPI library" or not _may_take_over(error, attempts):
-            raise
-        return _take_over()
-    finally:
-        _is_asking_others = False
-    if spec and spec.origin and type(spec.loader) is ExtensionFileLoader:
-        spec.loader = _LinkedLoader(_NAME, spec.origin)
-    return spec
+class Finder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "mpi4py.MPI":
+            return None
+        from rte_for_mpi4py import takeover
+
+        return takeover.find_spec()
 
 
-class _LinkedLoader(ExtensionFileLoader):
-    """An mpi4py that was built from source links its MPI, and misses it only as it is loaded."""
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        spec.loader = ExtensionFileLoader(self.name, self.path)
-        try:
-            return super().create_module(spec)
-        except ImportError as error:
-            if not _may_take_over(error, [str(error)]):
-                raise
-        spec.loader, spec.has_location = _take_over().loader, False
-        return ModuleType(_NAME)
+def _restore_sitecustomize() -> None:
+    """A wrapper may have replaced PYTHONPATH, and ``python -E`` ignores it."""
+    if not any(entry.endswith("/rte/agent/startup") for entry in sys.path):
+        sys.path.insert(0, __import__("rte").__path__[0] + "/agent/startup")
 
 
-def _is_chosen() -> bool:
-    loader = sys.modules.get("mpi4py._mpiabi")
-    return any(os.environ.get(name) for name in _CHOOSING_VARIABLES) or any(
-        getattr(loader, name, None) for name in _CHOOSING_SETTINGS
-    )
-
-
-def _says_mpi_is_absent(dlerror: str) -> bool:
-    """An MPI that is there but broken is the user's to mend, so its error must reach them."""
-    library = os.path.basename(dlerror.partition(": ")[0])
-    return library.startswith("libmpi") and os.strerror(errno.ENOENT) in dlerror
-
-
-def _may_take_over(error: Exception, dlerrors: list[str]) -> bool:
-    if not all(map(_says_mpi_is_absent, dlerrors)):
-        return False
-    from rte.protocol import pmi_client
-
-    if refusal := pmi_client.why_not_joinable():
-        error.add_note(f"rte cannot take the place of that MPI: {refusal}")
-    return not refusal
-
-
-def _take_over() -> ModuleSpec:
-    from rte.agent import compat
-
-    compat.install()
-    return compat.runtime_spec()
+_is_rank = "RTE_MPI" in os.environ
+if _is_rank or "RTE_CODE_ROOT" in os.environ:
+    _restore_sitecustomize()
+if not _is_rank:
+    sys.meta_path.insert(0, Finder)

@@ -14,6 +14,7 @@ from testbed.peers import PEERS
 import rte
 
 WORLD = Path(__file__).with_name("world.py")
+PTH_FILE = Path(__file__).parents[2] / "rte/agent/startup/rte-job.pth"
 LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
 SIZE = "from mpi4py import MPI; print(MPI.COMM_WORLD.size, MPI.get_vendor()[0])"
 NO_LIBRARY = "RuntimeError: cannot load MPI library"
@@ -40,7 +41,7 @@ def python(tmp_path_factory):
     site = Path(sysconfig.get_path("platlib", vars={"platbase": home}))
     package = Path(rte.__file__).parent
     (site / "packages.pth").write_text(f"{package.parent}\n{sysconfig.get_path('platlib')}\n")
-    shutil.copy(package / "agent/startup/rte-job.pth", site)
+    shutil.copy(PTH_FILE, site)
     return home / "bin/python"
 
 
@@ -183,6 +184,24 @@ def test_a_working_mpi4py_is_left_alone(mpirun, python, linked_mpi4py, is_linked
     assert job.stdout in [f"{name} ExtensionFileLoader\n" for name in ("Open MPI", "MPICH")], job
 
 
-def test_python_imports_nothing_for_it(mpirun, python):
-    program = "import sys, mpi4py; print([name for name in sys.modules if name.startswith('rte')])"
-    assert mpirun.command(python, "-c", program).wait().stdout == "[]\n"
+def test_python_imports_only_the_finder_as_it_starts(mpirun, python):
+    program = "import sys; print(*sys.modules)"
+    home = mpirun.directory / "bare"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
+    bare, ours = (
+        mpirun.command(each, "-c", program).wait() for each in (home / "bin/python", python)
+    )
+    assert set(ours.stdout.split()) - set(bare.stdout.split()) == {"rte_for_mpi4py"}
+
+
+def test_the_finder_upsets_no_user_of_meta_path(mpirun, python):
+    program = """
+        import importlib.metadata, pickle, pkgutil, sys
+        importlib.invalidate_caches()
+        assert importlib.metadata.version("mpi4py")
+        assert "mpi4py" in [module.name for module in pkgutil.iter_modules()]
+        ours = [finder for finder in sys.meta_path if finder.__module__.startswith("rte")]
+        print(len(pickle.loads(pickle.dumps(ours))))
+    """
+    job = mpirun.command(python, "-Werror", mpirun.write("prog.py", program)).wait()
+    assert (job.stdout, job.stderr) == ("1\n", "")
