@@ -185,13 +185,15 @@ def test_a_working_mpi4py_is_left_alone(mpirun, python, linked_mpi4py, is_linked
 
 
 def test_python_imports_only_the_finder_as_it_starts(mpirun, python):
-    program = "import sys; print(*sys.modules)"
-    home = mpirun.directory / "bare"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
-    bare, ours = (
-        mpirun.command(each, "-c", program).wait() for each in (home / "bin/python", python)
-    )
-    assert set(ours.stdout.split()) - set(bare.stdout.split()) == {"rte_for_mpi4py"}
+    program = f"""
+        import os, sys
+        sys.path.append({str(Path(rte.__file__).parents[1])!r})
+        before = set(sys.modules)
+        {PTH_FILE.read_text()}
+        print(*set(sys.modules) - before)
+    """
+    job = mpirun.command(python, "-S", mpirun.write("prog.py", program)).wait()
+    assert job.stdout == "rte_for_mpi4py\n", job
 
 
 def test_the_finder_upsets_no_user_of_meta_path(mpirun, python):
