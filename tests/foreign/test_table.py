@@ -54,7 +54,7 @@ def cells(*kinds):
 def peers_of(kind):
     found = cells(kind)
     assert {cell[1:] for cell in found} == {("`mpirun`", "runs")}
-    return [program.rpartition(", ")[2] for program, _, _ in found]
+    return [peer for program, _, _ in found for peer in program.partition(": ")[2].split(", ")]
 
 
 def whole_world(*vendor, apps=(0, 0, 0, 0)):
@@ -113,19 +113,19 @@ def test_binaries_on_our_library(cluster, build, source, peer):
     assert (job.lines, job.stderr) == (whole_world(), "")
 
 
-@pytest.mark.parametrize("peer", peers_of("C, "))
+@pytest.mark.parametrize("peer", peers_of("C: "))
 def test_c_as_two_programs_one_of_them_behind_a_wrapper(cluster, build, peer):
     program = build(peer)
     job = cluster.check(*HOSTS, "-n", 3, program, ":", "-n", 1, "sh", "-c", f"{program}; exit")
     assert (job.lines, job.stderr) == (whole_world(apps=(0, 0, 0, 1)), "")
 
 
-@pytest.mark.parametrize("peer", peers_of("Fortran, "))
+@pytest.mark.parametrize("peer", peers_of("Fortran: "))
 def test_fortran(cluster, build, peer):
     assert cluster.check(*HOSTS, build(peer, "world.f90")).lines == whole_world()
 
 
-@pytest.mark.parametrize("peer", peers_of("mpi4py with `--mpi system`, "))
+@pytest.mark.parametrize("peer", peers_of("mpi4py with `--mpi system`: "))
 def test_mpi4py_on_its_own_mpi(cluster, peer):
     python = PEERS[peer].python(cluster.directory)
     job = cluster.check(*HOSTS, "--mpi", "system", *python, WORLD, "mpi4py")
