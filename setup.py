@@ -19,7 +19,10 @@ GENERATED_ABI = Path("build/abi")
 SOURCES = sorted(Path("rte").rglob("*.pyx"))
 HEADERS = sorted(map(str, ENGINE.rglob("*.h")))
 ABI_HEADERS = [*HEADERS, *sorted(map(str, ABI.glob("src/*.h")))]
-FLAGS = ["-O2", "-ftree-vectorize", "-fno-plt", "-g0"]
+IS_LEVEL_GIVEN = any(flag.startswith("-O") for flag in os.environ.get("CFLAGS", "").split())
+FLAGS = [*["-O2"] * (not IS_LEVEL_GIVEN), "-ftree-vectorize", "-fno-plt", "-g0"]
+# We rely on the standard library's thread safety as of 3.14. Before that, the GIL comes back on.
+MODULE_FLAGS = [*FLAGS, f"-DCYTHON_FREETHREADING_COMPATIBLE={int(sys.version_info >= (3, 14))}"]
 C_FLAGS = [*FLAGS, "-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden"]
 
 
@@ -88,7 +91,7 @@ def module(source: Path) -> Extension:
         runtime_library_dirs=run_path(
             source.parent, *[BINDING] * uses_engine, *[ABI / "lib"] * uses_libmpi
         ),
-        extra_compile_args=FLAGS,
+        extra_compile_args=MODULE_FLAGS,
     )
 
 

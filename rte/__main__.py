@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
     search = filter(None, (STARTUP_DIRECTORY, os.environ.get("PYTHONPATH")))
     os.environ["PYTHONPATH"] = ":".join(search)
     os.environ["RTE_MPI"] = "rte"
-    os.environ["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
+    os.environ["RTE_PYTHON_TAG"] = sys.implementation.cache_tag + sys.abiflags
     os.execv(sys.executable, [sys.executable, *_interpreter_options(arguments), *arguments])
 
 

@@ -1,4 +1,3 @@
-# cython: freethreading_compatible=True
 """Where this interpreter keeps its stacks, for the daemon's stack reader and the sampler."""
 
 from cpython.object cimport PyTypeObject
@@ -20,6 +19,12 @@ cdef extern from *:
     #define FRAME_CODE (PY_VERSION_HEX < 0x030C0000 ? 32 : 0)
     #define FRAME_CALLER (PY_VERSION_HEX < 0x030C0000 ? 48 : 8)
     #define FRAME_INSTRUCTION 56
+
+    #ifdef Py_GIL_DISABLED
+    #define CODE_COPIES offsetof(PyCodeObject, co_tlbc)
+    #else
+    #define CODE_COPIES 0
+    #endif
 
     #define THREAD_NEWER offsetof(PyThreadState, prev)
     #define THREAD_CHUNK offsetof(PyThreadState, datastack_chunk)
@@ -50,7 +55,8 @@ cdef extern from *:
     """
     const size_t THREAD_CFRAME, CURRENT_FRAME, THREAD_NEWER, OBJECT_TYPE, OBJECT_LENGTH
     const size_t FRAME_CODE, FRAME_CALLER, FRAME_INSTRUCTION, THREAD_CHUNK, CHUNK_OLDER, FIRST_FRAME
-    const size_t CODE_FILE, CODE_NAME, CODE_QUALIFIED_NAME, CODE_FIRST_LINE, CODE_LINES, CODE_INSTRUCTIONS
+    const size_t CODE_FILE, CODE_NAME, CODE_QUALIFIED_NAME, CODE_FIRST_LINE, CODE_LINES
+    const size_t CODE_INSTRUCTIONS, CODE_COPIES
     const size_t BYTES_DATA, STRING_STATE, ASCII_DATA, UNICODE_DATA
     PyTypeObject PyCode_Type
     unsigned string_state(int kind, int ascii)
@@ -78,6 +84,7 @@ def describe():
         "code_first_line": CODE_FIRST_LINE,
         "code_lines": CODE_LINES,
         "code_instructions": CODE_INSTRUCTIONS,
+        "code_copies": CODE_COPIES,
         "bytes_data": BYTES_DATA,
         "string_state": STRING_STATE,
         "ascii_data": ASCII_DATA,

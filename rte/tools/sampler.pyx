@@ -1,4 +1,3 @@
-# cython: freethreading_compatible=True
 """Samples one thread's Python stack, and writes the `.stacks` file of the trace format.
 
 The sampler is a thread that Python does not know of. It takes neither the GIL nor a signal, so it
@@ -85,6 +84,7 @@ cdef enum:
     TRIES = 4                       # the thread may take its frames apart while we follow them
     DEEPEST = 4096                  # frames, from the innermost
     REMEMBERED = 4096               # places in the program
+    MOST_THREADS = 4096
     PAGE = 4096
     FRAME_BYTES = 64
     CODE_BYTES = 256
@@ -99,6 +99,7 @@ cdef struct Layout:                 # as rte.base.python_layout describes it
     size_t code_type, thread_cframe, thread_chunk, chunk_older, first_frame, current_frame
     size_t frame_code, frame_caller, frame_instruction, object_type, object_length
     size_t code_file, code_qualified_name, code_first_line, code_lines, code_instructions
+    size_t code_copies
     size_t bytes_data, string_state, ascii_data, unicode_data, ascii_bit, ucs2_bit, ucs4_bit
 
 cdef struct Frame:
@@ -279,7 +280,7 @@ cdef uint32_t number_of(State* it, Frame frame) noexcept nogil:
         write_string(it, source.file)
         fprintf(
             it.text, ',"first":%d,"line":%d}\n', <int>source.first_line,
-            line_at(it, source, frame.instruction - frame.code - at.code_instructions),
+            line_at(it, source, offset_of(it, frame)),
         )
     place.checked = it.samples
     return place.number
@@ -354,6 +355,19 @@ cdef size_t first_frame(State* it, size_t thread) noexcept nogil:
             break
         oldest, chunk = chunk, field(it, chunk + it.layout.chunk_older)
     return oldest + it.layout.first_frame
+
+
+cdef size_t offset_of(State* it, Frame frame) noexcept nogil:
+    """The instruction's, in the bytecode. With no GIL, each further thread runs a copy of that."""
+    cdef Layout* at = &it.layout
+    cdef size_t copies, offset, i
+    if at.code_copies:
+        copies = field(it, frame.code + at.code_copies)
+        for i in range(min(field(it, copies), <size_t>MOST_THREADS)):
+            offset = frame.instruction - field(it, copies + sizeof(size_t) * (1 + i))
+            if offset < 2 * field(it, frame.code + at.object_length):
+                return offset
+    return frame.instruction - frame.code - at.code_instructions
 
 
 cdef int line_at(State* it, Source source, size_t offset) noexcept nogil:

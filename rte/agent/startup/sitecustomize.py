@@ -24,7 +24,7 @@ class _NoRuntime:
 def _import_rte() -> bool:
     """Take mpirun's own copy wherever its compiled engine fits."""
     path = sys.path[:]
-    if os.environ.get("RTE_PYTHON_TAG") == sys.implementation.cache_tag:
+    if os.environ.get("RTE_PYTHON_TAG") == sys.implementation.cache_tag + sys.abiflags:
         sys.path.insert(0, os.path.normpath(os.path.join(_HERE, "..", "..", "..")))
     try:
         __import__("rte.agent")

@@ -47,7 +47,7 @@ def for_app(plan: AppsPlan, app: int, directory: str) -> dict[str, str]:
     env["PWD"] = directory
     env["RTE_MPI"] = "system" if plan["mpi"] == "system" else "rte"
     env["RTE_PYTHON"] = sys.executable  # for a C program to embed
-    env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag
+    env["RTE_PYTHON_TAG"] = sys.implementation.cache_tag + sys.abiflags
     redirects = plan["mpi"] == "rte" and "RTE_ALLOW_SECOND_MPI" not in plan["apps"][app]["env"]
     if redirects or "LD_AUDIT" in env:
         from rte.base import libmpi

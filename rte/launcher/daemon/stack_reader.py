@@ -86,8 +86,9 @@ class _Reader:
 
     def _line(self, code: int, instruction: int) -> int:
         """The table has had one format since 3.11, so our own Python can decode it."""
-        offset = instruction - code - self._layout["code_instructions"]
-        if not -2 <= offset < 2 * self._field(code, "object_length"):
+        size = 2 * self._field(code, "object_length")
+        offsets = (instruction - start for start in self._bytecode_starts(code))
+        if (offset := next((each for each in offsets if -2 <= each < size), None)) is None:
             raise ValueError("the frame has been reused")
         line = self._field(code, "code_first_line", size=4)
         table = self._data(self._field(code, "code_lines"), "bytes_data")
@@ -97,6 +98,14 @@ class _Reader:
                 break
             line = number or line
         return line
+
+    def _bytecode_starts(self, code: int) -> Iterator[int]:
+        """With no GIL, each further thread runs a copy of its own."""
+        yield code + self._layout["code_instructions"]
+        if self._layout["code_copies"]:
+            copies = self._field(code, "code_copies")
+            (count,) = array("Q", self._read(copies, 8))
+            yield from array("Q", self._read(copies + 8, 8 * count))
 
     def _string(self, string: int) -> str:
         state, layout = self._field(string, "string_state", size=4), self._layout

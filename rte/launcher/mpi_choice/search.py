@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     Place = tuple[str, Sequence[str]]  # a module's file, if any, and a package's directories
 
 _SITES = "site-packages", "dist-packages"
-_OUR_VERSION = "{}.{}".format(*sys.version_info)
+_OUR_VERSION = "{}.{}".format(*sys.version_info) + sys.abiflags
 
 
 class Finder:

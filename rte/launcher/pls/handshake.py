@@ -23,7 +23,7 @@ from rte.launcher.pls.failure import HostFailure, timed_out
 from rte.launcher.pls.link import PRINTED_LIMIT, Link, readable
 from rte.launcher.pls.shipping import CHUNK
 
-VERSION = "{}.{}".format(*sys.version_info)
+VERSION = "{}.{}".format(*sys.version_info) + sys.abiflags
 WRONG_PYTHON = 86
 LINE_LIMIT = 1 << 16
 
@@ -31,6 +31,7 @@ LINE_LIMIT = 1 << 16
 CHECK_PYTHON = (
     "import marshal,sys;"
     f'sys.version_info[:2]=={sys.version_info[:2]} and sys.implementation.name=="cpython"'
+    f' and sys.abiflags=="{sys.abiflags}"'
     f" or sys.exit({WRONG_PYTHON});"
 )
 NO_INPUT = "The connection from mpirun has closed."

@@ -27,7 +27,9 @@ from rte.launcher.pls.jobdir import version
 
 CHUNK = 1 << 18
 NAMES_SHOWN = 12
-SITE_PACKAGES = "lib/python{}.{}/site-packages".format(*sys.version_info)
+SITE_PACKAGES = "lib/python{}.{}{}/site-packages".format(
+    *sys.version_info[:2], "t" * ("t" in sys.abiflags)
+)
 
 Files = dict[str, str]  # a name within the bundle -> its path here
 

@@ -95,7 +95,8 @@ class CommState(BaseCommState, Fallible, Attributed):
         self._shadows.clear()
 
     def fail(self, code: int, detail: str, also: type | None = None) -> Error:
-        self._has_met_failure |= code == ERR_PROC_FAILED
+        if code == ERR_PROC_FAILED:
+            self._has_met_failure = True
         return super().fail(code, detail, also)
 
     def is_root(self, root: int) -> bool:

@@ -1,5 +1,7 @@
 """What a Datatype handle refers to."""
 
+cimport cython
+
 from rte.mpi.base.constants import UNDEFINED
 from rte.mpi.datatype.recipe import ARGUMENTS, Recipe
 
@@ -37,7 +39,10 @@ cdef class TypeState(Layout):
     def members(self):
         if self.fields is None and self.combiner == "STRUCT" and not self.repeats:
             counts, _, members = self.arguments
-            self.fields = [(n, each) for n, each in zip(counts, members) if n and each.size]
+            fields = [(n, each) for n, each in zip(counts, members) if n and each.size]
+            with cython.critical_section(self):
+                if self.fields is None:
+                    self.fields = fields
         return self.fields or ([(self.repeats, self.repeated)] if self.repeats else [])
 
     @members.setter

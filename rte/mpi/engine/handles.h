@@ -7,7 +7,7 @@ enum { RTE_ANY_SOURCE = -2, RTE_ANY_TAG = -1, RTE_PROC_NULL = -1 };
 
 #pragma GCC visibility push(default)
 
-/* The table of handles. It takes no lock: callers take turns, as the binding's do under the GIL. */
+/* The table of handles. It takes no lock: callers that change it take turns. */
 
 /* Give an object the handle that MPICH's header has for it. False if there is no room. */
 bool rte_handle_predefine(uint32_t handle, void *object);

@@ -77,6 +77,7 @@ cdef class Observer:
 
 
 cdef bint is_on, wants_arguments, is_paused
+cdef object tools_lock      # with no GIL, threads take turns in the observers and all that they keep
 
 cdef Thread* this_thread() noexcept
 cdef Thread mute() noexcept

@@ -28,6 +28,7 @@ cdef extern from *:
 cdef bint is_on = False, wants_arguments = False, is_paused = False
 cdef bint wants_internals = False
 cdef ToolHooks tool_hooks
+cdef object tools_lock = object()
 cdef tuple observers = ()
 cdef uint32_t calls = 0
 cdef int threads = 0
@@ -48,6 +49,7 @@ cdef class Roll:
 
 
 cdef Roll roll_of(BaseCommState comm_state):
+    """For observers, whose caller holds `tools_lock`."""
     cdef Roll roll = comm_state.roll
     if roll is None:
         comm_state.roll = roll = Roll()
@@ -182,10 +184,11 @@ def watch(stack):
     """Make these the observers. The first is the outermost: first at a begin, and last at an end."""
     global observers, is_on, wants_internals, wants_arguments
     cdef Observer each
-    observers = tuple(stack)
-    is_on = len(observers) > 0
-    wants_internals = any([each.wants_internals for each in observers])
-    wants_arguments = any([each.wants_arguments for each in observers])
+    with cython.critical_section(tools_lock):
+        observers = tuple(stack)
+        is_on = len(observers) > 0
+        wants_internals = any([each.wants_internals for each in observers])
+        wants_arguments = any([each.wants_arguments for each in observers])
     plugins.tools = &tool_hooks  # never NULL again: operations under way still report
 
 
@@ -215,26 +218,29 @@ cdef void unmute(Thread former) noexcept:
 cdef Call new_call(Site site, Thread* thread):
     global calls, threads
     cdef Call call = Call.__new__(Call)
-    if not thread.number:
-        thread.number = threads = threads + 1
-    calls = calls + 1 if calls < 0xFFFF_FFFFU else 1
-    call._site, call.number, call.thread = site, calls, thread.number - 1
+    with cython.critical_section(tools_lock):
+        if not thread.number:
+            thread.number = threads = threads + 1
+        calls = calls + 1 if calls < 0xFFFF_FFFFU else 1
+        call._site, call.number, call.thread = site, calls, thread.number - 1
     call.partner = call.label = ABSENT
     call.began = call.latest = engine.clock()
     return call
 
 
 cdef int announce_begin(Call call) except -1:
-    for observer in observers:
-        (<Observer>observer).begin(call)
+    with cython.critical_section(tools_lock):
+        for observer in observers:
+            (<Observer>observer).begin(call)
     return 0
 
 
 cdef int announce_end(Call call) except -1:
     if not call.has_ended:
         call.latest = engine.clock()
-    for observer in reversed(observers):
-        (<Observer>observer).end(call)
+    with cython.critical_section(tools_lock):
+        for observer in reversed(observers):
+            (<Observer>observer).end(call)
     if wants_arguments:  # a request keeps the call, and must not keep these
         call._arguments = call._keywords = None
     return 0
@@ -282,9 +288,10 @@ cdef int announce_message(Message message, Call call) except -1:
                 call.received += message.size
             else:
                 call.sent += message.size
-    for observer in observers:
-        if not message._is_internal or (<Observer>observer).wants_internals:
-            (<Observer>observer).message(message)
+    with cython.critical_section(tools_lock):
+        for observer in observers:
+            if not message._is_internal or (<Observer>observer).wants_internals:
+                (<Observer>observer).message(message)
     return 0
 
 
@@ -386,8 +393,9 @@ cdef int on_concluded(object operation) except -1:
     cdef Call call = current()
     if call is not None:
         call._completed = <Call>(<Operation>operation).origin
-        for observer in observers:
-            (<Observer>observer).completed(call, call._completed)
+        with cython.critical_section(tools_lock):
+            for observer in observers:
+                (<Observer>observer).completed(call, call._completed)
     return 0
 
 

@@ -293,12 +293,16 @@ cdef inline Site site_of(Hook hook, PyFrameObject* frame):
     Py_XDECREF(code)  # the frame keeps it
     cdef int instruction = PyFrame_GetLasti(frame)
     cdef Place* place = &places[((<size_t>code >> 4) * 31 + instruction) % REMEMBERED]
-    if not (place.code == code and place.instruction == instruction and place.hook == <void*>hook):
-        remember(place, Place(code, instruction, <void*>hook, NULL), frame)
-    return <Site>place.site if place.site != <PyObject*>LIBRARY else site_of_caller(hook, frame)
+    cdef Site site
+    with cython.critical_section(events.tools_lock):
+        if place.code == code and place.instruction == instruction and place.hook == <void*>hook:
+            site = <Site>place.site
+        else:
+            site = remember(place, Place(code, instruction, <void*>hook, NULL), frame)
+    return site if site is not LIBRARY else site_of_caller(hook, frame)
 
 
-cdef int remember(Place* place, Place new, PyFrameObject* frame) except -1:
+cdef Site remember(Place* place, Place new, PyFrameObject* frame):
     cdef Hook hook = <Hook>new.hook
     file = (<object>new.code).co_filename
     if file.startswith(c_sites.C_LIBRARY_FILES):
@@ -314,7 +318,7 @@ cdef int remember(Place* place, Place new, PyFrameObject* frame) except -1:
     cdef PyObject* former = place.code
     place[0] = new
     Py_XDECREF(former)
-    return 0
+    return site
 
 
 cdef Site site_of_caller(Hook hook, PyFrameObject* frame):

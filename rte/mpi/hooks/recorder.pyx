@@ -78,7 +78,7 @@ cdef class Recorder(Observer):
         try:
             text = json.dumps(facts).encode()
             text += b" " * (TEXT_A_RECORD - 1 - len(text) % TEXT_A_RECORD) + b"\n"
-            with self.turn:
+            with self.turn, cython.critical_section(events.tools_lock):
                 for start in range(0, len(text), TEXT_A_RECORD):
                     record = self.next()
                     memcpy(&record.thread, <char*>text + start, TEXT_A_RECORD)

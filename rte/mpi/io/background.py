@@ -25,7 +25,8 @@ class Access(Operation):
         else:
             thread = threading.Thread(target=self._run, args=[move], name="rte file access")
             start_without_signals(thread.start)
-            file.threads = [*filter(threading.Thread.is_alive, file.threads), thread]
+            file.threads.add(thread)
+            file.threads -= {each for each in file.threads.copy() if not each.is_alive()}
 
     def _run(self, move: Callable[[], int]) -> None:
         try:

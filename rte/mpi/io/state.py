@@ -63,7 +63,7 @@ class FileState(BaseFileState, Fallible, Reporting):
         self.hints: dict[str, str] = {}
         self.atomic = False
         self.begun: tuple[str, int] | None = None  # a split collective, and the bytes it moved
-        self.threads: list[Thread] = []  # of nonblocking accesses
+        self.threads: set[Thread] = set()  # of nonblocking accesses
         self._unsynced = False
 
     def _join(self, flags: int) -> None:
@@ -136,7 +136,7 @@ class FileState(BaseFileState, Fallible, Reporting):
 
     def settle(self) -> None:
         """Wait for this rank's nonblocking accesses."""
-        for thread in self.threads:
+        for thread in self.threads.copy():
             thread.join()
 
     def sync(self) -> None:

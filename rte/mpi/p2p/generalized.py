@@ -32,7 +32,7 @@ class _OwnWork(Operation):
         self._result, self._completed = result, True
         progress.wake()
         if self._abandoned:
-            self._call(self._free)
+            self._free_once()
 
     def is_done(self) -> bool:
         return self._completed
@@ -47,7 +47,7 @@ class _OwnWork(Operation):
             if not self._queried:
                 self.report(Status())
         finally:
-            self._call(self._free)
+            self._free_once()
         return self._result
 
     def cancel(self) -> None:
@@ -56,7 +56,11 @@ class _OwnWork(Operation):
     def abandon(self) -> None:
         self._abandoned = True
         if self._completed:
-            self._call(self._free)
+            self._free_once()
+
+    def _free_once(self) -> None:
+        """One thread may complete the request while another frees it."""
+        self._call(vars(self).pop("_free", None))
 
     def _call(self, callback: Callback, *first: object) -> None:
         try:

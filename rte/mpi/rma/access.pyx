@@ -8,7 +8,7 @@ cimport cython
 from cpython.buffer cimport PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport INT64_MAX, int64_t
-from libc.string cimport strncpy
+from libc.string cimport memcpy, strncpy
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.buffers.layout cimport Layout
@@ -90,7 +90,8 @@ cdef class Access(Handle):
         pack(&source.span, 0, both, sink.size)
         pack(&expected.span, 0, <char*>both + sink.size, sink.size)
         cdef Update change = Update(EFFECT_SWAP_IF_EQUAL, NULL, both, &sink.span)
-        window.update(target_rank, &order, there, &change, (both, sink))
+        with cython.critical_section(window):
+            window.update(target_rank, &order, there, &change, (both, sink))
 
     def Rput(self, origin, int target_rank, target=None):
         """Start a Put. Once the request is done, the buffer may be reused."""
@@ -128,7 +129,8 @@ cdef Operation put(BaseWinState window, object origin, int rank, object target):
     layout = locate(window, rank, target, source, &order, &there)
     check_fits(window, source.size, there.size, "target")
     there.size = source.size
-    return window.put(rank, &order, there, source.span, source) if there.size else None
+    with cython.critical_section(window):
+        return window.put(rank, &order, there, source.span, source) if there.size else None
 
 
 cdef Operation get(BaseWinState window, object origin, int rank, object target):
@@ -139,7 +141,8 @@ cdef Operation get(BaseWinState window, object origin, int rank, object target):
     cdef Span there
     layout = locate(window, rank, target, sink, &order, &there)
     check_fits(window, there.size, sink.size, "buffer")
-    return window.get(rank, &order, there, sink.span, sink) if there.size else None
+    with cython.critical_section(window):
+        return window.get(rank, &order, there, sink.span, sink) if there.size else None
 
 
 cdef Operation accumulate(
@@ -169,7 +172,8 @@ cdef Operation accumulate(
         return None
     if how.effect == EFFECT_REDUCE:
         change.kernel = how.kernel_for(window, source.layout, layout, &order)
-    return window.update(rank, &order, there, &change, (source, packed, sink))
+    with cython.critical_section(window):
+        return window.update(rank, &order, there, &change, (source, packed, sink))
 
 
 cdef bint may_overlap(Region plain, Region other) noexcept:
@@ -186,7 +190,7 @@ cdef class Combination:
     cdef Effect effect
     cdef bytes name
     cdef str element
-    cdef bytes element_name
+    cdef char[8] element_name
     cdef Kernel kernel
 
     cdef Kernel kernel_for(
@@ -196,16 +200,24 @@ cdef class Combination:
         if ours.element != theirs.element and checks_arguments():
             detail = "the origin and the target must have the same basic datatype"
             raise window.fail(ERR_TYPE, detail)
-        if ours.element != self.element:
-            self.element_name = (ours.element or "").encode()
-            self.kernel = engine.find_kernel(self.name, self.element_name)
-            self.element = ours.element
-        if self.kernel == NULL:
+        cdef Kernel kernel
+        with cython.critical_section(self):
+            while ours.element != self.element:  # dropping the former may let another thread in
+                self.remember(ours.element)
+            kernel = self.kernel
+            memcpy(order.element, self.element_name, sizeof(self.element_name))
+        if kernel == NULL:
             what = ours.name or "this datatype"
             raise window.fail(ERR_OP, f"{self.name.decode()} is not defined on {what}")
         strncpy(order.operation, self.name, sizeof(order.operation) - 1)
-        strncpy(order.element, self.element_name, sizeof(order.element) - 1)
-        return self.kernel
+        return kernel
+
+    cdef int remember(self, str element) except -1:
+        cdef bytes name = (element or "").encode()
+        strncpy(self.element_name, name, sizeof(self.element_name) - 1)
+        self.kernel = engine.find_kernel(self.name, name)
+        self.element = element
+        return 0
 
 
 cdef Combination combination_for(BaseWinState window, object op):

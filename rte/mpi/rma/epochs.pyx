@@ -1,5 +1,7 @@
 """A window's synchronisation methods."""
 
+cimport cython
+
 from rte.mpi.binding.core cimport progress
 from rte.mpi.binding.core.endpoint cimport plugins
 from rte.mpi.binding.core.handle cimport Handle
@@ -26,49 +28,53 @@ cdef class EpochMethods(Handle):
     def Fence(self, int assertion=0):
         """Wait until all ranks are here and their operations are complete; open the next epoch."""
         cdef BaseWinState window = window_of(self)
-        check_no_epoch(window, "Fence")
-        window.wait_for_devices()
-        window.settle(EVERY_RANK, True, "Fence")
-        run(prepare.barrier(window.comm, WIN_FENCE), "Fence")
-        window.open_to_all = not assertion & NOSUCCEED
-        window.check_refusals()
+        with cython.critical_section(window):
+            check_no_epoch(window, "Fence")
+            window.wait_for_devices()
+            window.settle(EVERY_RANK, True, "Fence")
+            run(prepare.barrier(window.comm, WIN_FENCE), "Fence")
+            window.open_to_all = not assertion & NOSUCCEED
+            window.check_refusals()
 
     # Between chosen ranks
 
     def Post(self, group, assertion=0):
         """Let a group's ranks access this one, until Wait or Test."""
         cdef BaseWinState window = window_of(self)
-        if window.posted is not None:
-            raise window.fail(ERR_RMA_SYNC, "the last Post has not been ended by Wait")
-        origins = ranks_of(window, group)
-        window.wait_for_devices()
-        signals = [window.signal(rank, TAG_POSTED) for rank in origins]
-        window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins]
-        window.posted.extend([each for each in signals if each is not None])
+        with cython.critical_section(window):
+            if window.posted is not None:
+                raise sync_error(window, "the last Post has not been ended by Wait")
+            origins = ranks_of(window, group)
+            window.wait_for_devices()
+            signals = [window.signal(rank, TAG_POSTED) for rank in origins]
+            window.posted = [window.expect(rank, TAG_COMPLETED) for rank in origins]
+            window.posted.extend([each for each in signals if each is not None])
 
     def Start(self, group, assertion=0):
         """Wait for the Post of a group's ranks, and open an epoch for accessing them."""
         cdef BaseWinState window = window_of(self)
-        check_no_epoch(window, "Start")
-        targets = ranks_of(window, group)
-        notices = [window.expect(rank, TAG_POSTED) for rank in targets]
-        (<Operation>(notices[0] if len(notices) == 1 else Batch(notices))).wait(None, "Start")
-        window.started = targets
-        for rank in targets:
-            window.targets[<int>rank].open = True
+        with cython.critical_section(window):
+            check_no_epoch(window, "Start")
+            targets = ranks_of(window, group)
+            notices = [window.expect(rank, TAG_POSTED) for rank in targets]
+            (<Operation>(notices[0] if len(notices) == 1 else Batch(notices))).wait(None, "Start")
+            window.started = targets
+            for rank in targets:
+                window.targets[<int>rank].open = True
 
     def Complete(self):
         """Complete the operations since Start, and tell their targets."""
         cdef BaseWinState window = window_of(self)
-        if window.started is None:
-            raise window.fail(ERR_RMA_SYNC, "Complete comes without a Start")
-        window.settle(EVERY_RANK, window.dynamic, "Complete")  # only that kind can refuse
-        targets, window.started = window.started, None
-        for rank in targets:
-            window.targets[<int>rank].open = False
-        signals = [window.announce_completion(rank) for rank in targets]
-        wait_for([each for each in signals if each is not None], "Complete")
-        window.check_refusals()
+        with cython.critical_section(window):
+            if window.started is None:
+                raise sync_error(window, "Complete comes without a Start")
+            window.settle(EVERY_RANK, window.dynamic, "Complete")  # only that kind can refuse
+            targets, window.started = window.started, None
+            for rank in targets:
+                window.targets[<int>rank].open = False
+            signals = [window.announce_completion(rank) for rank in targets]
+            wait_for([each for each in signals if each is not None], "Complete")
+            window.check_refusals()
 
     def Wait(self):
         """Wait until the ranks named in Post have called Complete."""
@@ -78,12 +84,13 @@ cdef class EpochMethods(Handle):
     def Test(self):
         """Tell whether the ranks named in Post have called Complete, and if so end the epoch."""
         cdef BaseWinState window = window_of(self)
-        progress.poll()
-        if window.posted is not None and not Batch(window.posted).is_done():
-            progress.be_polite()
-            return False
-        end_exposure(window)
-        return True
+        with cython.critical_section(window):
+            progress.poll()
+            if window.posted is not None and not Batch(window.posted).is_done():
+                progress.be_polite()
+                return False
+            end_exposure(window)
+            return True
 
     # Without the target
 
@@ -94,38 +101,42 @@ cdef class EpochMethods(Handle):
             raise window.fail(ERR_LOCKTYPE, f"{lock_type} is not LOCK_EXCLUSIVE or LOCK_SHARED")
         if rank != PROC_NULL:
             check_rank(window, rank)
-            lock(window, rank, lock_type == EXCLUSIVE, assertion, "Lock")
+            with cython.critical_section(window):
+                lock(window, rank, lock_type == EXCLUSIVE, assertion, "Lock")
 
     def Unlock(self, int rank):
         """Complete the operations on a rank, and give up its lock."""
         cdef BaseWinState window = window_of(self)
-        if rank == PROC_NULL:
-            return
-        check_rank(window, rank)
-        if not window.targets[rank].locked:
-            raise window.fail(ERR_RMA_SYNC, f"rank {rank} is not locked; call Lock first")
-        window.settle(rank, True, "Unlock")
-        unlock(window, rank)
-        window.check_refusals()
+        with cython.critical_section(window):
+            if rank == PROC_NULL:
+                return
+            check_rank(window, rank)
+            if not window.targets[rank].locked:
+                raise sync_error(window, f"rank {rank} is not locked; call Lock first")
+            window.settle(rank, True, "Unlock")
+            unlock(window, rank)
+            window.check_refusals()
 
     def Lock_all(self, int assertion=0):
         """Take a shared lock on every rank."""
         cdef BaseWinState window = window_of(self)
         cdef int rank
-        check_no_epoch(window, "Lock_all")
-        try:
-            for rank in range(window.comm_state.size):  # in order, or two callers could deadlock
-                lock(window, rank, False, assertion, "Lock_all")
-        except BaseException:
-            unlock_all(window, "Lock_all")
-            raise
+        with cython.critical_section(window):
+            check_no_epoch(window, "Lock_all")
+            try:
+                for rank in range(window.comm_state.size):  # in order, or two could deadlock
+                    lock(window, rank, False, assertion, "Lock_all")
+            except BaseException:
+                unlock_all(window, "Lock_all")
+                raise
 
     def Unlock_all(self):
         """Complete all operations, and give up the locks of Lock_all."""
         cdef BaseWinState window = window_of(self)
-        if window.locks < window.comm_state.size:
-            raise window.fail(ERR_RMA_SYNC, "Unlock_all comes without a Lock_all")
-        unlock_all(window, "Unlock_all")
+        with cython.critical_section(window):
+            if window.locks < window.comm_state.size:
+                raise sync_error(window, "Unlock_all comes without a Lock_all")
+            unlock_all(window, "Unlock_all")
 
     def Flush(self, int rank):
         """Wait until the operations on a rank have taken effect there."""
@@ -153,12 +164,14 @@ cdef class EpochMethods(Handle):
 
 # For Win.Free
 
+@cython.critical_section
 def check_freeable(BaseWinState window):
     check_no_epoch(window, "Free")
     if window.posted is not None:
-        raise window.fail(ERR_RMA_SYNC, "Free comes after Post; call Wait first")
+        raise sync_error(window, "Free comes after Post; call Wait first")
 
 
+@cython.critical_section
 def wind_up(BaseWinState window):
     """Leave nothing of this rank's under way."""
     for rank in list(window.asked):
@@ -173,18 +186,23 @@ cpdef int check_rank(BaseWinState window, int rank) except -1:
     return 0
 
 
+cdef object sync_error(BaseWinState window, str detail):
+    return window.fail(ERR_RMA_SYNC, detail)
+
+
 cdef int check_no_epoch(BaseWinState window, str call) except -1:
     cdef int rank = 0
     if window.locks:
         while not window.targets[rank].locked:
             rank += 1
         detail = f"{call} comes while rank {rank} is locked; unlock it first"
-        raise window.fail(ERR_RMA_SYNC, detail)
+        raise sync_error(window, detail)
     if window.started is not None:
-        raise window.fail(ERR_RMA_SYNC, f"{call} comes after Start; call Complete first")
+        raise sync_error(window, f"{call} comes after Start; call Complete first")
     return 0
 
 
+@cython.critical_section
 cdef int complete(BaseWinState window, int rank, bint remotely, str call) except -1:
     window.settle(rank, remotely, call)
     return window.check_refusals()
@@ -201,7 +219,7 @@ cdef int lock(BaseWinState window, int rank, bint exclusive, int assertion, str 
     cdef Target* target = &window.targets[rank]
     cdef bint is_needed = not assertion & NOCHECK
     if target.locked:
-        raise window.fail(ERR_RMA_SYNC, f"this process has already locked rank {rank}")
+        raise sync_error(window, f"this process has already locked rank {rank}")
     if window.asked and rank in window.asked:
         withdraw_lock(window, rank, call)
     if plugins.simulator != NULL:
@@ -247,9 +265,10 @@ cdef int unlock_all(BaseWinState window, str call) except -1:
     return window.check_refusals()
 
 
+@cython.critical_section
 cdef int end_exposure(BaseWinState window) except -1:
     if window.posted is None:
-        raise window.fail(ERR_RMA_SYNC, "there is no Post to wait for")
+        raise sync_error(window, "there is no Post to wait for")
     wait_for(window.posted, "Wait")
     window.posted = None
     return 0

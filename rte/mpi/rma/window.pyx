@@ -7,6 +7,7 @@ an order.
 
 import os
 
+cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_DECREF, Py_INCREF
@@ -82,7 +83,7 @@ cdef class BaseWinState:
     """BaseWinState(comm, dynamic). Describe each rank's part with `place`, then `serve`.
 
     A subclass provides ``fail``, and in a simulation ``before_lock`` and ``before_unlock``. The
-    communicator is the window's own.
+    communicator is the window's own. Callers of the cdef methods hold its critical section.
     """
 
     def __init__(self, Handle comm, bint dynamic):
@@ -127,9 +128,12 @@ cdef class BaseWinState:
             self.server.has_device_memory = True
 
     def attach(self, int64_t start, int64_t size):
-        if not orders.guard_attach(&self.server.guard, Extent(start, start + size)):
+        with cython.critical_section(self):
+            has_room = orders.guard_attach(&self.server.guard, Extent(start, start + size))
+        if not has_room:
             raise self.fail(ERR_RMA_ATTACH, f"a rank can attach at most {MOST_ATTACHED} buffers")
 
+    @cython.critical_section
     def detach(self, int64_t start):
         orders.guard_detach(&self.server.guard, start)
         self.on_devices.pop(start, None)

@@ -39,7 +39,8 @@ class Attributed:
     @cached_property
     def attributes(self) -> dict[int, tuple[_Key, Any]]:
         """By keyval. Each keeps its key, whose callbacks outlive Free_keyval."""
-        return {}
+        made: dict[int, tuple[_Key, Any]] = vars(self).setdefault("attributes", {})
+        return made  # the same one, if two threads come here at once
 
 
 class HasAttributes(Handle):
@@ -79,7 +80,7 @@ class HasAttributes(Handle):
         key = _look_up(self._kind, keyval)
         if key.compute:
             return key.compute(state)
-        return state.attributes[keyval][1] if keyval in state.attributes else None
+        return state.attributes.get(keyval, (None, None))[1]
 
     def Set_attr(self, keyval: int, attrval: Any) -> None:
         """Set an attribute, deleting any earlier value."""

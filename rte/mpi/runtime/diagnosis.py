@@ -139,7 +139,7 @@ def _speaks_for_rank(frames: dict[int, FrameType]) -> bool:
 
 
 def _wakers(frames: dict[int, FrameType]) -> list[str]:
-    wakers = sorted(set(outside.values()))
+    wakers = sorted(set(outside.copy().values()))
     if frames.keys() - threads.services:
         wakers.append("another Python thread")
     elif c_library.attached and any_thread_may_call() and _count_threads() > 1:

@@ -30,7 +30,8 @@ from rte.launcher.pls.slurm import task as slurm_task
 from rte.launcher.pls.slurm.callers import Callers
 
 # Unlike the handshake's own script, this one leaves no shell between Slurm and `task`.
-_IS_OURS = f"import sys;sys.exit(sys.implementation.cache_tag!={sys.implementation.cache_tag!r})"
+_TAG = sys.implementation.cache_tag + sys.abiflags
+_IS_OURS = f"import sys;sys.exit(sys.implementation.cache_tag+sys.abiflags!={_TAG!r})"
 SCRIPT = f"""\
 code=$1; found=; shift; echo {MARKER} hello $SLURMD_NODENAME
 for p; do

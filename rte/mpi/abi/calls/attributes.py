@@ -1,7 +1,5 @@
 """The attributes that Python keeps, as C reads them. ../src/attributes.c has C's own."""
 
-from functools import cache
-
 from rte.mpi.abi.pointers import Cell
 from rte.mpi.base import constants
 from rte.mpi.base.errors import error
@@ -9,7 +7,8 @@ from rte.mpi.runtime.attributes import HasAttributes
 
 _HOST = 0x64400003  # deprecated: no rank is the host
 _FIRST_PREDEFINED = constants.TAG_UB
-_cell = cache(Cell)  # C gets the address of a predefined attribute's value, and may keep it
+# C gets the address of a predefined attribute's value, and may keep it.
+_cells: dict[tuple[int, int], Cell] = {}
 
 
 def get(handle: HasAttributes, keyval: int, as_integer: bool = False) -> tuple[int | None, bool]:
@@ -22,5 +21,6 @@ def get(handle: HasAttributes, keyval: int, as_integer: bool = False) -> tuple[i
     if not isinstance(value, int):
         raise error(constants.ERR_KEYVAL, f"the attribute is a {type(value).__name__} of Python's")
     if is_predefined and not as_integer and keyval != constants.WIN_BASE:
-        value = int(_cell(value, 8 if keyval == constants.WIN_SIZE else 4))
+        width = 8 if keyval == constants.WIN_SIZE else 4
+        value = int(_cells.setdefault((value, width), Cell(value, width)))
     return value, True

@@ -1,10 +1,13 @@
 """Hands objects to C and takes them back."""
 
+from _thread import RLock
+
 from rte.mpi.abi.pointers import load, store
 from rte.mpi.binding.core.handle import Handle
 
 _ONLY_HELD = ("REQUEST", "MESSAGE", "ERRHANDLER")  # their numbers lapse with the last reference
 _held: dict[int, list[object]] = {}  # a state once for each handle that C has
+_holding = RLock()
 
 
 def width_of(kind: Handle | type[Handle]) -> int:
@@ -14,7 +17,8 @@ def width_of(kind: Handle | type[Handle]) -> int:
 def give(address: int, handle: Handle) -> None:
     store(address, width_of(handle), number := handle.toint())
     if handle._kind in _ONLY_HELD and handle:
-        _held.setdefault(number, []).append(handle._state)
+        with _holding:
+            _held.setdefault(number, []).append(handle._state)
 
 
 def give_null(address: int, kind: type[Handle]) -> None:
@@ -28,8 +32,9 @@ def update(address: int, handle: Handle) -> None:
     if handle:
         return
     number = load(address, width_of(handle))
-    if references := _held.pop(number, [])[1:]:
-        _held[number] = references
+    with _holding:
+        if references := _held.pop(number, [])[1:]:
+            _held[number] = references
     give(address, handle)
 
 

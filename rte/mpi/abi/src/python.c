@@ -11,7 +11,12 @@
 #include "entry.h"
 
 #define PY(name) ((__typeof__(&name))dlsym(RTLD_DEFAULT, #name))
-#define VERSION Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
+#ifdef Py_GIL_DISABLED
+#define BUILD "t"
+#else
+#define BUILD ""
+#endif
+#define VERSION Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION) BUILD
 #define LIBPYTHON "libpython" VERSION ".so.1.0"
 
 enum { SECONDS_FOR_THE_GIL = 10 };

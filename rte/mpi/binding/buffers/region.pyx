@@ -23,6 +23,7 @@ cdef object ndarray = None          # the class, once a program has used it
 cdef list dtypes = []               # NumPy's own numeric ones that it has used
 cdef list dtype_layouts = []
 cdef object harmless_dtype = None   # the last one seen
+cdef object dtypes_lock = object()  # for changing those three
 cdef object cuda = None             # the module, once a program has loaded the driver
 cdef str NO_BUFFER = "with no buffer, the datatype must hold addresses"
 
@@ -224,8 +225,10 @@ cdef int learn_dtype(object array) except -1:
     global ndarray
     ndarray, dtype = type(array), array.dtype
     if dtype.isbuiltin == 1 and dtype.kind in "biufc" and id(dtype) not in map(id, dtypes):
-        dtype_layouts.append(typecodes.lookup(memoryview(ndarray(0, dtype)).format))
-        dtypes.append(dtype)
+        layout = typecodes.lookup(memoryview(ndarray(0, dtype)).format)
+        with cython.critical_section(dtypes_lock):
+            dtype_layouts.append(layout)
+            dtypes.append(dtype)
     return 0
 
 
@@ -235,7 +238,8 @@ cdef int refuse_objects(object dtype) except -1:
     if dtype is not harmless_dtype:
         if getattr(dtype, "hasobject", False):
             raise errors.error(ERR_BUFFER, typecodes.HOLDS_OBJECTS, TypeError)
-        harmless_dtype = dtype
+        with cython.critical_section(dtypes_lock):
+            harmless_dtype = dtype
     return 0
 
 

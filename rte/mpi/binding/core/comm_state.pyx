@@ -97,9 +97,9 @@ cpdef BaseCommState state_of(Handle comm):
     check_running()
     if comm is None:
         raise errors.error(ERR_COMM, "None is not a communicator", TypeError)
-    if state_in(comm) is None:
+    if (state := state_in(comm)) is None:
         raise errors.null_handle("COMM")
-    cdef BaseCommState comm_state = <BaseCommState?>comm.referent
+    cdef BaseCommState comm_state = <BaseCommState?>state
     if not comm_state.alive:
         raise errors.error(ERR_COMM, "the communicator has been freed")
     return comm_state

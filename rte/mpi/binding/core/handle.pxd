@@ -1,6 +1,9 @@
 cimport cython
 from libc.stdint cimport int32_t, uint32_t
 
+cdef extern from *:
+    const bint FREE_THREADED "CYTHON_COMPILING_IN_CPYTHON_FREETHREADING"
+
 
 # It begins as mpi4py's objects do, for extensions that were compiled against those. So it can have
 # no cdef method: their table would come first.
@@ -31,11 +34,19 @@ cdef int follow_number(Handle handle) except -1
 
 cdef inline object state_in(Handle handle):
     """What ``_state`` is in Python."""
+    if FREE_THREADED:
+        with cython.critical_section(handle):  # one thread may cancel what another completes
+            return state_in_locked(handle)
+    return state_in_locked(handle)
+
+
+cdef inline object state_in_locked(Handle handle):
     if handle.ob_mpi != handle.referent_number:
         follow_number(handle)
     return handle.referent
 
 
 cdef inline void refer(Handle handle, object state, uint32_t number) noexcept:
-    handle.referent = state
-    handle.ob_mpi = handle.referent_number = number
+    with cython.critical_section(handle):
+        handle.referent = state
+        handle.ob_mpi = handle.referent_number = number

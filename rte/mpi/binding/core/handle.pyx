@@ -36,6 +36,7 @@ cdef dict NULLS = {name[:-5]: value for name, value in HANDLE_VALUES.items() if 
 cdef dict constants = {}    # by name
 cdef dict names = {}        # of the constants, by kind and id of state
 cdef dict entries = {}      # of the constants and of all that were asked their number, by id of state
+cdef object table_lock = object()   # for `entries` and the engine's table
 cdef bint is_shared = False
 
 adopt = None    # ``adopt(kind, number)`` gives the state of an object that C has made, or None
@@ -89,9 +90,9 @@ cdef class Handle:
         """Raise if this class does not suit the state that it has been given."""
 
     def _live(self):
-        if state_in(self) is None:
+        if (state := state_in(self)) is None:
             raise errors.null_handle(self._kind)
-        return self.referent
+        return state
 
     def _constant_name(self):
         return names.get((self._kind, id_of(state_in(self))))
@@ -112,7 +113,7 @@ cdef class Handle:
         """Call Free, unless the handle is null or predefined."""
         if self._constant_name() is not None:
             self._release()
-        elif self.referent is not None:
+        elif state_in(self) is not None:
             self.Free()
 
     @property
@@ -166,26 +167,31 @@ cdef class Entry:
     """What the engine's table points to. `entries` keeps it alive."""
 
 
-cdef Entry new_entry(Handle handle):
+cdef Entry new_entry(str kind, object state):
     cdef Entry entry = Entry.__new__(Entry)
-    entry.kind, entry.state = handle._kind, handle.referent
+    entry.kind, entry.state = kind, state
     return entry
 
 
 cdef int32_t number_of(Handle handle) except? -1:
-    cdef uint32_t null = NULLS[handle._kind]
-    if state_in(handle) is None:
+    return number_for(handle._kind, state_in(handle))
+
+
+cdef int32_t number_for(str kind, object state) except? -1:
+    cdef uint32_t null = NULLS[kind]
+    cdef Entry entry
+    if state is None:
         return <int32_t>null
-    key = id(handle.referent)
-    cdef Entry entry = entries.get(key)
-    if entry is None:
-        entry = new_entry(handle)
-        if entry.kind in ENDED_WITHOUT_FREE:
-            entry.state = ref(handle.referent, lambda _: forget(key))
-        entry.number = rte_handle_add(null, <void*>entry)
-        if not entry.number:
-            raise MemoryError
-        entries[key] = entry
+    key = id(state)
+    with cython.critical_section(table_lock):
+        if (entry := entries.get(key)) is None:
+            entry = new_entry(kind, state)
+            if kind in ENDED_WITHOUT_FREE:
+                entry.state = ref(state, lambda _: forget(key))
+            entry.number = rte_handle_add(null, <void*>entry)
+            if not entry.number:
+                raise MemoryError
+            entries[key] = entry
     return <int32_t>entry.number
 
 
@@ -199,12 +205,15 @@ cdef uint32_t as_number(str kind, object given) except? 0:
 cdef object state_for(str kind, uint32_t number):
     if number == <uint32_t>NULLS[kind]:
         return None
-    cdef void* found = rte_handle_object(number)
-    if found == NULL:
+    cdef void* found
+    cdef Entry entry
+    with cython.critical_section(table_lock):
+        found = rte_handle_object(number)
+        entry = None if found == NULL else <Entry>found
+    if entry is None:
         if adopt is None or (state := adopt(kind, number)) is None:
             raise no_such_object(kind, <int32_t>number)
         return state
-    cdef Entry entry = <Entry>found
     if entry.kind != kind:
         detail = f"handle {<int32_t>number} is of kind {entry.kind.title()}, not {kind.title()}"
         raise errors.error(errors.class_of_kind(kind), detail)
@@ -221,7 +230,17 @@ cdef inline int point_at(Handle handle, object state) except -1:
     if not (is_shared and handle._kind):  # the runtime's own have no kind, and C never sees them
         return 0
     if state is None or handle._kind not in MADE_TOO_OFTEN_TO_NUMBER:
-        refer(handle, state, number_of(handle))
+        show_number(handle)
+    return 0
+
+
+cdef int show_number(Handle handle) except -1:
+    """Put it where C reads it, unless another thread has changed the handle meanwhile."""
+    state = state_in(handle)
+    cdef uint32_t number = number_for(handle._kind, state)
+    with cython.critical_section(handle):
+        if handle.referent is state:
+            handle.ob_mpi = handle.referent_number = number
     return 0
 
 
@@ -234,7 +253,7 @@ cdef int follow_number(Handle handle) except -1:
 cdef uint32_t* address_of_number(Handle handle) except NULL:
     share_with_c()
     if handle.ob_mpi == handle.referent_number == 0:
-        refer(handle, handle.referent, number_of(handle))
+        show_number(handle)
     return &handle.ob_mpi
 
 
@@ -247,16 +266,18 @@ cpdef share_with_c():
 
     is_shared = True
     for each in [*constants.values(), *gc.get_objects()]:  # a forked rank's constants are frozen
-        if isinstance(each, Handle):
-            point_at(each, state_in(each))
+        if isinstance(each, Handle) and each._kind:
+            if state_in(each) is None or each._kind not in MADE_TOO_OFTEN_TO_NUMBER:
+                show_number(each)
     for each in constants.values():
         address_of_number(each)
 
 
 cdef int forget(object key) except -1:
-    cdef Entry entry = entries.pop(key, None)
-    if entry is not None:
-        rte_handle_remove(entry.number)
+    cdef Entry entry
+    with cython.critical_section(table_lock):
+        if (entry := entries.pop(key, None)) is not None:
+            rte_handle_remove(entry.number)
     return 0
 
 
@@ -267,10 +288,12 @@ def predefine(str name, Handle handle):
     names[handle._kind, id(handle.referent)] = name
     if handle.referent is not None:
         forget(id(handle.referent))  # it may have got a number as it was made
-        entries[id(handle.referent)] = entry = new_entry(handle)
+        entry = new_entry(handle._kind, handle.referent)
         entry.number = HANDLE_VALUES[name]
-        if not rte_handle_predefine(entry.number, <void*>entry):
-            raise MemoryError
+        with cython.critical_section(table_lock):
+            entries[id(handle.referent)] = entry
+            if not rte_handle_predefine(entry.number, <void*>entry):
+                raise MemoryError
     if is_shared:
         refer(handle, handle.referent, HANDLE_VALUES[name])
     return handle

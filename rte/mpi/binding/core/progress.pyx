@@ -6,6 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 
 from rte.mpi.binding cimport engine
 from rte.mpi.binding.core.endpoint cimport check_errno, plugins
+from rte.mpi.binding.core.handle cimport FREE_THREADED
 from rte.mpi.binding.engine cimport (
     PAGE_IN_HANDLERS, PAGE_IN_REPORT, PAGE_WAITING, WAIT_DONE, WAIT_IDLE, Frame, Peer,
     WaitOutcome, load_acquire,
@@ -157,6 +158,8 @@ cdef int wait(uint64_t* word, uint64_t seen, object subject, str call) except -1
 
 
 cdef inline bint is_only_thread() noexcept:
+    if FREE_THREADED:  # the list of threads may change as we read it
+        return False
     return PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())) == NULL
 
 

@@ -139,8 +139,9 @@ cdef class RankMap:
         """-1 for a process that is no member."""
         if number < self.members.count and self.members.numbers[number] == number:
             return number  # so the world needs no table
-        if self.places == NULL:
-            fill_places(self)
+        with cython.critical_section(self):
+            if self.places == NULL:
+                fill_places(self)
         return self.places[number] - 1 if number < self.place_count else -1
 
     cdef RankMap selection(self, RankMap other, bint is_in_other):
@@ -190,6 +191,7 @@ cdef int fill_places(RankMap it) except -1:
 
 
 cdef RankMap own_job = None
+cdef object own_job_lock = object()
 
 
 def world():
@@ -199,7 +201,9 @@ def world():
         everyone = unfilled(len(process.hosts))
         for rank in range(everyone.members.count):
             everyone.members.numbers[rank] = rank
-        own_job = everyone
+        with cython.critical_section(own_job_lock):
+            if own_job is None:
+                own_job = everyone
     return own_job
 
 

@@ -55,21 +55,24 @@ cdef class Pickle:
         Pickle.__init__(self)
 
     def __init__(self, dumps=None, loads=None, protocol=None, threshold=None):
-        self._dumps = dumps or standard_dumps
-        self._loads = loads or standard_loads
+        with cython.critical_section(self):
+            self._dumps = dumps or standard_dumps
+            self._loads = loads or standard_loads
         self.PROTOCOL = protocol
         self.THRESHOLD = threshold
 
     @property
     def PROTOCOL(self):
         """The protocol that ``dumps`` is given, if any."""
-        return self._protocol
+        with cython.critical_section(self):
+            return self._protocol
 
     @PROTOCOL.setter
     def PROTOCOL(self, protocol):
         if protocol is None and self._dumps is standard_dumps:
             protocol = default_protocol
-        self._protocol = protocol
+        with cython.critical_section(self):
+            self._protocol = protocol
 
     @property
     def THRESHOLD(self):
@@ -82,23 +85,30 @@ cdef class Pickle:
 
     def dumps(self, obj):
         """Serialize an object."""
-        return self._dumps(obj) if self._protocol is None else self._dumps(obj, self._protocol)
+        with cython.critical_section(self):
+            dumps, protocol = self._dumps, self._protocol
+        return dumps(obj) if protocol is None else dumps(obj, protocol)
 
     def loads(self, data):
         """Rebuild an object."""
-        return self._loads(data)
+        return self.loader()(data)
 
     def dumps_oob(self, obj):
         """Serialize an object into a pickle and a list of its large buffers."""
         cdef LargeBuffers large = LargeBuffers.__new__(LargeBuffers)
         large.threshold = self._threshold
-        protocol = self._protocol
+        with cython.critical_section(self):
+            dumps, protocol = self._dumps, self._protocol
         protocol = HIGHEST_PROTOCOL if protocol is None or 0 <= protocol < 5 else protocol
-        return self._dumps(obj, protocol, buffer_callback=large), [*map(buffer, large.views or ())]
+        return dumps(obj, protocol, buffer_callback=large), [*map(buffer, large.views or ())]
 
     def loads_oob(self, data, buffers):
         """Rebuild an object from what `dumps_oob` gave."""
-        return self._loads(data, buffers=buffers)
+        return self.loader()(data, buffers=buffers)
+
+    @cython.critical_section
+    cdef object loader(self):
+        return self._loads
 
 
 @cython.final
@@ -187,7 +197,7 @@ cdef object unpickle(Payload payload):
     if payload.arrays and payload.memory == NULL:
         return unpickle(snapshot_of(payload))
     if settings._loads is not standard_loads:
-        return settings._loads(buffer(payload))
+        return settings.loader()(buffer(payload))
     if payload.arrays:
         return payload.load_arrays()
     if type(payload.source) is bytes:

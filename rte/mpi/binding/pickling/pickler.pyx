@@ -81,6 +81,7 @@ cdef bint announces_bytes(object before, bytes piece) except -1:
 
 
 cdef tuple idle = None  # making a Pickler takes longer than pickling a small object
+cdef object idle_lock = object()
 
 
 cdef list pickle_in_pieces(object obj, uint8_t* arrays):
@@ -88,13 +89,14 @@ cdef list pickle_in_pieces(object obj, uint8_t* arrays):
     global idle
     cdef Pieces file
     cdef list pieces = []
-    cdef tuple pair = idle
+    cdef tuple pair
+    with cython.critical_section(idle_lock):
+        pair, idle = idle, None
     if pair is None:
         file = Pieces.__new__(Pieces)
         pair = OpenPickler(file, PROTOCOL), file
         pair[0].reducer_override = file.notice
     pickler, file = pair
-    idle = None
     file.pieces, file.size, file.arrays, file.others = pieces, 0, 0, 0
     file.may_have_gpu = cuda_is_loaded()
     pickler.dump(obj)
@@ -102,5 +104,6 @@ cdef list pickle_in_pieces(object obj, uint8_t* arrays):
     if not arrays[0] & ~ALIGNMENT_BITS:
         arrays[0] = 0
     pickler.memo, file.pieces, file.array_data = {}, None, None
-    idle = pair
+    with cython.critical_section(idle_lock):
+        idle = pair
     return pieces

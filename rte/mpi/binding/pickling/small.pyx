@@ -5,6 +5,7 @@ them. The bytes are those of ``pickle.dumps``, by which a program may size its b
 describes them.
 """
 
+cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -60,6 +61,13 @@ cdef bint is_scalar(object obj) noexcept:
 
 cdef bytes dump_small(object obj):
     """None if the object is of any other kind."""
+    if type(obj) is not dict and type(obj) is not list:
+        return write_pickle(obj)
+    with cython.critical_section(obj):  # its length must not change on the way
+        return write_pickle(obj)
+
+
+cdef bytes write_pickle(object obj):
     cdef Writer writer
     cdef Writer* out = &writer
     cdef Py_ssize_t count, size

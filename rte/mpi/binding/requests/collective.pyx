@@ -10,6 +10,7 @@ from rte.mpi.binding.buffers.region cimport Region
 from rte.mpi.binding.collective cimport Piece, Step
 from rte.mpi.binding.core cimport progress
 from rte.mpi.binding.core.endpoint cimport plugins
+from rte.mpi.binding.core.handle cimport FREE_THREADED
 from rte.mpi.binding.engine cimport Span, Transfer, load_acquire
 
 from rte.mpi.base.constants import ERR_TRUNCATE
@@ -17,6 +18,10 @@ from rte.mpi.binding.core import clock, process
 
 cdef enum:
     BRIEF = 64 * 1024  # collectives that move less keep the GIL while they start
+
+# Any thread may run a reduction in Python, and has only a borrowed pointer to its collective.
+# With no GIL, the owner could be dropping the last reference at that moment.
+cdef set reducing_in_python = set()
 
 
 cdef class Reducer:
@@ -71,6 +76,8 @@ cdef class Collective(Operation):
             self.schedule.tag |= collective.PERSISTENT_TAG
         if plugins.tools != NULL:
             plugins.tools.collective_starts(self)
+        if FREE_THREADED and self.reducer is not None and self.reducer.kernel == NULL:
+            reducing_in_python.add(self)
         self.done, self.active, self.failure = &self.schedule.done, True, None
         if self.schedule.volume <= BRIEF:
             collective.schedule_start(self.schedule)
@@ -101,6 +108,8 @@ cdef class Collective(Operation):
         return progress.serve()
 
     cpdef object finish(self):
+        if FREE_THREADED and self.reducer is not None and self.reducer.kernel == NULL:
+            reducing_in_python.discard(self)
         if self.schedule.log != NULL:
             plugins.tools.collective_finished(self)
         if not self.persistent:
@@ -139,15 +148,17 @@ cdef Collective spare = None  # making and finalizing one costs as much as a sma
 cdef Collective new_collective():
     global spare
     cdef Collective taken = spare
+    if taken is None:
+        return Collective.__new__(Collective)
     spare = None
-    return Collective.__new__(Collective) if taken is None else taken
+    return taken
 
 
 cdef int run(Collective prepared, str call) except -1:
     """The blocking form, for one that the caller has no further use for."""
     global spare
     prepared.run_as(call)
-    if prepared.origin == NULL and prepared.schedule.log == NULL:
+    if not FREE_THREADED and prepared.origin == NULL and prepared.schedule.log == NULL:
         collective.schedule_free(prepared.schedule)
         prepared.schedule, prepared.done = NULL, NULL
         prepared.comm_state = prepared.reducer = None

@@ -1,5 +1,6 @@
 """Probes, and the messages that a matched probe sets aside."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint32_t
 
@@ -134,12 +135,14 @@ cdef Operation receive(Message handle, object buf, Mode mode):
     p2p_request = new_receive(
         matched.comm_state, buf, matched.frame.source, matched.frame.tag, mode
     )
-    message = matched.message
-    if matched.is_given_back:
-        message = engine.take_again(&matched.frame, matched.serial)
+    with cython.critical_section(matched):
+        message = matched.message
+        if matched.is_given_back:
+            message = engine.take_again(&matched.frame, matched.serial)
+        if message != NULL:
+            matched.message, matched.is_given_back = NULL, False
     if message == NULL:
         raise errors.error(ERR_REQUEST, "the message has already been received")
-    matched.message, matched.is_given_back = NULL, False
     refer(handle, None, NULL_NUMBER)
     p2p_request.start_matched(message)
     return p2p_request

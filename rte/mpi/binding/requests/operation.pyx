@@ -1,5 +1,6 @@
 """Work that completes later: the state behind a Request."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_XDECREF
 
@@ -9,6 +10,7 @@ from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, load_acquire
 
 cdef list orphans = []  # dropped in flight: the engine still points into them
 cdef Py_ssize_t next_sweep = 0
+cdef object orphans_lock = object()
 
 
 cdef class Operation:
@@ -122,14 +124,15 @@ cdef class Batch(Operation):
     cpdef bint is_done(self) except -1:
         cdef Py_ssize_t i
         cdef Operation part
-        self.is_held_up = False
         for i in range(self.first_pending, len(self.parts)):
             self.first_pending, part = i, <Operation>self.parts[i]
             if not part.is_done():
+                self.is_held_up = False
                 return False
             if part.is_held_up:
                 self.is_held_up = True
-                break
+                return True
+        self.is_held_up = False
         return True
 
     cdef object held_up_error(self):
@@ -162,7 +165,8 @@ cdef class Batch(Operation):
 cdef void shelter(Operation orphan) noexcept:
     global orphans, next_sweep
     cdef Operation other
-    if len(orphans) >= next_sweep:
-        orphans = [other for other in orphans if not load_acquire(other.done)]
-        next_sweep = 2 * len(orphans)
-    orphans.append(orphan)
+    with cython.critical_section(orphans_lock):
+        if len(orphans) >= next_sweep:
+            orphans = [other for other in orphans if not load_acquire(other.done)]
+            next_sweep = 2 * len(orphans)
+        orphans.append(orphan)

@@ -252,7 +252,9 @@ def note_fork():
 
 
 cdef inline BaseCommState described(Handle comm):
-    return <BaseCommState?>comm.referent if forked and state_in(comm) is not None else state_of(comm)
+    if forked and (state := state_in(comm)) is not None:
+        return <BaseCommState?>state
+    return state_of(comm)
 
 
 cdef inline int send(Handle comm, object data, int dest, int tag, Mode mode, str call) except -1:

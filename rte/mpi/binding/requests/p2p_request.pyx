@@ -31,6 +31,7 @@ cdef dict examined = {}  # call sites, each with its code, so that no other gets
 cdef int wildcards_to_examine = 100  # only the first few, to keep ANY_SOURCE fast
 cdef list buffered = []  # copies that Bsend has under way
 cdef Py_ssize_t next_sweep = 0
+cdef object buffered_lock = object()
 
 
 @cython.final
@@ -96,12 +97,14 @@ cdef class PointToPointRequest(Operation):
         return 0
 
     cpdef bint is_done(self) except -1:
-        self.is_held_up = False
         if self.done == NULL or load_acquire(self.done):
+            self.is_held_up = False
             return True
-        if recovery.tolerates_failures and self.peer == NULL:
-            self.is_held_up = recovery.is_held_up(&self.transfer)
-        return self.is_held_up
+        cdef bint is_held_up = (
+            recovery.tolerates_failures and self.peer == NULL and recovery.is_held_up(&self.transfer)
+        )
+        self.is_held_up = is_held_up  # in one store, since the thread of `await` asks too
+        return is_held_up
 
     cdef int wait_until_done(self, str call) except -1:
         if self.done == NULL or (recovery.tolerates_failures and self.peer == NULL):
@@ -295,7 +298,7 @@ cdef int check(BaseCommState comm_state, int peer, int tag, bint receiving) exce
             f"0 to {comm_state.remote_size - 1}"
             + (". PROC_NULL was -2 and is now -1: write MPI.PROC_NULL" if peer == -2 else ""),
         )
-    if receiving and (peer == PROC_NULL or (peer == ANY_SOURCE and wildcards_to_examine)):
+    if receiving and (peer == PROC_NULL or (peer == ANY_SOURCE and wildcards_to_examine > 0)):
         examine_caller(peer)
     if tag < 0 and not (receiving and tag == ANY_TAG):
         raise comm_state.fail(ERR_TAG, f"tag is {tag}, and must not be negative")
@@ -350,19 +353,20 @@ cdef int send_copy(PointToPointRequest original) except -1:
     carrying(twin, copy_of(&original.span))
     twin.envelope = original.envelope
     twin.start()
-    if len(buffered) >= next_sweep:
-        next_sweep = 2 * len(buffered_sends())
-    if not twin.is_done():
-        buffered.append(twin)
-        twin.proceed_in_background()
-    return 0
+    with cython.critical_section(buffered_lock):
+        if len(buffered) >= next_sweep:
+            next_sweep = 2 * len(buffered_sends())
+        if not twin.is_done():
+            buffered.append(twin)
+    return twin.proceed_in_background()
 
 
 def buffered_sends():
     """The copies that Bsend has yet to deliver."""
     global buffered
-    buffered = [twin for twin in buffered if not (<PointToPointRequest>twin).is_done()]
-    return list(buffered)
+    with cython.critical_section(buffered_lock):
+        buffered = [twin for twin in buffered if not (<PointToPointRequest>twin).is_done()]
+        return list(buffered)
 
 
 cdef Transfer* probe(PointToPointRequest pattern, Status status, bint take, str call) except? NULL:

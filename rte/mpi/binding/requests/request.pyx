@@ -1,5 +1,6 @@
 """Requests, and the ways to wait for them."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport uint64_t
@@ -283,10 +284,15 @@ cdef inline Operation active_in(object request):
 cdef object conclude(Request request, Status status, int manner):
     """Deal with a request that is done or inactive, and return its object."""
     cdef Operation operation = active_in(request)
-    if operation is None:
-        if status is not None:
-            status.fill(ANY_SOURCE, ANY_TAG, 0)
-        return None
+    if operation is not None:
+        with cython.critical_section(operation):  # of two threads, only one may finish it
+            if operation.active:
+                return conclude_active(request, operation, status, manner)
+    if status is not None:
+        status.fill(ANY_SOURCE, ANY_TAG, 0)
+
+
+cdef inline object conclude_active(Request request, Operation operation, Status status, int manner):
     if operation.is_held_up:
         progress.poll()
         if not operation.is_done() or operation.is_held_up:
@@ -326,8 +332,8 @@ cdef void reopen(Request request, Operation operation) noexcept:
 
 cdef int note_interruption(object requests) except -1:
     for request in requests:
-        if isinstance(request, Request) and state_in(<Request>request) is not None:
-            (<Operation>state_in(<Request>request)).was_interrupted = True
+        if isinstance(request, Request) and (state := state_in(<Request>request)) is not None:
+            (<Operation>state).was_interrupted = True
     return 0
 
 
