@@ -1,4 +1,4 @@
-"""What recording adds to a call of 8 bytes, and sampling to a step: ``python benchmarks/tracing.py``."""
+"""What recording adds to a call, and sampling to a step: ``python benchmarks/tracing.py``."""
 
 import json
 import statistics
