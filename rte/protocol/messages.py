@@ -234,11 +234,19 @@ class Ready(Message):
     rank_id: int
 
 
-class Recovering(Message):
-    """A rank's Revoke, or its part in an agreement."""
-
+class Revoking(Message):
     rank_id: int
-    request: Mapping[str, str]
+    members: str
+    context: int
+
+
+class Agreeing(Message):
+    """The requests of a host's members. Each is a rank's id, group, flag and acknowledgements."""
+
+    members: str
+    context: int
+    number: int
+    votes: Sequence[Sequence[int]]
 
 
 class EnterFence(Message):
@@ -368,6 +376,6 @@ class Done(Message):
 
 if TYPE_CHECKING:
     AboutRank = (
-        Joined | Ready | Recovering | Unserved | Request | AskTracePlace
+        Joined | Ready | Revoking | Unserved | Request | AskTracePlace
         | Prompt | LeftDebugger | Awaits | Raised | Aborted | Vanished | Exited
     )  # fmt: skip

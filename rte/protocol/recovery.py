@@ -1,7 +1,7 @@
 """What ranks and their launcher say to each other in a job that outlives a failure.
 
 The head knows of every death and survives them all. So it puts the failures in one order,
-and settles each agreement by itself: one request from each member, and one answer for all.
+and settles each agreement by itself: one request from each host, and one answer for all.
 
 A rank adds these to PMI. The last two have no reply.
 
@@ -43,6 +43,12 @@ def write_members(members: Iterable[tuple[str, int]]) -> str:
 def read_members(text: str) -> list[tuple[str, range]]:
     runs = (run.split(":") for run in text.split(","))
     return [(job, range(int(first), int(end))) for job, first, end in runs]
+
+
+def among(members: str, job: str, ranks: Iterable[int]) -> list[int]:
+    """Return those of a job's ranks that are members."""
+    runs = [run for name, run in read_members(members) if name == job]
+    return [rank for rank in ranks if any(rank in run for run in runs)]
 
 
 def failed(job: str, rank: int) -> bytes:

@@ -3,6 +3,7 @@
 import os
 import time
 from array import array
+from contextlib import suppress
 
 from recovery.victims import EVERY_TRANSPORT, await_failures, die, lose, losing
 from runtime.ranks import fails_with
@@ -327,3 +328,20 @@ def test_ranks_that_die_while_they_write_to_an_inbox_block_nobody(MPI, comm):
     await_failures(comm, 2)
     for number in range(100):
         assert comm.sendrecv(number, 1 - comm.rank, source=1 - comm.rank) == number
+
+
+@losing(1, of=3)
+def test_agreements_under_way_together_outlive_a_rank_that_joined_only_one(MPI, comm):
+    copy, flags = comm.Dup(), [array("i", [~(1 << comm.rank)]) for _ in range(2)]
+    comm.Agree(0)
+    requests = [comm.Iagree(flags[0])]
+    if comm.rank == 2:
+        die()
+    if comm.rank == 1:
+        await_failures(comm)
+    requests.append(copy.Iagree(flags[1]))
+    with fails_with(MPI.ERR_PROC_FAILED):
+        requests[1].Wait()
+    with suppress(MPI.Exception):  # it may have been settled in time
+        requests[0].Wait()
+    assert flags[1][0] == ~0b11 and len(set(comm.Shrink().allgather(flags[0][0]))) == 1

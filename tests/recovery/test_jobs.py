@@ -101,6 +101,20 @@ def test_nothing_is_left_of_a_rank_that_loses_one_of_its_processes(mpirun, wrapp
     assert mpirun.run("-np", 2, *ULFM, "sh", "-c", wrapper).lines == ["1"]
 
 
+def test_each_of_a_wrappers_programs_can_revoke(mpirun):
+    program = """
+    if world.rank == 0:
+        world.Revoke()
+    try:
+        world.recv()
+    except MPI.Exception:
+        print(world.Shrink().size)
+    """
+    mpirun.write("prog.py", PRELUDE + program)
+    job = mpirun.check("-np", 2, *ULFM, "sh", "-c", "python prog.py && python prog.py")
+    assert job.lines == ["2"] * 4, job
+
+
 def test_a_deadlock_among_the_living_is_found(mpirun):
     program = with_prelude(
         "for rank in range(3): world.send(0, rank, 7); if world.rank == 2: die(); "

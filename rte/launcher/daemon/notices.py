@@ -54,9 +54,8 @@ class Notices:
         else:
             outcome = news.flags, news.failures, news.is_unacknowledged
             notice = recovery.agreed(news.context, news.number, *outcome)
-        runs = [run for job, run in recovery.read_members(news.members) if job == self._job]
-        ranks = [*self._kept, *self._sockets]
-        self._write((rank for rank in ranks if any(rank in run for run in runs)), notice)
+        ranks = recovery.among(news.members, self._job, [*self._kept, *self._sockets])
+        self._write(ranks, notice)
         return []
 
     def _write(self, ranks: Iterable[int], notices: bytes) -> None:

@@ -91,11 +91,13 @@ class RankServer:
         self._plan = plan
         self._holders: dict[LocalRank, Connection] = {}
         self._unclaimed = len(self.ranks)  # those that may yet run a program of another MPI
-        self._notices = None
+        self._notices = self._recovery = None
         if plan["recovers"]:
             from rte.launcher.daemon.notices import Notices
+            from rte.launcher.daemon.recovery import RecoveryRequests
 
             self._notices = Notices(loop, plan["name"], self.ranks)
+            self._recovery = RecoveryRequests(link, plan["name"], self.ranks)
         self._pmi_port: PmiPort | None = None
         self._port_listener = None if plan["pmi"] == "none" else sockets.listen_on_loopback()
         self.port: int | None = None  # for PMI-1 and PMIx
@@ -136,8 +138,9 @@ class RankServer:
         """Hear a rank's last request, which may be an abort, before its exit is reported."""
         if connection := self._holders.get(rank):
             self._read(connection)
-        if self._notices:
+        if self._notices and self._recovery:
             self._notices.drop(rank.number)
+            self._recovery.exited(rank.number)
 
     def pass_on(self, news: News) -> None:
         for number in self._notices.pass_on(news) if self._notices else ():
@@ -244,14 +247,17 @@ class RankServer:
         elif cmd == "rte_trace" and len(connection.fds) >= 2:
             stacks, records = connection.fds.pop(), connection.fds.pop()
             self._place_trace(connection, rank, records, stacks)
-        elif cmd == "rte_listen" and self._notices and connection.fds:
+        elif cmd == "rte_listen" and self._notices and self._recovery and connection.fds:
+            self._recovery.next_program()
             self._notices.listen(rank.number, connection.fds.pop())
             connection.reply("rte_listen_result", rc=0)
         elif cmd == "rte_ready":
             self._link.send(messages.Ready(rank.id))
             connection.reply("rte_ready_result", rc=0)
-        elif cmd in ("rte_revoke", "rte_agree"):
-            self._link.send(messages.Recovering(rank.id, request))
+        elif cmd == "rte_revoke" and self._recovery:
+            self._recovery.revoke(rank, request)
+        elif cmd == "rte_agree" and self._recovery:
+            self._recovery.agree(rank, request)
         elif cmd == "initack":  # how a caller at PMI_PORT learns who it is
             connection.reply("initack")
             for field, value in (("size", self._plan["size"]), ("rank", rank.number), ("debug", 0)):

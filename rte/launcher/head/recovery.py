@@ -10,10 +10,11 @@ from rte.protocol import messages, recovery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
     from rte.launcher.head.events import Events
     from rte.launcher.head.hosts import Host, Hosts
+    from rte.launcher.head.state import JobState
     from rte.launcher.head.world import JobRank, World
 
     Key = tuple[int, str, int]  # a communicator's context and members, and a number
@@ -23,7 +24,7 @@ class _Agreement:
     def __init__(self, members: Sequence[JobRank]) -> None:
         self.members = members
         self.awaited = {rank for rank in members if not rank.lost}
-        self.requests: dict[JobRank, Mapping[str, str]] = {}
+        self.requests: dict[JobRank, Sequence[int]] = {}  # group, flag and acknowledgements
 
     def outcome(self) -> tuple[list[int], bool]:
         """Return each group's flag, and whether a failure is unacknowledged.
@@ -33,36 +34,41 @@ class _Agreement:
         """
         living = [request for rank, request in self.requests.items() if not rank.lost]
         flags = [~0, ~0]
-        for request in living:
-            flags[int(request["group"])] &= int(request["flag"])
+        for group, flag, _ in living:
+            flags[group] &= flag
         failures = len(self.members) - len(living)
-        return flags, any(int(request["acknowledged"]) < failures for request in living)
+        return flags, any(acknowledged < failures for _, _, acknowledged in living)
 
 
 class Recovery:
-    def __init__(self, events: Events, hosts: Hosts) -> None:
+    def __init__(self, state: JobState, events: Events, hosts: Hosts) -> None:
+        self._state = state
         self._hosts = hosts
         self._worlds: dict[str, World] = {}  # by job
         self._informed: set[Host] = set()
         self._lost: list[tuple[str, int]] = []
         self._revoked: set[Key] = set()
         self._agreements: dict[Key, _Agreement] = {}
+        hosts.on(messages.Agreeing, self._on_agreeing)
         events.on(WorldPlanned, self._on_planned)
         events.on(RanksLost, self._on_lost)
 
-    def serve(self, rank: JobRank, message: messages.Recovering) -> None:
-        request = message.request
-        context, members = int(request["context"]), request["members"]
-        if request["cmd"] == "rte_agree":
-            key = context, members, int(request["number"])
-            if key not in self._agreements:
-                self._agreements[key] = _Agreement(self._ranks(members))
-            self._agreements[key].requests[rank] = request
-            self._agreements[key].awaited.discard(rank)
-            self._settle(key)
-        elif (key := (context, members, rank.programs)) not in self._revoked:
+    def revoke(self, rank: JobRank, message: messages.Revoking) -> None:
+        context, members = message.context, message.members
+        if (key := (context, members, rank.programs)) not in self._revoked:
             self._revoked.add(key)
             self._tell(messages.Revoked(members, context), self._ranks(members))
+
+    def _on_agreeing(self, _: Host, message: messages.Agreeing) -> None:
+        votes = {self._state.ranks[rank_id]: vote for rank_id, *vote in message.votes}
+        if all(rank.lost for rank in votes):  # the others may have had their answer
+            return
+        key = message.context, message.members, message.number
+        if key not in self._agreements:
+            self._agreements[key] = _Agreement(self._ranks(message.members))
+        self._agreements[key].requests |= votes
+        self._agreements[key].awaited.difference_update(votes)
+        self._settle(key)
 
     def _on_planned(self, event: WorldPlanned) -> None:
         world = event.world

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ struct agreement { /* whose outcome the program has yet to take */
 bool rte_tolerates_failures;
 
 static int launcher = -1;
+static int service = -1; /* an epoll set of that socket, for the progress thread */
 static struct agreement *agreements;
 
 static void keep(const struct notice *outcome) {
@@ -72,7 +74,22 @@ static void obey_notices(void) {
     if (size == 0) stop_listening();
 }
 
-static int descriptor(void) { return launcher; }
+static int watch_in_service(int operation, uint32_t events) {
+    return epoll_ctl(service, operation, launcher, &(struct epoll_event){.events = events});
+}
+
+/* A sleeper reads the notices itself, so they need not wake the progress thread too. */
+static int before_sleep(void) {
+    watch_in_service(EPOLL_CTL_MOD, 0);
+    return launcher;
+}
+
+static void after_sleep(void) {
+    obey_notices();
+    watch_in_service(EPOLL_CTL_MOD, EPOLLIN);
+}
+
+static int service_fd(void) { return service; }
 
 static bool has_no_frames(void) { return false; }
 
@@ -85,16 +102,18 @@ static const struct transport notices = {
     .name = "notices",
     .may_have_input = has_no_frames,
     .poll = read_no_frames,
-    .before_sleep = descriptor,
-    .after_sleep = obey_notices,
-    .service_fd = descriptor,
+    .before_sleep = before_sleep,
+    .after_sleep = after_sleep,
+    .service_fd = service_fd,
     .serve = obey_notices,
     .close = stop_listening,
 };
 
 int rte_tolerate_failures(int socket) {
-    engine_lock();
     launcher = socket;
+    service = epoll_create1(EPOLL_CLOEXEC);
+    if (service < 0 || watch_in_service(EPOLL_CTL_ADD, EPOLLIN)) return errno;
+    engine_lock();
     rte_tolerates_failures = true;
     transport_register(&notices);
     int failure = progress_thread_start();
