@@ -7,7 +7,7 @@ PRELUDE = """
     from rte import MPI
 
     def ob_mpi(value):
-        return ctypes.c_int.from_address(id(value) + 16)
+        return ctypes.c_int.from_address(id(value) + object.__basicsize__)
 
     def function(name, signature, result, argument):
         get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -18,7 +18,7 @@ PRELUDE = """
 PROGRAMS = {
     "objects old and new show their handles": """
     old = MPI.COMM_WORLD.Dup()
-    assert MPI._addressof(MPI.SUM) == id(MPI.SUM) + 16
+    assert MPI._addressof(MPI.SUM) == id(MPI.SUM) + object.__basicsize__
     new = MPI.INT.Create_contiguous(2)
     for each in old, new, MPI.Info(), MPI.COMM_WORLD, MPI.WIN_NULL, MPI.MESSAGE_NO_PROC:
         assert ob_mpi(each).value == each.toint() == ctypes.c_int(MPI._handleof(each)).value
@@ -61,7 +61,7 @@ PROGRAMS = {
     status.tag = 7
     get = function("PyMPIStatus_Get", b"MPI_Status *(PyObject *)", to_int, ctypes.py_object)
     new = function("PyMPIStatus_New", b"PyObject *(MPI_Status *)", ctypes.py_object, to_int)
-    assert MPI._addressof(status) == id(status) + 16 and new(get(status)) == status
+    assert MPI._addressof(status) == id(status) + object.__basicsize__ and new(get(status)) == status
     """,
 }
 
