@@ -61,7 +61,8 @@ PROGRAMS = {
     status.tag = 7
     get = function("PyMPIStatus_Get", b"MPI_Status *(PyObject *)", to_int, ctypes.py_object)
     new = function("PyMPIStatus_New", b"PyObject *(MPI_Status *)", ctypes.py_object, to_int)
-    assert MPI._addressof(status) == id(status) + object.__basicsize__ and new(get(status)) == status
+    assert MPI._addressof(status) == id(status) + object.__basicsize__
+    assert new(get(status)) == status
     """,
 }
 
