@@ -19,21 +19,26 @@ def run(program, ranks, *flags):
     return [pair for line in lines for pair in json.loads(line).items()]
 
 
-def measure(program, ranks):
-    """Each row's median seconds, without and with a trace. The two take turns."""
+def measure(ranks):
+    """Each call's median seconds, without and with a trace. The two take turns."""
     times = defaultdict(lambda: ([], []))
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as directory:
             for is_traced, flags in enumerate([(), ("--trace", directory)]):
-                for name, seconds in run(program, ranks, *flags):
+                for name, seconds in run("calls.py", ranks, *flags):
                     times[name][is_traced].append(seconds)
     return {name: tuple(map(statistics.median, both)) for name, both in times.items()}
 
 
+def show(ranks, rows):
+    for name, (plain, traced) in rows:
+        figures = "".join(f"{1e6 * each:8.2f}" for each in (plain, traced, traced - plain))
+        print(f"{name:28}{ranks:6}{figures}", flush=True)
+
+
 if __name__ == "__main__":
     print(f"{'µs':28}{'ranks':>6}{'plain':>8}{'traced':>8}{'cost':>8}")
-    # A rank that is alone sends to itself.
-    for program, ranks in ("calls.py", 1), ("calls.py", 2), ("steps.py", 2):
-        for name, (plain, traced) in measure(program, ranks).items():
-            figures = "".join(f"{1e6 * each:8.2f}" for each in (plain, traced, traced - plain))
-            print(f"{name:28}{ranks:6}{figures}")
+    for ranks in 1, 2:  # a rank that is alone sends to itself
+        show(ranks, measure(ranks).items())
+    with tempfile.TemporaryDirectory() as directory:
+        show(2, run("steps.py", 2, "--trace", directory))

@@ -1,16 +1,27 @@
-"""A solver's steps under 30 frames of Python, to show what sampling its stack costs."""
+"""A solver's step under 30 frames of Python, without and with sampling. It needs ``--trace``.
+
+A machine's speed drifts by more than sampling costs. So one job stops and starts its own sampler,
+and each short batch of steps is set against the batch before it.
+"""
 
 import json
+import statistics
 import time
 
 from mpi4py import MPI
 
+from rte.mpi.runtime import lifecycle
+from rte.tools.sampler import Sampler
+
+PAIRS, STEPS, TERMS, DEPTH = 150, 100, 20_000, 30
+
 comm = MPI.COMM_WORLD
-STEPS, TERMS, DEPTH = 1000, 20_000, 30
-PAUSE = 2e-6  # a turn of the loop in `paused` takes far less, unless it loses its core
+owners = (getattr(each, "__self__", None) for each in lifecycle.finalizers)
+(sampler,) = (each for each in owners if isinstance(each, Sampler))
 
 
-def step():
+def batch(switch):
+    switch()
     comm.Barrier()
     began = time.perf_counter()
     for _ in range(STEPS):
@@ -18,23 +29,15 @@ def step():
     return (time.perf_counter() - began) / STEPS
 
 
-def paused():
-    """The pauses in a millisecond of computing. Unlike a step's time, they do not drift."""
-    lost, last = 0.0, time.perf_counter()
-    end = last + 1
-    while last < end:
-        before, last = last, time.perf_counter()
-        lost += last - before if last - before > PAUSE else 0
-    return lost / 1000
+def compare():
+    pairs = [(batch(sampler.stop), batch(sampler.start)) for _ in range(PAIRS)]
+    plain = statistics.median(off for off, _ in pairs)
+    return plain, plain * statistics.median(on / off for off, on in pairs)
 
 
-def nested(work):
-    """Each frame is a function of its own, since a recursion is cheaper to sample."""
-    for _ in range(DEPTH):
-        work = eval("lambda: work()", {"work": work})
-    return work()
-
-
-times = {"A step, 30 frames deep": nested(step), "Pauses in 1,000 µs of work": nested(paused)}
+work = compare
+for _ in range(DEPTH):  # a function for each frame, since a recursion is cheaper to sample
+    work = eval("lambda: work()", {"work": work})
+times = work()
 if comm.rank == 0:
-    print(json.dumps(times))
+    print(json.dumps({"A step, for sampling alone": times}))

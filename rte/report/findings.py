@@ -14,6 +14,7 @@ from rte.report.ledger import Ledger
 from rte.report.trace.model import Site
 
 _Words = tuple[str, str, str]
+_COSTLY_CALLS = 200_000  # collecting this many takes mpirun a good part of a second
 
 
 @dataclass(slots=True, frozen=True)
@@ -171,13 +172,19 @@ class Narrator:
         )
         if fault.lines and (site := fault.lines[0].site).file:
             evidence += f" That shows as time in {call(site)}, but the call is not at fault."
+        if crowding.sharing:
+            remedy = f"Run no more ranks than CPUs: {crowding.sharing}."
+        else:
+            remedy = (
+                "Look for other processes there, for ranks or threads that share a core (see "
+                "--report-bindings and OMP_NUM_THREADS), and for a container's CPU limit."
+            )
+        if sum(line.calls for line in self.ledger.lines.values()) > _COSTLY_CALLS * seconds:
+            remedy += " With this many calls, --profile itself needs a core."
         return (
             f"{figures.ranks(fault.ranks)} wait{'s' * one} for a core on {hosts}",
             evidence,
-            f"Run no more ranks than CPUs: {crowding.sharing}."
-            if crowding.sharing
-            else "Look for other processes there, for ranks or threads that share a core (see "
-            "--report-bindings and OMP_NUM_THREADS), and for a container's CPU limit.",
+            remedy,
         )
 
 

@@ -373,8 +373,7 @@ cdef size_t offset_of(State* it, Frame frame) noexcept nogil:
 cdef int line_at(State* it, Source source, size_t offset) noexcept nogil:
     """Decode CPython's table of locations, which has had one format since 3.11.
 
-    Return the function's first line for an instruction that is not the code's own, as in the copy
-    that a further thread runs without the GIL.
+    Return the function's first line for an offset beyond the code, as of a frame that was reused.
     """
     cdef size_t size = field(it, source.lines + it.layout.object_length) % LONGEST_LINE_TABLE
     cdef uint8_t* table = <uint8_t*>calloc(size + 1, 1)

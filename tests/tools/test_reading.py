@@ -114,7 +114,11 @@ def test_the_formats_own_sample_is_read(tmp_path):
     content += layout.pack(2, 0, 1, 1000, 0, 1, -1, -1, 1, 0)
     content += layout.pack(3, 0, 1, 3000, 8, 8, -1, -1, 1, 1)
     (tmp_path / "rank-0.events").write_bytes(content)
+    (tmp_path / "rank-0.stacks").write_text(page.split("```json\n")[2].partition("```")[0])
     first, *others = read_trace(tmp_path).ranks
+    [sample] = first.samples
+    assert (sample.time, sample.seconds, sample.call) == (2e-6, 1.5e-6, "Allreduce")
+    assert sample.stack == (("dot", "/home/me/cg.py", 86, 88),)
     assert (first.host, first.cpus, len(others)) == ("n1", (0, 1), 3)
     [call] = first.calls
     assert call.site == ("Allreduce", "collective", "/home/me/cg.py", 88, "dot")
