@@ -75,7 +75,19 @@ class Debugger(pdb.Pdb):
             self._say_unsaid()  # they may continue, and then no stop follows
 
     def stop_here(self, frame: FrameType) -> bool:
-        return not _is_agent(frame) and super().stop_here(frame)
+        return super().stop_here(frame) and not _works_for_us(frame)
+
+    def do_run(self, arg: str) -> Any:
+        """run [args...] | restart [args...]
+
+        Restart the program, if it was started by `python -m pdb`.
+        """
+        if self.mainpyfile:
+            return super().do_run(arg)
+        self.error("one rank cannot be restarted: quit, and run mpirun again")
+        return None
+
+    do_restart = do_run
 
     def do_interact(self, arg: str) -> Any:
         """interact
@@ -121,12 +133,14 @@ class Debugger(pdb.Pdb):
 
     def _complete_command(self, line: str, begin: int, end: int) -> list[str]:
         """Commands have their own completers, but before 3.13 statements have none."""
-        arguments = line[begin:end], line, begin, end
         if not line[:begin].strip():
             commands = [name[3:] for name in dir(self) if name.startswith(f"do_{line[begin:end]}")]
             return commands + _complete_python(self._names(), line, begin, end)
         if complete := getattr(self, f"complete_{line.split()[0]}", None):
-            return list(complete(*arguments))
+            start = begin
+            if complete.__name__ == "_complete_location":  # the editor's word ends at / and -
+                start = line.rfind(" ", 0, begin) + 1
+            return [match[begin - start :] for match in complete(line[start:end], line, start, end)]
         return _complete_python(self._names(), line, begin, end)
 
     def _names(self) -> dict[str, Any]:
@@ -173,7 +187,7 @@ class _Visitor(_JobDebugger):
     def stop_here(self, frame: FrameType) -> bool:
         if self._visited:
             return frame.f_code is _Visitor.stop_now.__code__
-        return not _is_runtime(frame) and super().stop_here(frame)
+        return super().stop_here(frame)
 
     def interaction(self, frame: FrameType | None, traceback: Any) -> None:
         visited, self._visited = self._visited, None
@@ -217,6 +231,16 @@ def _is_agent(frame: FrameType) -> bool:
 
 def _is_runtime(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("rte.mpi.")
+
+
+def _works_for_us(frame: FrameType | None) -> bool:
+    """Stepping passes over our own code, and over what that runs of the standard library."""
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names and not package.startswith("namedtuple_"):
+            return package == "rte"
+        frame = frame.f_back
+    return False
 
 
 def _is_joining(frame: FrameType) -> bool:

@@ -102,6 +102,17 @@ def test_editing_history_completion_and_interact(debug):
     assert user.leave("c\n") == 0
 
 
+def test_stepping_over_mpi_restarting_and_completing_a_path(debug, mpirun):
+    mpirun.write("my-lib/solver.py", "pass")
+    user = debug(2, "rank and breakpoint()\nw.Dup().Free()\n" + TOTAL)
+    user.at(1)
+    assert "cannot be restarted" in user.enter("restart", 1)
+    assert "my-lib/solver.py:1" in user.enter("b my-lib/so\t1", 1)
+    shown = user.enter("step", 1) + user.enter("step", 1)
+    assert "prog.py(8)" in shown and "--Call--" not in shown
+    assert user.leave("c\n") == 0
+
+
 def test_post_mortem_and_pm(debug):
     body = """
         def fail(divisor):
@@ -271,7 +282,9 @@ def test_a_job_that_outlives_the_rank(debug):
     user = debug(2, body, "--pdb", "--with-ft", "ulfm")
     user.at(0)
     assert "prog.py(8)" in user.enter("rank 1", 1)
-    user.enter("c", 0)
+    assert "has not finished its step" in user.enter("next", 0)
+    user.terminal.type("c\n")
+    user.at(1)
     user.leave("c\n")
     user.expect("alone in 1")
 
@@ -308,6 +321,18 @@ def test_any_rank_of_a_deadlock(debug):
     assert "in recv at prog.py:7" in shown
     assert user.leave("c\n") == 1  # nothing has changed
     assert "(Pdb" not in user.expect("mpirun: deadlock:")
+
+
+def test_a_step_in_a_deadlock_does_not_end_the_job(debug):
+    user = debug(2, STUCK, "--pdb")
+    user.at(0)
+    user.enter("rank 1", 1)
+    assert "still in the same deadlock" in user.enter("next", 1)
+    user.enter("rank 0", 0)
+    user.enter("!w.send(secret, 1)", 0)
+    user.enter("rank 1", 1)
+    assert "prog.py(8)receive()" in user.enter("step", 1)  # and not in the code that stopped it
+    assert user.leave("q\n") == 1
 
 
 def test_a_deadlock_in_a_simulation(debug):

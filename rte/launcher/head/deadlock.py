@@ -119,13 +119,13 @@ def advice(pages: Mapping[JobRank, Page]) -> str:
     return "Some rank must send before it receives: use Sendrecv, or Irecv and Wait."
 
 
-def suspect(pages: Mapping[JobRank, Page]) -> JobRank:
+def suspect(pages: Mapping[JobRank, Page], preferred: JobRank | None) -> JobRank:
     """Choose a rank to debug: one in Python, that has raised if any has, and with few beside it."""
     company = Counter(map(place, pages.values()))
 
-    def interest(rank: JobRank) -> tuple[bool, bool, int]:
+    def interest(rank: JobRank) -> tuple[bool, bool, bool, int]:
         page = pages[rank]
-        return bool(page["file"]), "exception" in page, -company[place(page)]
+        return bool(page["file"]), rank is preferred, "exception" in page, -company[place(page)]
 
     return max(pages, key=interest)
 

@@ -35,6 +35,7 @@ _EXPLAIN_SECONDS = 1.0
 _SWITCH = re.compile(r"rank\s+(\d{1,9})(?:\s+world\s+(\d{1,9}))?")
 _LIST = re.compile(r"rank\s*\?")
 _CONTINUE_ALL = re.compile(r"c(ont(inue)?)?\s+all")
+_STEP = re.compile(r"n|next|s|step|r|return|unt(il)?(\s+\d+)?")
 _STATES = {BREAKPOINT: "stopped by the program", RAISED: "raised", VISIT: "stopped by you"}
 _QUIT = Cause(1, "the job was ended from the debugger.")
 
@@ -92,6 +93,7 @@ class Prompts:
         self._traceback = ""  # the latest that was shown
         self._verdict: Cause | None = None  # what `quit` ends the job with
         self._notes: list[str] = []  # for the next prompt, so that none spoils a half-typed line
+        self.stepping: JobRank | None = None  # the user expects a prompt from it soon
         self._is_suspended = self._told_to_foreground = False
         events.on(Faulted, self._on_faulted)
         events.on(HostLost, self._on_host_lost)
@@ -119,15 +121,17 @@ class Prompts:
     def left(self, rank: JobRank, message: messages.LeftDebugger) -> None:
         self._forget((rank, message.session))
 
-    def debug_deadlock(self, rank: JobRank, report: Cause, otherwise: Callable[[], object]) -> None:
+    def debug_deadlock(
+        self, rank: JobRank, report: Cause, is_new: bool, otherwise: Callable[[], object]
+    ) -> None:
         def give_up(why: str) -> None:
             self._notes.clear()
             self._say(why)
             otherwise()
 
         self._open_terminal()
-        self._verdict = report
-        self._notes.append(str(report))
+        self._verdict, self.stepping = report, None
+        self._notes.append(str(report) if is_new else "the ranks are still in the same deadlock.")
         self._notes.append("`rank N` switches to another rank, and `quit` ends the job.")
         self._visit(rank, give_up)
 
@@ -275,6 +279,8 @@ class Prompts:
         elif failure:
             self._notes.append(str(failure))
             self._traceback = failure.detail
+        if self.stepping and self.stepping is self._prompted is not rank:
+            self._notes.append(f"{wording.placed(self.stepping)} has not finished its step.")
         others = {each.rank for each in self._sessions.values() if each.reason != VISIT} - {rank}
         if others - self._announced or (others and rank is not self._prompted):
             self._notes.append(f"also stopped: {wording.ranks(others)}. `rank N` switches to one.")
@@ -282,6 +288,8 @@ class Prompts:
 
     def _on_answer(self, session: _Session, answer: Mapping[str, Any]) -> None:
         line = answer.get("line", "").strip() if session.request.get("is_command") else ""
+        if line:  # an empty one repeats the last
+            self.stepping = session.rank if _STEP.fullmatch(line) else None
         if match := _SWITCH.fullmatch(line):
             self._switch(session, int(match[1]), int(match[2]) if match[2] else None)
         elif _LIST.fullmatch(line):

@@ -231,10 +231,10 @@ class Watchdog:
             return self._console.say(str(cause)) if hope else self._end(cause)
 
         frames = [totals[1:] for totals in self._last_survey.values() if totals]
-        if self._debugger and self._debugged != (
-            seen := (frames, list(map(deadlock.place, waits.values())))
-        ):
-            self._debugged = seen
-            self._debugger.debug_deadlock(deadlock.suspect(waits), cause, conclude)
+        seen = frames, list(map(deadlock.place, waits.values()))
+        is_new, self._debugged = seen != self._debugged, seen
+        if self._debugger and (is_new or self._debugger.stepping):
+            rank = deadlock.suspect(waits, self._debugger.stepping)
+            self._debugger.debug_deadlock(rank, cause, is_new, conclude)
         else:
             conclude()
