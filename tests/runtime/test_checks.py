@@ -226,6 +226,7 @@ def test_a_correct_program_passes(MPI, comm):
     comm.Gatherv(data[: comm.rank], [grid, [0, 1, 2]] if comm.rank == 1 else None, 1)
     comm.Iscatter(data, MPI.IN_PLACE if comm.rank == 0 else grid[0, :1]).Wait()
     comm.Reduce_scatter_block(data, grid[0, :1])
+    comm.Iallreduce(data[:-1], data[1:]).Wait()
 
 
 LEFTOVERS = """

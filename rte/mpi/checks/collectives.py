@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from rte.mpi.base.constants import ERR_COUNT, ERR_NOT_SAME, ERR_OP, ERR_ROOT, ERR_TYPE
-from rte.mpi.binding.buffers.region import parse
+from rte.mpi.binding.buffers.region import Region, expose, parse
 from rte.mpi.binding.core import progress
 from rte.mpi.binding.requests.operation import Batch, Operation
 from rte.mpi.checks import array_order, notes
@@ -18,6 +18,7 @@ from rte.mpi.checks.watches import Unchanged, Watch, finding, makes_request, run
 from rte.mpi.coll.arguments import is_absent, list_blocks
 from rte.mpi.comm.communicator import Intracomm
 from rte.mpi.context.state import CommState, state_of
+from rte.mpi.datatype.memory import bounds
 from rte.mpi.datatype.op import Op
 from rte.mpi.hooks.interception import Call, intercept
 
@@ -133,6 +134,15 @@ def _traffic(kind: str, given: dict[str, Any], state: CommState) -> tuple[_ByRan
     return {(rank + 1) % ranks: own}, {(rank - 1) % ranks: own}
 
 
+def _reaches(output: Any, source: Region) -> bool:
+    """Then the call itself may change its input."""
+    if is_absent(output):
+        return False
+    target = expose(output[0] if isinstance(output, list | tuple) else output, "B", False)
+    start, end = bounds(source)
+    return start < target.address + target.capacity and target.address < end
+
+
 def _check(kind: str, call: Call) -> Any:
     given, watches = call.arguments, list[Watch]()
     state = state_of(given["self"])
@@ -153,7 +163,9 @@ def _check(kind: str, call: Call) -> Any:
         spec = given["buf"] if kind == "Bcast" else given["sendbuf"]
         is_read = is_root or not kind.startswith(("Bcast", "Scatter"))
         is_plain = kind not in ("Scatterv", "Alltoallv", "Alltoallw")
-        if is_read and is_plain and not is_absent(spec):
+        is_written = is_root or kind not in ("Reduce", "Gather", "Gatherv")
+        output = given.get("recvbuf") if is_written else None
+        if is_read and is_plain and not is_absent(spec) and not _reaches(output, parse(spec)):
             watches.append(Unchanged(call, parse(spec)))
     return run(call, watches)
 
