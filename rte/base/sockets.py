@@ -62,6 +62,16 @@ def own_peer(connection: _socket.socket) -> int | None:
     return pid if user == os.geteuid() else None
 
 
+def read_available(connection: _socket.socket, most: int = 1 << 16) -> bytes | None:
+    """Return the next bytes. They are empty at the end or after an error; None means not yet."""
+    try:
+        return connection.recv(most)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
 def receive(connection: _socket.socket) -> tuple[bytes, list[int]]:
     """Return the next bytes, none at the end, and the descriptors that came with them."""
     try:

@@ -80,12 +80,8 @@ class Channels:
         self._loop.on_readable(near.fileno(), lambda: self._pass_on(number, near))
 
     def _pass_on(self, number: int, near: socket.socket) -> None:
-        try:
-            data = near.recv(1 << 16)
-        except BlockingIOError:
+        if (data := sockets.read_available(near)) is None:
             return
-        except OSError:
-            data = b""
         self.link.send_data(_BYTES, number, data)
         if not data:
             self._close(number)

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from rte.base import sockets
 from rte.base.loop import Loop, Outbox
 from rte.launcher.daemon import pmix_host, scratch
 from rte.launcher.daemon.local_world import LocalWorld
@@ -168,12 +169,8 @@ class _Relay:
             loop.on_readable(source.fileno(), partial(self._copy, source, target))
 
     def _copy(self, source: socket.socket, target: socket.socket) -> None:
-        try:
-            data = source.recv(1 << 16)
-        except BlockingIOError:
+        if (data := sockets.read_available(source)) is None:
             return
-        except OSError:
-            data = b""
         if data:
             self._outboxes[target].write(data)
             return

@@ -6,6 +6,7 @@ import json
 import socket
 from contextlib import suppress
 
+from rte.base import sockets
 from rte.base.loop import Outbox
 from rte.launcher.daemon.heartbeat import Silence, tick_seconds
 from rte.launcher.overlay import frames
@@ -108,12 +109,8 @@ class DaemonLink:
                 self._loop.on_readable(self._stream.fileno(), self._read_bare)
 
     def _read_bare(self) -> None:
-        try:
-            data = self._stream.recv(_PIECE)
-        except BlockingIOError:
+        if (data := sockets.read_available(self._stream, _PIECE)) is None:
             return
-        except OSError:
-            data = b""
         if data:
             self._owner.to_head(frames.DAEMON, (data,))
         else:
