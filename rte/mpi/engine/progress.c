@@ -298,16 +298,14 @@ static bool wait_a_tick(const uint64_t *word, uint64_t seen, double *idle_since)
     return true;
 }
 
-bool rte_spin(const uint64_t *word, uint64_t seen) {
-    if (load_relaxed(&crowded)) return false;
+static inline void begin_wait(void) {
     count_visit();
     store_relaxed(&waiting, true);
     progress_thread_wait_begins();
-    for (int spins = 0; spins < 2 * SPINS_A_LOOK && load_acquire(word) == seen;) {
-        int cost = cost_of_work();
-        if (!(cost && move(word, seen))) cpu_relax();
-        spins += MAX(cost, 1);
-    }
+}
+
+/* Tell whether what was awaited has come. */
+static inline bool end_wait(const uint64_t *word, uint64_t seen) {
     store_relaxed(&waiting, false);
     if (load_acquire(word) == seen) return false;
     store_relaxed(&ticks, 0);
@@ -315,18 +313,24 @@ bool rte_spin(const uint64_t *word, uint64_t seen) {
     return true;
 }
 
+bool rte_spin(const uint64_t *word, uint64_t seen) {
+    if (load_relaxed(&crowded)) return false;
+    begin_wait();
+    for (int spins = 0; spins < 2 * SPINS_A_LOOK && load_acquire(word) == seen;) {
+        int cost = cost_of_work();
+        if (!(cost && move(word, seen))) cpu_relax();
+        spins += MAX(cost, 1);
+    }
+    return end_wait(word, seen);
+}
+
 enum wait_outcome rte_wait(const uint64_t *word, uint64_t seen, double *idle_since) {
     uint64_t traffic_before = traffic();
-    count_visit();
-    store_relaxed(&waiting, true);
-    progress_thread_wait_begins();
+    begin_wait();
     bool undisturbed = wait_a_tick(word, seen, idle_since);
-    store_relaxed(&waiting, false);
-    bool is_done = load_acquire(word) != seen;
-    if (is_done || !undisturbed || load_relaxed(&rte_needs_caller))
-        progress_thread_program_leaves();
-    store_relaxed(&ticks, is_done ? 0 : load_relaxed(&ticks) + 1);
-    if (is_done) return WAIT_DONE;
+    if (end_wait(word, seen)) return WAIT_DONE;
+    if (!undisturbed || load_relaxed(&rte_needs_caller)) progress_thread_program_leaves();
+    store_relaxed(&ticks, load_relaxed(&ticks) + 1);
     bool is_idle = traffic() == traffic_before && *idle_since && clock_now() - *idle_since >= TICK;
     /* Others' traffic may go on for ever, while what we wait for is behind a lack of credit. */
     bool is_in_vain = is_idle || load_relaxed(&ticks) % LONG_WAIT == 0;
