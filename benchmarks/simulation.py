@@ -30,7 +30,7 @@ def summary(pairs: list[tuple[float, float]]) -> str:
     single = [above / below for above, below in pairs]
     return (
         f"{ratio_of_sums(pairs):.2f} (95% interval {low:.2f} to {high:.2f}; "
-        f"single rounds {min(single):.2f} to {max(single):.2f})"
+        f"{len(pairs)} rounds, singly {min(single):.2f} to {max(single):.2f})"
     )
 
 
@@ -47,7 +47,7 @@ def accuracy(rounds: int) -> None:
     print(f"real over real:      {summary(repeats)}")
 
 
-def short_steps(rounds: int, seconds: float) -> None:
+def short_steps(duration: float, seconds: float) -> None:
     """Compare the predicted time of a step with that of real runs on as many ranks as fit.
 
     Where ranks keep in step, each step lasts as long as the slowest rank's. So a real run on more
@@ -57,7 +57,8 @@ def short_steps(rounds: int, seconds: float) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # idle BLAS threads spin at first
     repeats = run("-n", 1, program, "--fit", seconds).strip()
     pairs = defaultdict(lambda: defaultdict(list))
-    for _ in range(rounds):
+    end = time.monotonic() + duration
+    while time.monotonic() < end:
         for ranks in RANKS:
             platform = f"hosts=1,cores={ranks}"
             predicted = json.loads(run("-n", ranks, "--simulate", platform, program, repeats))
@@ -82,15 +83,15 @@ def short_steps(rounds: int, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--step-rounds", type=int, default=20)
+    parser.add_argument("--steps-for", type=float, default=120, metavar="SECONDS")
     parser.add_argument("--step", type=float, default=100e-6, metavar="SECONDS")
     parser.add_argument("--halos", type=int, nargs="*", default=[8192, 131072], metavar="BYTES")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     if options.rounds:
         accuracy(options.rounds)
-    if options.step_rounds:
-        short_steps(options.step_rounds, options.step)
+    if options.steps_for:
+        short_steps(options.steps_for, options.step)
     for size in options.halos:
         began = time.monotonic()
         run("--simulate", "hosts=256", PROGRAMS / "halo.py", size)
