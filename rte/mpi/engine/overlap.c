@@ -80,13 +80,22 @@ static void cover_at(struct lattice *lattice, const struct blocks *blocks, int64
     cover(lattice, blocks->listed ? &blocks->listed[index] : &all);
 }
 
+static inline struct range range_at(const struct blocks *blocks, int64_t index) {
+    if (blocks->listed && !blocks->listed[index].shape) { /* the usual case, kept quick */
+        uintptr_t base = (uintptr_t)blocks->listed[index].base;
+        return (struct range){base, base + blocks->listed[index].size};
+    }
+    struct lattice lattice;
+    cover_at(&lattice, blocks, index);
+    return lattice.range;
+}
+
 static struct range hull_of(const struct blocks *blocks) {
     struct range hull = {UINTPTR_MAX, 0};
-    struct lattice each;
     for (int64_t i = 0; i < span_count(blocks); i++) {
-        cover_at(&each, blocks, i);
-        if (each.width)
-            hull = (struct range){MIN(hull.start, each.range.start), MAX(hull.end, each.range.end)};
+        struct range each = range_at(blocks, i);
+        if (each.start != each.end)
+            hull = (struct range){MIN(hull.start, each.start), MAX(hull.end, each.end)};
     }
     return hull;
 }
