@@ -6,12 +6,12 @@ import re
 import shutil
 import struct
 import subprocess
-from collections import Counter, defaultdict
-from operator import itemgetter
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from harness import Mpirun
+from testbed import perfetto
 from testbed.needs import require
 
 from rte.protocol.trace_format import HEADER, MAGIC, MANIFEST, VERSION
@@ -79,29 +79,28 @@ def test_paje_as_pj_dump_reads_it(mpirun, directory):
     assert states["REGION", "a 'b' # \\ é <c>", "0", "0", "0"] == 2
 
 
-def test_perfetto_has_nested_slices_and_whole_flows(mpirun, directory):
-    """Read as Perfetto does: by time and then in order, with a flow's end in an open slice."""
+def test_perfettos_trace_processor_finds_every_call_and_message(mpirun, directory):
     job = mpirun.rte("trace", "export", "trace")
-    events = json.loads((mpirun.directory / job.stdout.strip()).read_text())["traceEvents"]
-    stacks, begun, starts, flows = defaultdict(list), {}, {}, Counter()
-    for event in sorted((each for each in events if each["ph"] != "M"), key=itemgetter("ts")):
-        stack = stacks[event["pid"], event["tid"]]
-        if event["ph"] == "B":
-            stack.append(event["name"])
-            begun[event["pid"], event["name"]] = event.get("args")
-        elif event["ph"] == "E":
-            stack.pop()
-        elif event["ph"] == "s":
-            starts[event["id"], event["cat"], event["name"]] = stack[-1]
-        else:
-            sender = starts.pop((event["id"], event["cat"], event["name"]))
-            flows[sender, stack[-1], event["name"]] += 1
-    assert len(stacks) == 4 and not any(stacks.values()) and not starts
-    assert (1, AWKWARD) in begun and begun[1, "ssend"]["unfinished"]
-    assert begun[1, "Sendrecv"]["sent"] == 800
-    assert flows.total() == len(read_trace(directory).messages)
-    assert flows["Sendrecv", "Sendrecv", "800 bytes, tag 2"] == 2
-    assert flows["Send", "message", "1 bytes, tag 5"] == 2
+    errors, slices, flows = perfetto.query(
+        mpirun.directory / job.stdout.strip(),
+        "select name from stats where severity != 'info' and value > 0",
+        """select name, dur, track_id, extract_arg(arg_set_id, 'args.sent') as sent,
+                  extract_arg(arg_set_id, 'args.unfinished') as unfinished from slice""",
+        """select sender.name as sender, receiver.name as receiver from flow
+           join slice sender on sender.id = slice_out
+           join slice receiver on receiver.id = slice_in""",
+    )
+    trace = read_trace(directory)
+    assert len(trace.ranks) == 2 and errors == []
+    recorded = sum(len(rank.calls + rank.regions) for rank in trace.ranks)
+    assert len([each for each in slices if each.name != "message"]) == recorded
+    assert all(each.dur >= 0 for each in slices)
+    assert len({each.track_id for each in slices}) == 4  # two threads of each rank
+    by_name = {each.name: each for each in slices}
+    assert AWKWARD in by_name and by_name["ssend"].unfinished and by_name["Sendrecv"].sent == 800
+    ends = Counter((each.sender, each.receiver) for each in flows)
+    assert ends.total() == len(trace.messages)
+    assert (ends["Sendrecv", "Sendrecv"], ends["Send", "message"]) == (6, 2)
 
 
 def test_the_formats_own_sample_is_read(tmp_path):
