@@ -57,7 +57,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def _is_rank() -> bool:
     """Tell whether this seems to be one of several pytests under our mpirun, on our runtime."""
     env = os.environ
-    if env.get("RTE_MPI") != "rte" or "RTE_REGISTRY" not in env or "RTE_SIMULATION" in env:
+    if env.get("RTE_MPI") != "rte" or "RTE_REGISTRY" not in env:
         return False
     is_only_program = env.get("OMPI_NUM_APP_CTX") == "1"
     return is_only_program and (env.get("PMI_SIZE") != "1" or ORDERS_VARIABLE in env)

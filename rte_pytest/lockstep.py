@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -32,7 +33,7 @@ def install(config: pytest.Config) -> None:
     reports = ranks.rank == 0 and not address
     outputs, collection = Outputs(config, ranks, reports), Collection(ranks, grace)
     ending = Ending(config, ranks, grace, outputs, reports)
-    config.pluginmanager.register(Lockstep(ranks, grace, reports), LOCKSTEP)
+    config.pluginmanager.register(Lockstep(ranks, grace), LOCKSTEP)
     for plugin in outputs, collection, ending:
         config.pluginmanager.register(plugin)
     if address:
@@ -55,20 +56,16 @@ def _turn_off_xdist(config: pytest.Config, may_object: bool) -> None:
 
 
 def _grace(config: pytest.Config) -> float:
-    try:
-        seconds = float(given := config.getini("ranks_grace"))
-    except (TypeError, ValueError):
-        seconds, given = math.nan, config.inicfg.get("ranks_grace")
-    if not 0 < seconds < math.inf:
-        raise pytest.UsageError(f'ranks_grace is {given!r}. Give it seconds, as in "10".')
-    return seconds
+    with suppress(TypeError, ValueError):
+        if 0 < (seconds := float(config.getini("ranks_grace"))) < math.inf:
+            return seconds
+    raise pytest.UsageError('ranks_grace must be a positive number of seconds, such as "10".')
 
 
 class Lockstep:
-    def __init__(self, ranks: Ranks, grace: float, reports: bool) -> None:
+    def __init__(self, ranks: Ranks, grace: float) -> None:
         self.ranks = ranks
         self._grace = grace
-        self._reports = reports
         self._skip: BaseException | None = None  # of this rank alone, in the setup
         self._failed_subtests: list[Result] = []
         self._fixtures: list[tuple[str, str]] = []  # what the phase has set up, with each scope
@@ -118,8 +115,12 @@ class Lockstep:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """A subtest reports in the middle of its test, and perhaps on one rank only."""
-        if report.failed and self.ranks.interruption.is_allowed and not self._reports:
-            self._failed_subtests.append(Result.of(self.ranks.rank, report, None, has_raised=True))
+        interruption = self.ranks.interruption
+        if report.failed and interruption.is_allowed:
+            result = Result.of(self.ranks.rank, report, interruption.take_stall(), has_raised=True)
+            self._failed_subtests.append(result)
+            if not result.is_bystander:
+                interruption.report_failure(self._grace)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

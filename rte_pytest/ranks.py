@@ -15,6 +15,7 @@ from rte.mpi.coll import objects
 from rte.mpi.context.state import CommState
 from rte.mpi.dynamic import parents
 from rte.mpi.environment import init
+from rte.mpi.runtime import lifecycle
 from rte.protocol import pmi_wire
 from rte_pytest.interruption import Interruption
 
@@ -74,7 +75,7 @@ def join() -> Ranks | None:
     None means that the job is not one whose ranks can all be relied on to run pytest.
     """
     init.start_runtime()
-    if not pmi_session.registry or pmi_session.recovers or parents.comm:
+    if not pmi_session.registry or pmi_session.recovers or parents.comm or lifecycle.simulation:
         return None
     init.sessions.add(__name__)
     return Ranks(api.COMM_WORLD._state)

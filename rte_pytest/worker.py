@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import sys
 from collections.abc import Generator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -32,6 +33,7 @@ class Worker:
         self._ranks = ranks
         self._collection = collection
         self._ending = ending
+        self._is_awaited = False  # the job ends in order, so its `Remains` are expected
         self._link: Connection[Any, Any] | None = None
         if ranks.rank == 0:
             with socket.socket(socket.AF_UNIX) as link:
@@ -46,9 +48,11 @@ class Worker:
     def pytest_collection_modifyitems(
         self, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        """Other plugins, such as mpi-pytest, must not prepare for tests that never run here."""
-        items[:] = [item for item in items if marker.size_for(item) == self._ranks.size]
+        """Other plugins, such as mpi-pytest, see only what may run here, and deselect nothing."""
+        ours = [item for item in items if marker.size_for(item) == self._ranks.size]
+        items[:] = ours
         yield
+        items[:] = ours
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -59,6 +63,7 @@ class Worker:
                 following = items.get(order.next_test or ())
                 self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             self._send(Done("" if item else self._why_missing()))
+        self._is_awaited = True
         return True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -70,12 +75,13 @@ class Worker:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
             self._send(Done(exit=(excinfo.value.msg, excinfo.value.returncode)))
+            self._is_awaited = True
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._send(Done(str(excrepr)))
+        print(excrepr, file=sys.stderr)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._ranks.is_cut_off:
+        if self._is_awaited:
             self._send(self._ending.remains)
             session.exitstatus = pytest.ExitCode.OK  # or mpirun would report the failures again
 

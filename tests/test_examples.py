@@ -32,7 +32,6 @@ def test_the_solver_on_four_hosts_agrees_with_one_rank(cluster):
 
 def test_the_tested_solver(mpirun):
     shutil.copytree(EXAMPLES / "tested_solver", mpirun.directory / "solver")
-    no_daemon = {"OMPI_MCA_ess_singleton_isolated": 1}  # in pytest itself, mpi4py may find Open MPI
-    job = mpirun.command(BIN / "pytest", "-v", "solver", env=no_daemon).wait()
+    job = mpirun.command(BIN / "pytest", "-v", "solver").wait()
     assert job.returncode == 0 and "[3ranks-101] PASSED" in job.stdout and "5 passed" in job.stdout
     assert "3 passed, 2 skipped" in mpirun.check("-n", 3, "pytest", "solver").stdout

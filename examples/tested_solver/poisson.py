@@ -1,7 +1,8 @@
 """Solve -u'' = f on (0, 1), with u = 0 at both ends, by conjugate gradients. It needs NumPy."""
 
 import numpy as np
-from mpi4py import MPI
+
+from rte import MPI
 
 
 def own_points(comm, points):

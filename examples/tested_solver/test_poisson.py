@@ -7,7 +7,8 @@ mpirun -n 3 pytest examples/tested_solver  # those that are for three ranks
 import numpy as np
 import poisson
 import pytest
-from mpi4py import MPI
+
+from rte import MPI
 
 comm = MPI.COMM_WORLD
 

@@ -14,7 +14,8 @@ def test_a_run_with_no_mpi_loads_nothing_else(project):
         import sys
 
         def test_it():
-            assert [name for name in sys.modules if name.startswith("rte")] == ["rte_pytest"]
+            assert "rte_pytest" in sys.modules
+            assert not [name for name in sys.modules if name.startswith(("rte.", "rte_pytest."))]
             import rte
             assert rte.own
     """)  # fmt: skip

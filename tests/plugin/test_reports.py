@@ -167,4 +167,4 @@ def test_pdb_opens_on_the_rank_that_failed(project, ranks, terminal):  # noqa: F
 
 def test_a_wrong_grace(project):
     job = project.run("-o", "ranks_grace=soon", ranks=2)
-    assert job.returncode == 4 and "ranks_grace is 'soon'" in job.stderr, job
+    assert job.returncode == 4 and "ranks_grace must be" in job.stderr, job

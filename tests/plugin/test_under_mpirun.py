@@ -80,6 +80,13 @@ def test_a_crash_leaves_a_report(project):
     }
 
 
+def test_a_second_pytest_in_the_same_job(project):
+    project.write_tests("def test_it(): assert comm.rank == 0; comm.Barrier()")
+    command = "pytest -p no:hypothesispytest"
+    job = project.runner.run("-n", 2, "sh", "-c", f"{command} --collect-only && {command}")
+    assert job.returncode == 1 and "test_it - rank 1: assert 1 == 0" in job.stdout, job
+
+
 def test_xdist_is_refused(project):
     job = project.run("-n", 2, ranks=3)
     assert job.returncode == 4 and job.stderr.count("xdist cannot run under mpirun") == 1, job

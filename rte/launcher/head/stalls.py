@@ -37,7 +37,7 @@ class Stalls:
         self._hosts = hosts
         # With --pdb, a deadlock is left to the watchdog, which opens the debugger.
         self._detects_deadlock = spec.params.flag("deadlock_detection") and not spec.pdb
-        self._generation = 0
+        self._generation = 0, 0
         self._has_failed = False
         self._listeners: dict[JobRank, messages.Request] = {}
         self._last_survey: Answers[Sequence[int] | None] = {}
@@ -45,7 +45,7 @@ class Stalls:
         self._survey_later()
 
     def serve(self, rank: JobRank, call: messages.Request) -> None:
-        generation = int(call.request["generation"])
+        generation = rank.programs, int(call.request["generation"])  # a script may run two pytests
         if generation > self._generation:
             self._generation, self._has_failed = generation, False
             while self._listeners:
@@ -58,18 +58,18 @@ class Stalls:
             call.answer("")
             if not self._has_failed:
                 self._has_failed = True
-                self._interrupt_after(float(call.request["grace"]), generation)
+                self._interrupt_after(float(call.request["grace"]))
 
-    def _interrupt_after(self, grace: float, generation: int) -> None:
+    def _interrupt_after(self, grace: float) -> None:
         """A rank that polls is never seen as blocked, and may poll again as it cleans up."""
-        seconds_debugged = self._state.seconds_debugged
+        generation, seconds_debugged = self._generation, self._state.seconds_debugged
 
         def when_due() -> None:
             if generation != self._generation or self._state.stopped_at:
                 return
             if not self._state.debugging and self._state.seconds_debugged == seconds_debugged:
                 self._interrupt({}, "")
-            self._interrupt_after(grace, generation)
+            self._interrupt_after(grace)
 
         self._hosts.loop.after(max(grace, _SURVEY_SECONDS), when_due)
 
@@ -91,7 +91,7 @@ class Stalls:
         else:
             self._survey_later()
 
-    def _judge(self, rows: Answers[Sequence[messages.RankRow]], generation: int) -> None:
+    def _judge(self, rows: Answers[Sequence[messages.RankRow]], generation: object) -> None:
         self._alike = 0
         self._survey_later()
         pages = deadlock.waits(self._state.ranks, rows)

@@ -129,6 +129,7 @@ class TestCase(unittest.TestCase):
     def test_subtest(self):
         with self.subTest("part"):
             self.assertNotEqual(comm.rank, 1)
+            comm.Barrier()
 
 
 def test_directories(tmp_path, shared_tmp_path):
