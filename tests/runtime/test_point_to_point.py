@@ -234,3 +234,14 @@ def test_calls_after_finalize(MPI, comm):
     for call in (comm.Barrier, comm.Get_rank, lambda: comm.send(1, 0), MPI.Finalize, MPI.Init):
         with fails_with(MPI.ERR_OTHER):
             call()
+
+
+@on_ranks(3, over=["shared-memory", "tcp"])
+def test_sendrecv_sends_what_its_buffer_held_though_the_receive_overlaps_it(MPI, comm):
+    right, left = (comm.rank + 1) % 3, (comm.rank - 1) % 3
+    for size in (24, 65537, 5_000_003):
+        for shift in (0, 8):
+            for call in (comm.Sendrecv, lambda *arguments: comm.Isendrecv(*arguments).Wait()):
+                memory = pattern(size + shift, comm.rank)
+                call(memory[:size], right, 0, memory[shift:], left)
+                assert np.array_equal(memory[shift:], pattern(size + shift, left)[:size])

@@ -29,6 +29,7 @@ cdef extern from "engine.h" nogil:
     void pack "rte_pack"(const Span* source, int64_t offset, char* packed, int64_t size)
     void unpack "rte_unpack"(const Span* target, int64_t offset, const char* packed, int64_t size)
     void copy "rte_copy"(const Span* source, const Span* target)
+    bool may_overlap "rte_may_overlap"(const Span* one, const Span* other)
 
     ctypedef void (*Kernel "rte_kernel")(void*, const void*, const void*, size_t) noexcept nogil
     Kernel find_kernel "rte_find_kernel"(const char* operation, const char* element)

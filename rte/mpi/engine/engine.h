@@ -63,6 +63,8 @@ struct run *rte_run_holding(const struct shape *shape, int64_t skip);
 void rte_pack(const struct span *source, int64_t offset, char *packed, int64_t size);
 void rte_unpack(const struct span *target, int64_t offset, const char *packed, int64_t size);
 void rte_copy(const struct span *source, const struct span *target);
+/* It may say yes to irregular data that only interleaves. */
+bool rte_may_overlap(const struct span *one, const struct span *other);
 
 /* target[i] = left[i] op right[i], on packed elements. The target may be either operand. */
 typedef void (*rte_kernel)(void *target, const void *left, const void *right, size_t bytes);

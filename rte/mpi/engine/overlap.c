@@ -115,3 +115,7 @@ bool scattered_blocks_may_overlap(const struct blocks *in, const struct blocks *
     }
     return false;
 }
+
+bool rte_may_overlap(const struct span *one, const struct span *other) {
+    return may_overlap(&(struct blocks){1, *one, NULL}, &(struct blocks){1, *other, NULL});
+}

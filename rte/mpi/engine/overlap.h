@@ -1,4 +1,4 @@
-/* Whether a collective's output may share bytes with its input. */
+/* Whether a call's output may share bytes with its input. */
 #pragma once
 #include "collective.h"
 #include "state.h"

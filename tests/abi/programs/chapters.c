@@ -38,6 +38,10 @@ static void messages(void) {
     MPI_Mrecv(other, count_of(&status), MPI_INT, &message, MPI_STATUS_IGNORE);
     CHECK(!flag && other[0] == left && message == MPI_MESSAGE_NULL);
 
+    MPI_Sendrecv(other, LARGE - 1, MPI_INT, left, 1, other + 1, LARGE - 1, MPI_INT, right, 1, WORLD,
+                 MPI_STATUS_IGNORE);
+    for (int i = 1; i < LARGE; i++) CHECK(other[i] == rank + i - 1);
+
     got = rank;
     MPI_Sendrecv_replace(&got, 1, MPI_INT, right, 3, left, 3, WORLD, MPI_STATUS_IGNORE);
     CHECK(got == left);

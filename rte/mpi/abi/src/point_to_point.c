@@ -102,6 +102,18 @@ static int swap(CALL, struct request *send, struct request *receive, MPI_Status 
     return code;
 }
 
+/* For a receive that may overwrite what is sent. */
+static int swap_copy(CALL, struct request *send, struct request *receive, MPI_Status *status) {
+    int64_t size = send->data.size;
+    void *copy = rte_take_block(size);
+    if (!copy) return DECLINED;
+    rte_pack(&send->data, 0, copy, size);
+    send->data = rte_plain(copy, size);
+    int code = swap(call, send, receive, status);
+    rte_give_back_block(copy, size);
+    return code;
+}
+
 int exchange_messages(CALL, const void *sendbuf, MPI_Count sendcount, MPI_Datatype sendtype,
                       int dest, int sendtag, void *recvbuf, MPI_Count recvcount,
                       MPI_Datatype recvtype, int source, int recvtag, MPI_Comm comm,
@@ -110,6 +122,7 @@ int exchange_messages(CALL, const void *sendbuf, MPI_Count sendcount, MPI_Dataty
     if (!prepare(&send, SEND, sendbuf, sendcount, sendtype, dest, sendtag, comm) ||
         !prepare(&receive, RECEIVE, recvbuf, recvcount, recvtype, source, recvtag, comm))
         return DECLINED;
+    if (rte_may_overlap(&send.data, &receive.data)) return swap_copy(call, &send, &receive, status);
     return swap(call, &send, &receive, status);
 }
 
@@ -119,13 +132,7 @@ int replace_message(CALL, void *buffer, MPI_Count count, MPI_Datatype datatype, 
     if (!prepare(&send, SEND, buffer, count, datatype, dest, sendtag, comm) ||
         !prepare(&receive, RECEIVE, buffer, count, datatype, source, recvtag, comm))
         return DECLINED;
-    void *copy = rte_take_block(send.data.size);
-    if (!copy) return DECLINED;
-    rte_pack(&send.data, 0, copy, send.data.size);
-    send.data = rte_plain(copy, send.data.size);
-    int code = swap(call, &send, &receive, status);
-    rte_give_back_block(copy, send.data.size);
-    return code;
+    return swap_copy(call, &send, &receive, status);
 }
 
 int probe(CALL, int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,

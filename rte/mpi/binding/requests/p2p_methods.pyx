@@ -3,7 +3,7 @@
 from rte.mpi.binding.buffers.region cimport Region, parse
 from rte.mpi.binding.core.comm_state cimport BaseCommState, state_of
 from rte.mpi.binding.core.handle cimport Handle, state_in
-from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, PROC_NULL, copy
+from rte.mpi.binding.engine cimport ANY_SOURCE, ANY_TAG, PROC_NULL, copy, may_overlap
 from rte.mpi.binding.pickling.payload cimport Payload, copy_of, dump
 from rte.mpi.binding.requests.message cimport Message, look, match
 from rte.mpi.binding.requests.operation cimport Batch
@@ -70,7 +70,7 @@ cdef class PointToPoint(Handle):
         cdef PointToPointRequest incoming = new_receive(
             comm_state, recvbuf, source, recvtag, RECEIVE_BUFFER
         )
-        exchange(incoming, sendbuf, dest, sendtag, status, "Sendrecv")
+        exchange(incoming, apart_from(incoming, sendbuf, dest), dest, sendtag, status, "Sendrecv")
 
     def Sendrecv_replace(
         self, buf, int dest, int sendtag=0,
@@ -98,7 +98,8 @@ cdef class PointToPoint(Handle):
         cdef PointToPointRequest incoming = new_receive(
             comm_state, recvbuf, source, recvtag, RECEIVE_BUFFER
         )
-        return request_for(begin_exchange(incoming, sendbuf, dest, sendtag))
+        data = apart_from(incoming, sendbuf, dest)
+        return request_for(begin_exchange(incoming, data, dest, sendtag))
 
     def Isendrecv_replace(
         self, buf, int dest, int sendtag=0, int source=ANY_SOURCE, int recvtag=ANY_TAG
@@ -312,6 +313,14 @@ cdef inline object deprecated(object buf):
 
         warnings.warn("the 'buf' argument is deprecated; to name a sender, say source=...")
     return for_pickle(buf)
+
+
+cdef inline object apart_from(PointToPointRequest incoming, object buf, int dest):
+    """What to send: a copy, if the receive could overwrite the buffer before it has gone."""
+    if dest < 0:
+        return buf
+    cdef Region region = buf if type(buf) is Region else parse(buf, False, 1)
+    return copy_of(&region.span) if may_overlap(&region.span, &incoming.span) else region
 
 
 cdef object snapshot(object buf, int dest):
