@@ -131,6 +131,9 @@ class Agent:
             from rte.agent.debugger import Debugger
 
             Debugger.console = Console(self.rank, self._connect, self._debug)
+            # Those of a preloaded module, such as doctest, pass themselves to `pdb.Pdb`'s methods.
+            for kind in set(pdb.Pdb.__subclasses__()) - {Debugger}:
+                kind.__bases__ = tuple(Debugger if b is pdb.Pdb else b for b in kind.__bases__)
             pdb.Pdb = Debugger
 
     def _debug(self, connection: _socket.socket, request: str) -> str:

@@ -29,6 +29,7 @@ class Debugger(pdb.Pdb):
 
     console: Console
     stdin: Any
+    _unsaid = ""
 
     def __init__(
         self,
@@ -40,7 +41,6 @@ class Debugger(pdb.Pdb):
     ) -> None:
         if stdin is None and stdout is None and type(self).cmdloop is Debugger.cmdloop:
             stdin = stdout = self.console
-        self._unsaid: list[str] = []
         super().__init__(completekey, stdin, stdout, *args, **options)
         if stdin is self.console:
             self.prompt = f"(Pdb rank {self.console.rank}) "
@@ -64,7 +64,7 @@ class Debugger(pdb.Pdb):
     def message(self, msg: str, end: str = "\n") -> None:
         """What comes just before a stop, such as a header, waits for the rank's turn."""
         if self.stdin is self.console and not self.console.session:
-            self._unsaid.append(f"{msg}{end}")
+            self._unsaid += f"{msg}{end}"
         else:
             print(msg, end=end, file=self.stdout)
 
@@ -118,8 +118,9 @@ class Debugger(pdb.Pdb):
         self.message(_RANK_HELP)
 
     def _say_unsaid(self) -> None:
-        while self._unsaid:
-            self.stdout.write(self._unsaid.pop(0))
+        if text := self._unsaid:
+            self._unsaid = ""
+            self.stdout.write(text)
 
     @contextmanager
     def _completing(self, complete: Completer) -> Iterator[None]:

@@ -65,6 +65,24 @@ def test_breakpoints_take_turns(debug):
     assert (user.leave(""), visited) == (0, {1, 2})
 
 
+def test_debuggers_of_preloaded_modules_keep_working(debug, mpirun):
+    mpirun.write("mine.py", "import pdb\nclass Mine(pdb.Pdb):\n    pass\n")
+    body = """
+        import doctest, mine
+        def f():
+            ">>> assert secret >= 100"
+        assert doctest.testmod() == (0, 1)
+        if rank:
+            mine.Mine().set_trace()
+        print("total", w.allreduce(secret))
+    """
+    user = debug(2, body, "--preload", "doctest,mine")
+    user.at(1)
+    user.terminal.type("c\n")
+    user.expect("total 201")
+    assert user.leave("") == 0
+
+
 def test_switching_among_breakpoints(debug):
     user = debug(4, "rank and pdb.set_trace(header='look')\n" + TOTAL)
     shown, rank = user.at_any()
