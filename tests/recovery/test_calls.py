@@ -345,3 +345,19 @@ def test_agreements_under_way_together_outlive_a_rank_that_joined_only_one(MPI, 
     with suppress(MPI.Exception):  # it may have been settled in time
         requests[0].Wait()
     assert flags[1][0] == ~0b11 and len(set(comm.Shrink().allgather(flags[0][0]))) == 1
+
+
+@losing(0, of=2)
+def test_agreements_start_afresh_after_a_failed_test(MPI, comm):
+    from rte.mpi.environment import renewal
+
+    left_over = comm.Iagree(array("i", [0])) if comm.rank else MPI.REQUEST_NULL
+    comm.Barrier()
+    renewal.renew_communicators()
+    request = comm.Iagree(flag := array("i", [~(1 << comm.rank)]))
+    if comm.rank == 0:
+        request.Wait()
+    comm.Barrier()
+    assert left_over.Test() == (comm.rank == 0)
+    request.Wait()
+    assert flag[0] == ~0b11

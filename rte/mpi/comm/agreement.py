@@ -44,7 +44,7 @@ class Agreement(Operation):
     """Agreements are ordered among themselves, and not with the other collectives."""
 
     def __init__(self, state: CommState, flag: int) -> None:
-        self.comm_state = state
+        self.comm_state, self._context = state, state.context  # `reopen` may change the state's
         self._number = state.agreements = state.agreements + 1
         self._outcome: tuple[tuple[int, int], int, bool] | None = None
         own, other = state.local[0], state.endpoints[0]
@@ -54,7 +54,7 @@ class Agreement(Operation):
         _tell("rte_agree", state, **fields, acknowledged=acknowledge(state, 0))
 
     def is_done(self) -> bool:
-        if outcome := failures.take_agreement(self.comm_state.context, self._number):
+        if outcome := failures.take_agreement(self._context, self._number):
             self._outcome = outcome
         return self._outcome is not None
 

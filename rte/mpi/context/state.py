@@ -85,7 +85,7 @@ class CommState(BaseCommState, Fallible, Attributed):
     def reopen(self, context: int) -> None:
         """Start afresh with the same members. Operations under way keep the old context."""
         self.open(context, self.local, self.remote)
-        self._children = 0
+        self._children = self.agreements = 0
         self._shadows.clear()
         self.partitioned_made.clear()
 
