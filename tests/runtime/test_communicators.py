@@ -161,6 +161,7 @@ def test_sessions_work_without_init_and_outlast_finalize(mpirun):
         import mpi4py
         mpi4py.rc.initialize = False
         from mpi4py import MPI
+        assert MPI.GROUP_EMPTY.Translate_ranks() == []  # before there is a world
         session = MPI.Session.Init()
         comm = MPI.Intracomm.Create_from_group(session.Create_group("mpi://WORLD"))
         print("before", MPI.Is_initialized(), comm.allreduce(1))

@@ -197,12 +197,12 @@ cdef object own_job_lock = object()
 def world():
     global own_job
     cdef RankMap everyone
-    if own_job is None:
+    if not own_job:  # it is empty if it was asked for before Init
         everyone = unfilled(len(process.hosts))
         for rank in range(everyone.members.count):
             everyone.members.numbers[rank] = rank
         with cython.critical_section(own_job_lock):
-            if own_job is None:
+            if not own_job:
                 own_job = everyone
     return own_job
 
