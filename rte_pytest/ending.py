@@ -70,7 +70,9 @@ class Ending:
         yield
         if not self._ranks.is_cut_off:
             sys.stdout.flush()
-            if self._ranks.exchange(session.exitstatus)[0]:
+            # A hook, such as a check for leaks, may have set it on any rank.
+            if status := next(filter(None, self._ranks.exchange(session.exitstatus)), None):
+                session.exitstatus = status
                 # That exit ends the job, and another rank's `coverage run` has yet to save.
                 atexit.register(self._ranks.exchange, None)
             if self._ranks.rank:  # or mpirun would blame the rank that happens to exit first

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -90,3 +91,18 @@ def test_a_second_pytest_in_the_same_job(project):
 def test_xdist_is_refused(project):
     job = project.run("-n", 2, ranks=3)
     assert job.returncode == 4 and job.stderr.count("xdist cannot run under mpirun") == 1, job
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_abort_with_its_default_code_fails_the_run(project, rank):
+    project.write_tests(f"def test_it(): comm.Abort() if comm.rank == {rank} else comm.Barrier()")
+    job = project.run(ranks=2)
+    assert job.returncode == 1 and "called Abort with code 0" in job.stderr, job
+
+
+def test_a_hook_fails_the_run_on_one_rank(project):
+    hook = "def pytest_sessionfinish(session): session.exitstatus = 7 * comm.rank"
+    project.write_tests(hook, "conftest.py")
+    project.write_tests("def test_it(): assert comm.size == 2")
+    job = project.run(ranks=2)
+    assert job.returncode == 7 and "1 passed" in job.stdout, job

@@ -120,12 +120,12 @@ def read_abort(request: Mapping[str, str]) -> tuple[int, str]:
         return 1, ""
 
 
-def aborted(rank: JobRank, request: Mapping[str, str]) -> Cause:
+def aborted(rank: JobRank, request: Mapping[str, str], is_test_run: bool) -> Cause:
+    """The code of `Abort()` is 0, but tests that it cuts short have not passed."""
     code, reason = read_abort(request)
     what = f"ended the job: {reason}" if reason else f"called Abort with code {code}."
-    return Cause(
-        code % 256 or int(code != 0), f"{wording.placed(rank)} {what}", remedy=limit_remedy(reason)
-    )
+    status = code % 256 or int(code != 0 or is_test_run)
+    return Cause(status, f"{wording.placed(rank)} {what}", remedy=limit_remedy(reason))
 
 
 def unserved(rank: JobRank, reason: str, remedy: str) -> Cause:

@@ -226,7 +226,7 @@ class Job:
         if fault_policy.fails_spawn(self._spec, rank):
             self.abandon(rank.world, causes.read_abort(aborted.request)[1] or "one called Abort")
         else:
-            self._fault(causes.aborted(rank, aborted.request))
+            self._fault(causes.aborted(rank, aborted.request, self.state.is_test_run))
 
     def _on_vanished(self, rank: JobRank, vanished: messages.Vanished) -> None:
         if fault_policy.program_vanished(self.state) == ABORT:

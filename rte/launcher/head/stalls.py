@@ -34,6 +34,7 @@ _LONGEST_REPORT = 20_000  # characters; a reply must fit in its socket
 class Stalls:
     def __init__(self, spec: JobSpec, state: JobState, hosts: Hosts) -> None:
         self._state = state
+        state.is_test_run = True
         self._hosts = hosts
         # With --pdb, a deadlock is left to the watchdog, which opens the debugger.
         self._detects_deadlock = spec.params.flag("deadlock_detection") and not spec.pdb

@@ -29,6 +29,7 @@ class JobState:
         self.unanswered = 0  # that of a loss under ULFM, until some rank has ended well after all
         self.debugging = False  # the user is at a debugger's prompt, so the job must not end
         self.seconds_debugged = 0.0
+        self.is_test_run = False  # the ranks run pytest together
 
     @property
     def status(self) -> int:
