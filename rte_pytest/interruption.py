@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+from _socket import socket as RawSocket  # a fixture that forbids the network cannot patch it
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,14 +45,14 @@ class Interruption:
         self._address = "\0" + os.environ[pmi_wire.ADDRESS_VARIABLE]
         self._rank = os.environ["PMI_RANK"]
         self._generation = 0
-        self._daemon = socket.socket(socket.AF_UNIX)
+        self._daemon = RawSocket(socket.AF_UNIX)
         signal_handlers.ignored_modules.update((__name__, "pytest_timeout"))
         signal.signal(pmi_wire.STALL_SIGNAL, self._on_signal)
 
     def listen(self) -> None:
         """Drop whatever mpirun has yet to say of earlier tests. All ranks call this together."""
         self._generation += 1
-        daemon = socket.socket(socket.AF_UNIX)
+        daemon = RawSocket(socket.AF_UNIX)
         daemon.settimeout(None)
         daemon.connect(self._address)
         fcntl.fcntl(daemon, fcntl.F_SETOWN, os.getpid())
@@ -112,7 +113,7 @@ class Interruption:
             raise Interrupted("deadlock" if deadlock else "the test has failed on another rank")
 
 
-def _close(daemon: socket.socket) -> None:
+def _close(daemon: RawSocket) -> None:
     if daemon.fileno() >= 0:
         fcntl.fcntl(daemon, fcntl.F_SETFL, 0)  # a forked child may hold it open
         daemon.close()

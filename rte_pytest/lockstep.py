@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from rte_pytest import LOCKSTEP, ORDERS_VARIABLE, marker, merging
+from rte_pytest import LOCKSTEP, ORDERS_VARIABLE, marker, merging, unittests
 from rte_pytest.collection import Collection
 from rte_pytest.ending import Ending
 from rte_pytest.merging import Result
@@ -124,13 +124,15 @@ class Lockstep:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         interruption = self.ranks.interruption
         if interruption.is_allowed:  # it is a subtest's
             return report
-        own = Result.of(self.ranks.rank, report, interruption.take_stall(), bool(call.excinfo))
+        stall = unittests.stall_of(item, call, interruption.take_stall())
+        has_raised = bool(call.excinfo) and not unittests.is_unexpected_success(item, call)
+        own = Result.of(self.ranks.rank, report, stall, has_raised)
         if own.is_error and not own.is_bystander:
             interruption.report_failure(self._grace)
         told = [own, *self._failed_subtests], self._fixtures

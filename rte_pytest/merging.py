@@ -23,6 +23,8 @@ Report = pytest.TestReport | pytest.CollectReport
 Link = tuple[ReprTraceback, ReprFileLocation | None, str | None]  # of an `ExceptionChainRepr`
 
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{8,}\b")
+_DOCTEST_END = re.compile(r"(.+):(\d+): (DocTestFailure|UnexpectedException)")
+_CAUGHT = "Interrupted: deadlock. The test caught this exception, and went on."
 _MOST_MESSAGES = 8  # at one place
 
 
@@ -48,6 +50,9 @@ class Result:
         wasxfail = getattr(report, "wasxfail", None)
         made = cls(rank, report.outcome, longrepr, report.sections, wasxfail, stall, has_raised)
         if isinstance(report, pytest.TestReport):
+            if stall and stall.deadlock and report.passed:  # as through a bare `except:`
+                made.outcome, made.longrepr, made.wasxfail = "failed", _CAUGHT, None
+                made.has_raised = True
             made.duration = report.duration
             made.properties = [(name, _plain(value)) for name, value in report.user_properties]
         return made
@@ -173,6 +178,8 @@ def _crash(result: Result) -> ReprFileLocation:
     if isinstance(result.longrepr, ExceptionChainRepr) and result.longrepr.reprcrash:
         return result.longrepr.reprcrash
     lines = str(result.longrepr).strip().split("\n")
+    if doctest := _DOCTEST_END.fullmatch(lines[-1]):
+        return ReprFileLocation(doctest[1], int(doctest[2]), doctest[3])
     marked = [line[1:].strip() for line in lines if line.startswith("E ")]
     return ReprFileLocation("", 0, (marked or lines)[0])
 

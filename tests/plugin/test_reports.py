@@ -15,6 +15,8 @@ OUTCOMES = {
     "test_fails_and_blocks_in_finally": "failure: rank 2: assert 2 != 2",
     "test_fails_while_others_poll": "failure: rank 0: assert 0 != 0",
     "test_deadlocks": "failure: ranks 1-2: Interrupted: deadlock",
+    "test_catches_its_deadlock": "failure: ranks 0-2: Interrupted: deadlock. The test caught",
+    "test_fails_without_sockets": "failure: rank 1: assert 1 != 1",
     "test_fixture_fails": 'error: failed on setup with "rank 1: AssertionError: in the fixture',
     "test_fixture_is_set_up_again": "",
     "test_teardown_fails": 'error: failed on teardown with "rank 2: AssertionError: in the tear',
@@ -24,6 +26,8 @@ OUTCOMES = {
     "test_is_expected_to_fail_on_one": "skipped: ",
     "test_unittest": "failure: rank 2: AssertionError: 2 == 2",
     "test_subtest": "failure: rank 1: AssertionError: 1 == 1",
+    "test_blocks_in_tear_down": "failure: rank 2: AssertionError: 2 == 2",
+    "test_expected_failure": "skipped: ",
     "test_directories": "",
 }
 SOLVER = """

@@ -106,3 +106,9 @@ def test_a_hook_fails_the_run_on_one_rank(project):
     project.write_tests("def test_it(): assert comm.size == 2")
     job = project.run(ranks=2)
     assert job.returncode == 7 and "1 passed" in job.stdout, job
+
+
+def test_a_doctest(project):
+    project.write_tests('def rank():\n    """\n    >>> comm.rank\n    0\n    """')
+    job = project.run("--doctest-modules", ranks=2)
+    assert project.outcomes() == {"test_it.rank": "failure: rank 1: DocTestFailure"}, job

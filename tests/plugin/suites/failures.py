@@ -3,6 +3,7 @@
 import unittest
 import warnings
 from array import array
+from contextlib import suppress
 
 import pytest
 
@@ -75,6 +76,17 @@ def test_deadlocks():
         comm.recv(source=3 - comm.rank, tag=5)
 
 
+def test_catches_its_deadlock():
+    with suppress(BaseException):
+        comm.recv(tag=5)
+
+
+def test_fails_without_sockets(monkeypatch):
+    monkeypatch.setattr("socket.socket", None)
+    assert comm.rank != 1
+    comm.Barrier()
+
+
 @pytest.fixture(scope="module")
 def fails_once(calls=[]):  # noqa: B006
     calls.append(None)
@@ -130,6 +142,19 @@ class TestCase(unittest.TestCase):
         with self.subTest("part"):
             self.assertNotEqual(comm.rank, 1)
             comm.Barrier()
+
+
+class TestCaseWithTearDown(unittest.TestCase):
+    def tearDown(self):
+        comm.Barrier()
+
+    def test_blocks_in_tear_down(self):
+        self.assertNotEqual(comm.rank, 2)
+        comm.allreduce(1)
+
+    @unittest.expectedFailure
+    def test_expected_failure(self):
+        self.assertNotEqual(comm.rank, 1)
 
 
 def test_directories(tmp_path, shared_tmp_path):
