@@ -73,7 +73,8 @@ class Jobs:
         phase: Literal["setup", "call", "teardown"] = "setup"
         try:
             job = self._jobs.get(size) or self._start(size)
-            job.send(Run(name_of(item), name_of(following) if following else None))
+            next_test = name_of(following) if following else None
+            job.send(Run(name_of(item), next_test, marker.count_cases(item)))
             while not isinstance(answer := job.receive(), Done):
                 data = {**answer, "nodeid": item.nodeid}
                 report = config.hook.pytest_report_from_serializable(config=config, data=data)

@@ -12,10 +12,14 @@ from rte_pytest import LOCKSTEP
 
 IS_ALONE = pytest.StashKey[bool]()  # a rank has started this pytest, which inherits its variables
 _PARAMETER = "_ranks"
+_FUNCTIONS = pytest.StashKey[dict[str, pytest.Metafunc]]()  # of a module or class, by name
 
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
-    if len(sizes := _sizes(metafunc.definition)) > 1:
+    definition = metafunc.definition
+    assert definition.parent
+    definition.parent.stash.setdefault(_FUNCTIONS, {})[definition.name] = metafunc
+    if len(sizes := _sizes(definition)) > 1:
         metafunc.fixturenames.append(_PARAMETER)
         metafunc.parametrize(_PARAMETER, sizes, ids=lambda size: f"{size}ranks")
 
@@ -31,6 +35,14 @@ def size_for(item: pytest.Item) -> int | None:
             "since pytest cannot parametrize those."
         )
     return sizes[0] if sizes else None
+
+
+def count_cases(item: pytest.Item) -> int:
+    """Count the cases of its function, selected or not. Return 0 if that has no marker."""
+    if not (isinstance(item, pytest.Function) and item.parent):
+        return 0
+    metafunc = item.parent.stash.get(_FUNCTIONS, {}).get(item.originalname)
+    return len(metafunc._calls) if metafunc else 0
 
 
 def size_of_enclosing_job(config: pytest.Config) -> int | None:

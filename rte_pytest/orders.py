@@ -23,6 +23,7 @@ class Start:
 class Run:
     test: Name
     next_test: Name | None  # whose fixtures are to stay
+    cases: int  # of the test's function, as the pytest has collected it
 
 
 @dataclass(frozen=True)

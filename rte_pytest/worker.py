@@ -18,6 +18,11 @@ from rte_pytest.ranks import Ranks
 
 # The pytest that has started us chooses the tests, and when to stop.
 _NOT_OURS_TO_DECIDE = "lf", "stepwise", "stepwise_skip", "stepwise_reset", "maxfail"
+_MORE_CASES = (
+    "Some cases of this test would never run: the ranks have collected more than pytest itself, "
+    "which is a job of one rank. Loop inside the test over what depends on the number of ranks, "
+    "or run pytest under mpirun."
+)
 
 
 class Worker:
@@ -59,10 +64,14 @@ class Worker:
         items = {name_of(item): item for item in session.items}
         order: Run | None
         while order := self._receive():
-            if item := items.get(order.test):
+            if not (item := items.get(order.test)):
+                self._send(Done(self._why_missing()))
+            elif max(self._ranks.exchange(marker.count_cases(item))) > order.cases:
+                self._send(Done(_MORE_CASES))
+            else:
                 following = items.get(order.next_test or ())
                 self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            self._send(Done("" if item else self._why_missing()))
+                self._send(Done())
         self._is_awaited = True
         return True
 

@@ -75,3 +75,18 @@ def test_a_wrong_marker(project, given):
     project.write("test_it.py", f"import pytest\n@pytest.mark.ranks({given})\ndef test_it(): pass")
     job = project.run()
     assert job.returncode and f"test_it.py::test_it: ranks({given}) is not" in job.stdout, job
+
+
+def test_cases_that_only_the_ranks_have_are_not_dropped(project):
+    project.write_tests("""
+        pytestmark = pytest.mark.ranks(2)
+
+        @pytest.mark.parametrize("root", range(comm.size))
+        def test_roots(root): assert root == 0
+
+        @pytest.mark.parametrize("root", range(2))
+        def test_chosen(root): assert comm.size == 2
+    """)
+    job = project.run("test_it.py::test_roots", "test_it.py::test_chosen[1]")
+    assert job.returncode == 1 and "1 passed, 1 error" in job.stdout, job
+    assert "would never run" in project.outcomes()["test_roots[0]"]
