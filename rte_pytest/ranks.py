@@ -34,6 +34,8 @@ class Ranks:
         self.interruption = Interruption()
         self.is_cut_off = False  # a signal is ending the job, so the others may never answer
         self._comm = world.shadow("pytest")
+        self._comm.name = pmi_wire.TEST_START_COMM
+        self._allgather(None)
         self._comm.name = pmi_wire.TEST_RUN_COMM
 
     def exchange(self, value: Value) -> list[Value]:

@@ -27,6 +27,7 @@ import os
 ADDRESS_VARIABLE = "RTE_REGISTRY"
 VISIT_SIGNAL = 62  # under --pdb, this real-time signal stops a rank in the debugger
 STALL_SIGNAL = 61  # under pytest, this one announces a reply of `rte.launcher.head.stalls`
+TEST_START_COMM = "pytest's start"  # the name of the next, until all ranks have begun pytest
 TEST_RUN_COMM = "pytest's own"  # the communicator on which ranks wait for the end of a test
 _RANKS_IN_BLOCK = 64
 

@@ -112,3 +112,9 @@ def test_a_doctest(project):
     project.write_tests('def rank():\n    """\n    >>> comm.rank\n    0\n    """')
     job = project.run("--doctest-modules", ranks=2)
     assert project.outcomes() == {"test_it.rank": "failure: rank 1: DocTestFailure"}, job
+
+
+def test_only_one_rank_runs_pytest(project):
+    project.write_tests("if comm.rank == 0: pytest.main(['-p', 'no:hypothesispytest'])", "main.py")
+    job = project.runner.run("-n", 2, "main.py")
+    assert job.returncode == 1 and "pass it -p no:rte" in job.stderr, job

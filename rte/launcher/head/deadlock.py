@@ -7,6 +7,7 @@ from collections import Counter
 
 from rte.base.text import counted
 from rte.launcher.head import wording
+from rte.protocol import pmi_wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ def advice(pages: Mapping[JobRank, Page]) -> str:
             "Mend the exception above first: a rank that leaves by one skips calls that the others "
             "wait in. To end the job at once, call Abort before cleaning up."
         )
+    if any(page["comm"] == pmi_wire.TEST_START_COMM for page in pages.values()):
+        return "pytest waits for all ranks to start it. If only some run it, pass it -p no:rte."
     if full := [rank for rank, page in pages.items() if "holds" in page]:
         return (
             f"The messages that wait for a receive in {wording.ranks(full)} have reached the limit "
