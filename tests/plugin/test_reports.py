@@ -73,10 +73,11 @@ def test_failures(project, ranks):
 
 def test_failures_on_pytest_8(project, ranks):
     [packages] = environment("pytest8").glob("lib/*/site-packages")
-    chosen = "-k", "passes or on_one or fixture or unittest"
+    chosen = "-k", "passes or on_one or fixture or unittest or tear_down"
     project.copy_suite("failures.py")
     job = project.run(*chosen, ranks=ranks, env={"PYTHONPATH": packages})
-    assert "pytest-8." in job.stdout and job.returncode == 1 and len(project.outcomes()) == 9, job
+    assert "pytest-8." in job.stdout and job.returncode == 1, job
+    assert len(project.outcomes()) == 11, job
     for name, text in project.outcomes().items():
         assert text[: len(OUTCOMES[name]) or None] == OUTCOMES[name]
 
