@@ -17,6 +17,7 @@ from rte.report.lanes import Lane
 from rte.report.trace.model import Frame, Stack
 
 _LIBRARY_MARKS = "/site-packages/", "/dist-packages/", "/lib/python3.", "/lib64/python3."
+_COMPREHENSIONS = "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"
 _FEWEST_SAMPLES = 3
 _LEAST_PART = 0.15  # of a fault's time
 _MOST_NAMED = 3
@@ -137,12 +138,19 @@ def _hotspot(rows: list[tuple[_Entry, bool, float]]) -> Hotspot:
 def _cut(stack: Stack) -> _Entry:
     """In a program that is all installed, the innermost function stands for its own."""
     own = [depth for depth, frame in enumerate(stack) if not _is_library(frame)] or [len(stack) - 1]
+    library = stack[own[-1] + 1 :]
+    while len(own) > 1 and _is_comprehension(stack[own[-1]], stack[own[-2]]):
+        own.pop()
     frame = stack[own[-1]]
     callers = (stack[depth] for depth in reversed(own))
     caller = next((each for each in callers if each.identity != frame.identity), None)
-    return _Entry(
-        caller if caller and not caller.is_top_level else None, frame, stack[own[-1] + 1 :]
-    )
+    return _Entry(caller if caller and not caller.is_top_level else None, frame, library)
+
+
+def _is_comprehension(frame: Frame, caller: Frame) -> bool:
+    """It has a frame of its own, but is part of the function that it is written in."""
+    outer, _, name = frame.function.rpartition(".")
+    return name in _COMPREHENSIONS and outer.removesuffix(".<locals>") == caller.function
 
 
 def _is_library(frame: Frame) -> bool:

@@ -45,6 +45,19 @@ def test_libraries_and_sleep_count_for_the_function_that_called_them(analyse):
     assert named(finding) == {"refine": (400, ", in svd"), "save": (200, ", asleep or blocked")}
 
 
+def test_a_comprehension_is_part_of_its_function(analyse):
+    async def program(me):
+        for _ in range(40):
+            me.compute(STEP, "smooth")
+            if me.rank == 1:
+                me.compute(STEP, "refine", "refine.<locals>.<genexpr>")
+                me.compute(STEP / 2, "refine")
+            await me.collective()
+
+    (finding,) = analyse(program, 3).findings
+    assert named(finding) == {"refine": (600, "")}
+
+
 def test_each_fault_of_a_rank_has_its_own_function(analyse):
     async def program(me):
         me.compute(0.6 if me.rank == 0 else 0, "load")
