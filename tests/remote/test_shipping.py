@@ -164,7 +164,8 @@ def test_what_stays_at_home_is_named_and_can_be_asked_for(cluster, hosts):
     require("git")
     cluster.write(".gitignore", "data/\n*.log\n.venv\n")
     names = (".env", "app/.env.local", ".env.example", "data/set", "logs/a.log", ".venv/pyvenv.cfg")
-    for name in (*names, "crash.key"):
+    cluster.write(".pytest_cache/.gitignore", "*")
+    for name in (*names, "crash.key", ".pytest_cache/CACHEDIR.TAG", ".pytest_cache/v/nodeids"):
         cluster.write(name, "text")
     make_key(key := cluster.directory / "deploy")
     (key.parent / "app/pod.yaml").write_text(f"key: |\n{textwrap.indent(key.read_text(), '  ')}")

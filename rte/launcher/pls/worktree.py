@@ -72,8 +72,10 @@ def is_secret(name: str) -> bool:
 
 def ignored() -> list[str]:
     """Name what git ignores, a whole directory as one, less what no job would miss."""
-    names = _ignored(os.getcwd())
-    return [name for name in names if not _is_of_no_use(name)]
+    names = [name for name in _ignored(os.getcwd()) if not _is_of_no_use(name)]
+    # Git lists the entries of a directory that ignores them itself, as .pytest_cache does.
+    parents = {name: os.path.dirname(name.rstrip("/")) for name in names}
+    return [name for name, parent in parents.items() if not (parent and _is_of_no_use(parent))]
 
 
 def written_since(ctime_ns: int) -> dict[str, os.stat_result]:
