@@ -32,6 +32,7 @@ def test_the_solver_on_four_hosts_agrees_with_one_rank(cluster):
 
 def test_the_tested_solver(mpirun):
     shutil.copytree(EXAMPLES / "tested_solver", mpirun.directory / "solver")
+    shutil.copy(EXAMPLES.parent / "pyproject.toml", mpirun.directory)  # as in a checkout
     job = mpirun.command(BIN / "pytest", "-v", "solver").wait()
     assert job.returncode == 0 and "[3ranks-101] PASSED" in job.stdout and "5 passed" in job.stdout
     assert "3 passed, 2 skipped" in mpirun.check("-n", 3, "pytest", "solver").stdout
