@@ -15,7 +15,7 @@ from rte.mpi.binding.buffers.layout cimport Layout
 from rte.mpi.binding.buffers.region cimport Region, expose, parse
 from rte.mpi.binding.core.comm_state cimport check_running
 from rte.mpi.binding.core.handle cimport Handle, state_in
-from rte.mpi.binding.engine cimport PROC_NULL, Kernel, Span, is_plain, pack
+from rte.mpi.binding.engine cimport PROC_NULL, Kernel, Span, is_plain, may_overlap, pack
 from rte.mpi.binding.pickling.payload cimport Payload, copy_of
 from rte.mpi.binding.requests.operation cimport Operation
 from rte.mpi.binding.requests.request cimport request_for
@@ -162,7 +162,9 @@ cdef Operation accumulate(
     if how.effect != NO_EFFECT:
         check_fits(window, source.size, there.size, "target")
         there.size, change.operand = source.size, source.span.base
-        if not is_plain(&source.span) or (sink is not None and may_overlap(source, sink)):
+        if not is_plain(&source.span) or (
+            sink is not None and may_overlap(&source.span, &sink.span)
+        ):
             packed = copy_of(&source.span)
             change.operand = packed.span.base
     if sink is not None:
@@ -174,13 +176,6 @@ cdef Operation accumulate(
         change.kernel = how.kernel_for(window, source.layout, layout, &order)
     with cython.critical_section(window):
         return window.update(rank, &order, there, &change, (source, packed, sink))
-
-
-cdef bint may_overlap(Region plain, Region other) noexcept:
-    cdef char* start = plain.span.base
-    return other.span.shape != NULL or (
-        start < other.span.base + other.size and other.span.base < start + plain.size
-    )
 
 
 @cython.final
