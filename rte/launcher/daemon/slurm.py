@@ -112,7 +112,12 @@ class StepDaemon(Daemon):
                 super()._forward_signal(number)
 
     def _stop(self, number: int, grace: float) -> None:
+        had_held_back = bool(self._from_mpirun)
         self._forward_held()
+        if had_held_back and number != signal.SIGKILL:
+            # Of two signals that are pending together, a process may handle the later one first.
+            self._loop.after(_ROUND_SECONDS, partial(self._stop, number, grace))
+            return
         if number == signal.SIGKILL:
             self._spare(0)
         elif self._ending:
