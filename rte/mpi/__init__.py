@@ -18,6 +18,10 @@ A package imports only those below it:
 import sys
 
 _MIGRATION = f"{__name__}.stored_pickles"  # by name, since it lies above every package here
+_MOVED = """
+    buffering constants engine engine.handle engine.message engine.request engine.status errhandler
+    errors generalized group info op session topocomm window window.win
+"""
 
 
 class _MovedModules:
@@ -25,9 +29,9 @@ class _MovedModules:
 
     @staticmethod
     def find_spec(name: str, *_: object) -> object:
-        if not name.startswith(f"{__name__}."):
+        if not (name.startswith("rte.mpi.") and name.removeprefix("rte.mpi.") in _MOVED.split()):
             return None
-        return __import__(_MIGRATION, fromlist=["find_spec"]).find_spec(name)
+        return __import__(_MIGRATION, fromlist=["spec_of_moved_module"]).spec_of_moved_module(name)
 
 
 def moved_class(name: str) -> object:

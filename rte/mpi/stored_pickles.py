@@ -11,10 +11,6 @@ from typing import Any
 from rte.mpi import api
 from rte.mpi.base import errors
 
-_MOVED = """
-    buffering constants engine engine.handle engine.message engine.request engine.status errhandler
-    errors generalized group info op session topocomm window window.win
-"""
 _ERROR_CLASSES = """
     BUFFER COUNT TYPE TAG COMM RANK REQUEST ROOT GROUP OP TOPOLOGY DIMS ARG UNKNOWN TRUNCATE
     OTHER INTERN PENDING IN_STATUS ACCESS AMODE ASSERT BAD_FILE BASE CONVERSION DISP DUP_DATAREP
@@ -87,7 +83,5 @@ class _Loader:
         vars(module)["__getattr__"] = look_up
 
 
-def find_spec(name: str) -> ModuleSpec | None:
-    if name.removeprefix("rte.mpi.") not in _MOVED.split():
-        return None
+def spec_of_moved_module(name: str) -> ModuleSpec:
     return ModuleSpec(name, _Loader(), is_package=True)  # type: ignore[arg-type]

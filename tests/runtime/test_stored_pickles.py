@@ -58,7 +58,7 @@ def test_they_load_as_what_they_were_and_are_stored_anew_without_old_names(MPI, 
         assert loaded["op"].is_commutative
 
 
-def test_they_load_in_a_program_that_has_not_imported_mpi():
+def test_they_load_in_a_program_that_has_not_imported_mpi(tmp_path):
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer)['equal'][1].size)"
-    printed = subprocess.check_output([sys.executable, "-c", program], input=STORED.read_bytes())
-    assert printed == b"8\n"
+    command = sys.executable, "-c", program
+    assert subprocess.check_output(command, input=STORED.read_bytes(), cwd=tmp_path) == b"8\n"
