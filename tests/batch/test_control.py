@@ -37,10 +37,9 @@ def either(request):
         queue, slurm = map(request.getfixturevalue, ("lab", "slurm"))
 
         def hurry(job):
-            """Slurm makes a requeued job wait for two minutes."""
             waiting = lambda: queue.tasks("status", job)[job]  # noqa: E731
             wait_until(lambda: waiting()["attempts"] and waiting()["reason"], "a requeue", 90)
-            slurm.command("scontrol", "update", f"JobId={waiting()['slurm_id']}", "StartTime=now")
+            slurm.start_requeued(waiting()["slurm_id"])
 
         queue.hurry = hurry
     submit = queue.submit
@@ -116,7 +115,7 @@ def test_a_warned_job_goes_on_from_its_checkpoint(either):
     script = either.write("train.py", CHECKPOINTS)
     job = either.submit("--time", "1h", "--signal", "USR1@30m", "--requeues", 1, script)
     wait_until(lambda: either.lines("rte-1.out"), "its first run", 60)
-    either.check("update", job, "--time", "1801s")
+    either.check("update", job, "--time", "1806s")  # the second run is warned as early
     wait_until((either.directory / "saved").exists, "the warning", 60)
     either.hurry(job)
     wait_until(lambda: "attempt 2 from 1" in either.lines("rte-1.out"), "its second run", 60)

@@ -103,7 +103,7 @@ def test_on_slurm_too(lab, slurm):
     crash(lab, victim := task["hosts"][1])
     wait_until(lambda: lab.tasks("status", job)[job]["reason"], "its requeue", 60)
     lab.release()
-    slurm.command("scontrol", "update", f"JobId={task['slurm_id']}", "StartTime=now")
+    slurm.start_requeued(task["slurm_id"])
     task = lab.tasks("wait", job)[job]
     assert (task["status"], task["attempts"]) == (0, 2) and victim not in task["hosts"]
 

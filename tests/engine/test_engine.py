@@ -7,12 +7,11 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from testbed import require
-
-from rte.mpi.abi.generator import generate
 
 HERE = Path(__file__).parent
 PACKAGE = HERE.parents[1] / "rte"
@@ -92,7 +91,8 @@ def test_libmpi_builds_for_aarch64(tmp_path):
     """All but python.c, which needs the headers of a Python for that machine."""
     compiler = BUILDS["aarch64"][0]
     require(compiler)
-    generate(tmp_path)
+    generate = f"from rte.mpi.abi.generator import *; generate(Path({str(tmp_path)!r}))"
+    run(sys.executable, "-c", generate, cwd=PACKAGE.parent)  # no install has its table
     library = PACKAGE / "mpi/abi/src"
     sources = {*library.glob("*.c"), tmp_path / "entry_points.c"} - {library / "python.c"}
     includes = [f"-I{directory}" for directory in (ENGINE, library, tmp_path)]

@@ -219,7 +219,8 @@ def test_monitoring_counts_its_messages(mpirun, ring):
 
 
 def test_mpi_check_names_both_lines(mpirun, ring):
-    job = mpirun.run("-n", 2, "--mca", "mpi_check", 1, ring, "mistyped")
+    checks = "--mca", "mpi_check", 1, "--mca", "mpi_check_buffering", 0  # its ranks all send first
+    job = mpirun.run("-n", 2, *checks, ring, "mistyped")
     assert job.returncode and f"Send at ring.c:{SEND} sent 4 bytes of int32" in job.stderr, job
     assert f"Recv at ring.c:{RECEIVE} took as 4 bytes of float32" in job.stderr, job
 

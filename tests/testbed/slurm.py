@@ -4,6 +4,7 @@ import itertools
 import os
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,11 @@ class Slurm:
 
     def command(self, *words):
         return self.cluster.on("head", *self._prefix, *words)
+
+    def start_requeued(self, job):
+        """Slurm makes a requeued job wait for two minutes."""
+        time.sleep(2)  # slurmd refuses a launch in the second in which it revoked the job's last
+        self.command("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def cancel_all(self):
         self.command("scancel", "--user=root")
