@@ -223,7 +223,7 @@ def _slice_of_grid(everyone: RankMap, whole: Grid, kept: Numbers) -> tuple[RankM
         length //= extent
         starts = range(0, extent * length, length) if keep else [own * length]
         slabs = [slab[start : start + length] for slab in slabs for start in starts]
-    members = everyone.at(list(chain(*slabs)))
+    members = everyone.at(chain(*slabs))
     dims, periods = tuple(compress(whole.dims, kept)), tuple(compress(whole.periods, kept))
     return members, grid_of(dims, periods, members.index(process.me))
 

@@ -43,7 +43,8 @@ cdef class Group(Handle):
 
     def Get_rank(self):
         """Return this process's rank in the group, or UNDEFINED."""
-        return or_undefined(members_of(self).find(process.me)) if members_of(self) else UNDEFINED
+        rank = members_of(self).find(process.me) if members_of(self) else None
+        return UNDEFINED if rank is None else rank
 
     size = property(Get_size, doc="The number of processes.")
     rank = property(Get_rank, doc="This process's rank in the group, or UNDEFINED.")
@@ -51,10 +52,9 @@ cdef class Group(Handle):
     def Translate_ranks(self, ranks=None, group=None):
         """Return the ranks that these processes (all by default) have in `group` (the world's)."""
         members = members_of(self)
-        others = rank_map.world() if group is None else members_of(group)
+        cdef RankMap others = rank_map.world() if group is None else members_of(group)
         return [
-            PROC_NULL if rank == PROC_NULL
-            else or_undefined(members.translate(checked(rank, members), others))
+            PROC_NULL if rank == PROC_NULL else translated(rank, members, others)
             for rank in (range(len(members)) if ranks is None else ranks)
         ]
 
@@ -158,8 +158,9 @@ cdef object checked(object rank, RankMap members):
     return rank
 
 
-cdef inline object or_undefined(object rank):
-    return UNDEFINED if rank is None else rank
+cdef object translated(object rank, RankMap members, RankMap others):
+    cdef int found = others.rank_of(members.members.numbers[<int>checked(rank, members)])
+    return UNDEFINED if found < 0 else found
 
 
 def expand(ranges):

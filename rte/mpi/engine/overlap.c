@@ -70,6 +70,11 @@ static bool lies_in_gaps(const struct lattice *one, const struct lattice *other)
     return false;
 }
 
+static inline bool may_meet(const struct lattice *one, const struct lattice *other) {
+    return ranges_meet(one->range, other->range) && !lies_in_gaps(one, other) &&
+           !lies_in_gaps(other, one);
+}
+
 /* Blocks that follow each other count as one span. */
 static inline int64_t span_count(const struct blocks *blocks) {
     return blocks->listed ? blocks->count : 1;
@@ -109,13 +114,14 @@ bool scattered_blocks_may_overlap(const struct blocks *in, const struct blocks *
     for (int64_t i = 0; i < span_count(in); i++) {
         cover_at(&source, in, i);
         for (const struct lattice *each = targets; each != targets + span_count(out); each++)
-            if (ranges_meet(source.range, each->range) && !lies_in_gaps(&source, each) &&
-                !lies_in_gaps(each, &source))
-                return true;
+            if (may_meet(&source, each)) return true;
     }
     return false;
 }
 
 bool rte_may_overlap(const struct span *one, const struct span *other) {
-    return may_overlap(&(struct blocks){1, *one, NULL}, &(struct blocks){1, *other, NULL});
+    struct lattice first, second;
+    cover(&first, one);
+    cover(&second, other);
+    return may_meet(&first, &second);
 }

@@ -30,7 +30,7 @@ class SimulatedRank:
         store = MessageStore(descriptor, process.me.rank * wire.STORE_SHARE, wire.STORE_SHARE)
         placement, self.host, self._speed, cores, own_speed, epochs = wire.read(connection)
         for rank, host in enumerate(placement):
-            process.hosts[rank] = host
+            process.hosts[rank] = process.numbered(rank).host = host
         self._crowded = Counter(placement)[process.me.host] > cores
         limits.impose()
         windows.adapt()

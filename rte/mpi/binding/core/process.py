@@ -12,22 +12,18 @@ from rte.mpi.binding.core.endpoint import Endpoint, set_identity
 class Process(Endpoint):
     """There is one object for each, so they compare by identity."""
 
-    __slots__ = ("address", "job", "rank", "secret")
+    __slots__ = ("address", "host", "job", "rank", "secret")
 
-    def __init__(self, job: bytes, rank: int, secret: bytes = b"") -> None:
+    def __init__(self, job: bytes, rank: int, secret: bytes = b"", host: int | None = None) -> None:
         super().__init__(job, rank)
         self.job, self.rank = job, rank
+        self.host = host  # numbered within our own job only
         self.secret = secret  # its job's, which it asks of callers
         self.address = ""  # where it listens; see rte.mpi.runtime.network
 
     @property
     def world_rank(self) -> int | None:
         return self.rank if self.job == me.job else None
-
-    @property
-    def host(self) -> int | None:
-        """Hosts are numbered within our own job only."""
-        return hosts[self.rank] if self.job == me.job else None
 
 
 _known: dict[int, Process] = {}  # by number
@@ -39,12 +35,14 @@ def make_world(job: bytes, secret: bytes, hosts_of_ranks: Iterable[int], rank: i
     global me
     hosts.extend(hosts_of_ranks)
     set_identity(job, rank, len(hosts))
-    me = _known[rank] = Process(job, rank, secret)
+    me = _known[rank] = Process(job, rank, secret, hosts[rank])
 
 
 def numbered(number: int) -> Process:
     """In our own job, a process's number is its rank."""
-    return _known.get(number) or _known.setdefault(number, Process(me.job, number, me.secret))
+    if known := _known.get(number):
+        return known
+    return _known.setdefault(number, Process(me.job, number, me.secret, hosts[number]))
 
 
 def if_met(number: int) -> Process | None:

@@ -3,6 +3,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
@@ -36,14 +37,14 @@ cdef class RankMap:
 
     def __getitem__(self, where):
         if type(where) is slice:
-            return self.at(range(self.members.count)[where])
+            return sliced(self, where)
         return process.numbered(number_at(self, where))
 
     def __iter__(self):
         for rank in range(self.members.count):
             yield process.numbered(self.members.numbers[rank])
 
-    def __contains__(self, member):
+    def __contains__(self, Endpoint member not None):
         return self.find(member) is not None
 
     def __add__(self, RankMap other not None):
@@ -68,7 +69,7 @@ cdef class RankMap:
             self.hash = mixed >> 1
         return self.hash
 
-    def find(self, Endpoint member not None):
+    cpdef find(self, Endpoint member):
         """Its rank, or None."""
         cdef int32_t number = member.peer.number
         for rank in range(self.members.count):
@@ -76,26 +77,24 @@ cdef class RankMap:
                 return rank
         return None
 
-    def index(self, member):
+    def index(self, Endpoint member not None):
         if (rank := self.find(member)) is None:
             raise ValueError("the process is not a member")
         return rank
 
-    def at(self, ranks):
+    cpdef RankMap at(self, ranks):
         """The members of these ranks, in this order."""
-        cdef RankMap chosen = unfilled(len(ranks))
-        cdef int32_t i
-        for i, rank in zip(range(chosen.members.count), ranks, strict=True):
-            chosen.members.numbers[i] = number_at(self, rank)
+        cdef tuple listed = tuple(ranks)
+        cdef RankMap chosen = unfilled(len(listed))
+        for i in range(len(listed)):
+            chosen.members.numbers[i] = number_at(self, listed[i])
         return chosen
 
-    def translate(self, rank, RankMap other not None):
-        """The rank that this member has in `other`, or None."""
-        cdef int found = other.rank_of(number_at(self, rank))
-        return None if found < 0 else found
-
     def ranks_in(self, RankMap other not None):
-        return [self.translate(rank, other) for rank in range(self.members.count)]
+        return [
+            None if (found := other.rank_of(self.members.numbers[rank])) < 0 else found
+            for rank in range(self.members.count)
+        ]
 
     def shared_with(self, RankMap other not None):
         return self.selection(other, True)
@@ -165,6 +164,17 @@ cdef RankMap unfilled(int32_t count):
     cdef RankMap made = RankMap.__new__(RankMap)
     made.members = new_members(count)
     return made
+
+
+cdef RankMap sliced(RankMap whole, slice where):
+    cdef Py_ssize_t start, stop, step, count
+    PySlice_GetIndicesEx(where, whole.members.count, &start, &stop, &step, &count)
+    if step == 1 and count == whole.members.count:
+        return whole
+    cdef RankMap part = unfilled(count)
+    for i in range(count):
+        part.members.numbers[i] = whole.members.numbers[start + i * step]
+    return part
 
 
 cdef inline size_t bytes_of(RankMap it) noexcept:
