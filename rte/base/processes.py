@@ -94,9 +94,12 @@ def members(groups: Iterable[int]) -> Iterable[tuple[int, int]]:
     """Yield the pid and the group of each process that is in one of these groups."""
     wanted = set(groups)
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError):
-            if (group := os.getpgid(pid)) in wanted:
-                yield pid, group
+        try:  # `suppress` would take longer than the call, for each process of the host
+            group = os.getpgid(pid)
+        except OSError:
+            continue
+        if group in wanted:
+            yield pid, group
 
 
 def usage(groups: Iterable[int]) -> dict[int, tuple[float, int]]:

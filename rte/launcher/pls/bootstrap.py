@@ -8,6 +8,7 @@ line, and the head answers some words with marshalled values. The last word is "
 from __future__ import annotations
 
 import _imp
+import gc
 import marshal
 import os
 import stat
@@ -66,6 +67,7 @@ class Head:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # collecting among fresh modules finds nothing
     request = marshal.load(sys.stdin.buffer)
     head = call_back(request) if request["call"] else take_standard_streams()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -81,6 +83,9 @@ def main() -> None:
             lacking = ["rte", "psutil"]  # that interpreter cannot see this one's packages
         package_path = [cached(head, name) for name in lacking]
         sys.path[:0] = package_path
+        from rte.base import quick_imports
+
+        quick_imports.switch_on()
         if head.has_sent:
             from rte.launcher.pls import cache
 
@@ -205,7 +210,8 @@ def walk(root: str) -> list[str]:
     names = []
     for directory, subdirectories, files in os.walk(root):
         subdirectories[:] = [name for name in subdirectories if name != "__pycache__"]
-        names += [os.path.join(directory, name)[len(root) + 1 :] for name in files]
+        prefix = os.path.join(directory, "")[len(root) + 1 :]
+        names += [prefix + name for name in files]
     return sorted(names)
 
 
@@ -233,7 +239,7 @@ def signature(path: str) -> tuple[int, int] | None:
 
 def stamp(root: str) -> int:
     """Recognise a tree that is too large to read."""
-    files = [(name, signature(os.path.join(root, name))) for name in walk(root)]
+    files = [(name, signature(f"{root}/{name}")) for name in walk(root)]
     return zlib.crc32(ascii(files).encode())
 
 
