@@ -73,29 +73,39 @@ def head(options):
 
 def peers(options):
     """Each starts a rank on each host, which calls Init, Barrier and Finalize."""
-    table("MPI", "Whole job")
-    program = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier(); print(MPI.COMM_WORLD.size)"
+    everyone = RTE, *contenders.peers(options.peers)
     with ExitStack() as cleanup:
-        cluster = make_cluster(count := options.hosts or 128, cleanup)
-        for each in (RTE, *contenders.peers(options.peers)):
-            hosts = (each.host_flag, ",".join(cluster.nodes), "-n", str(count))
-            words = [*each.launcher, *each.many_hosts, *hosts, each.python, "-c", program]
-            began = time.perf_counter()
-            try:
-                output = subprocess.check_output(
-                    [*cluster.enter("head", ROOT), "timeout", "-k5", str(options.limit), *words],
-                    env=environment_for(cluster),
-                    stdin=subprocess.DEVNULL,
-                    text=True,
-                )
-            except subprocess.CalledProcessError as error:
-                row(each.name, f"status {error.returncode} at {time.perf_counter() - began:.0f} s")
-            else:
-                assert (
-                    output.replace(str(count), "").isspace() and output.count(str(count)) == count
-                )
-                row(each.name, f"{time.perf_counter() - began:.2f} s")
-            cluster.reset()
+        cluster = make_cluster(options.hosts or 128, cleanup)
+        # A virtual machine's first use of so much memory is slow, whoever makes it.
+        whole_job(RTE, cluster, options.limit)
+        rounds = [
+            [whole_job(each, cluster, options.limit) for each in everyone]
+            for _ in range(options.rounds)
+        ]
+    table("MPI", *(f"Whole job, round {number + 1}" for number in range(options.rounds)))
+    for each, *results in zip(everyone, *rounds, strict=True):
+        row(each.name, *results)
+
+
+def whole_job(contender, cluster, limit):
+    program = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier(); print(MPI.COMM_WORLD.size)"
+    count = len(cluster.nodes)
+    hosts = (contender.host_flag, ",".join(cluster.nodes), "-n", str(count))
+    words = [*contender.launcher, *contender.many_hosts, *hosts, contender.python, "-c", program]
+    began = time.perf_counter()
+    job = subprocess.run(
+        [*cluster.enter("head", ROOT), "timeout", "-k5", str(limit), *words],
+        env=environment_for(cluster),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    seconds = time.perf_counter() - began
+    cluster.reset()
+    if job.returncode:
+        return f"status {job.returncode} at {seconds:.0f} s"
+    assert job.stdout.replace(str(count), "").isspace() and job.stdout.count(str(count)) == count
+    return f"{seconds:.2f} s"
 
 
 def stand_ins(options):
@@ -146,6 +156,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--hosts", type=int, help="in place of each part's own number")
+    parser.add_argument("--rounds", type=int, default=2, help="of the part `peers`")
     parser.add_argument("--limit", type=int, default=300, help="seconds that each MPI may take")
     parser.add_argument(
         "--peers", type=Path, default=ROOT / ".venv-benchmarks", help="where to install"
