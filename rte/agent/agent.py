@@ -42,6 +42,7 @@ def install() -> None:
         from rte.agent import withheld
 
         withheld.watch(names.split(), agent.tell_user)
+    after_import("threading", agent.watch_worker_pools)
     after_import("pdb", agent.adapt_pdb)
     if "RTE_PDB" in os.environ:
         from rte.agent import pdb_hooks
@@ -103,11 +104,43 @@ class Agent:
     def report_exception(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
-        """Hand the traceback to the head, which shows it once however many ranks raise it."""
         _end_at_the_call(kind, traceback)
-        if sys._getframe().f_back or sys.flags.inspect or hasattr(sys, "ps1"):
+        if sys._getframe().f_back or _is_interactive():
             self._print_exception(kind, error, traceback)  # the program is going to carry on
-            return
+        else:
+            self._report_fatal(kind, error, traceback)
+
+    def watch_worker_pools(self, threading: Any) -> None:
+        """End the rank if the thread of an `mpi4py.futures` pool dies: its futures never finish."""
+
+        def excepthook(failure: Any) -> None:
+            if _is_interactive() or not _began_in_a_pool(failure.exc_traceback):
+                print_exception(failure)
+                return
+            _end_at_the_call(failure.exc_type, failure.exc_traceback)
+            self._report_fatal(failure.exc_type, failure.exc_value, failure.exc_traceback)
+            _flush_output()
+            os._exit(1)
+
+        if hasattr(threading, "excepthook"):  # unless a file of the program's has that name
+            print_exception, threading.excepthook = threading.excepthook, excepthook
+
+    def adapt_pdb(self, pdb: Any) -> None:
+        """Give pdb the user's terminal, unless the module is a file of the program's."""
+        if hasattr(getattr(pdb, "Pdb", None), "trace_dispatch"):
+            from rte.agent.debug_console import Console
+            from rte.agent.debugger import Debugger
+
+            Debugger.console = Console(self.rank, self._connect, self._debug)
+            # Those of a preloaded module, such as doctest, pass themselves to `pdb.Pdb`'s methods.
+            for kind in set(pdb.Pdb.__subclasses__()) - {Debugger}:
+                kind.__bases__ = tuple(Debugger if b is pdb.Pdb else b for b in kind.__bases__)
+            pdb.Pdb = Debugger
+
+    def _report_fatal(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        """Hand the traceback to the head, which shows it once however many ranks raise it."""
         stderr, sys.stderr = sys.stderr, io.StringIO()
         try:
             self._print_exception(kind, error, traceback)
@@ -123,18 +156,6 @@ class Agent:
         )
         if reply.get("shown") != "1" and stderr:
             stderr.write(text)
-
-    def adapt_pdb(self, pdb: Any) -> None:
-        """Give pdb the user's terminal, unless the module is a file of the program's."""
-        if hasattr(getattr(pdb, "Pdb", None), "trace_dispatch"):
-            from rte.agent.debug_console import Console
-            from rte.agent.debugger import Debugger
-
-            Debugger.console = Console(self.rank, self._connect, self._debug)
-            # Those of a preloaded module, such as doctest, pass themselves to `pdb.Pdb`'s methods.
-            for kind in set(pdb.Pdb.__subclasses__()) - {Debugger}:
-                kind.__bases__ = tuple(Debugger if b is pdb.Pdb else b for b in kind.__bases__)
-            pdb.Pdb = Debugger
 
     def _debug(self, connection: _socket.socket, request: str) -> str:
         _flush_output()
@@ -183,6 +204,17 @@ def _end_at_the_call(kind: type[BaseException], traceback: TracebackType | None)
         traceback = traceback.tb_next
     if last:
         last.tb_next = None
+
+
+def _began_in_a_pool(traceback: TracebackType | None) -> bool:
+    while traceback and traceback.tb_frame.f_globals.get("__name__") == "threading":
+        traceback = traceback.tb_next
+    module = traceback and traceback.tb_frame.f_globals.get("__name__")
+    return str(module).startswith("mpi4py.futures.")
+
+
+def _is_interactive() -> bool:
+    return bool(sys.flags.inspect) or hasattr(sys, "ps1")
 
 
 def _flush_output() -> None:

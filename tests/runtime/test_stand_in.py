@@ -64,6 +64,43 @@ def test_futures_with_spawned_workers_and_with_the_jobs_own(mpirun, how):
     assert job.stdout == "2 [(0, 'rte'), (1, 'rte'), (4, 'rte')]\n"
 
 
+@pytest.mark.parametrize(
+    ("how", "options", "cause"),
+    [
+        (["-np", 1], "python_exe='/no/python'", "/no/python was not found"),
+        (["--with-ft", "ulfm", "-np", 1], "", "a process has failed"),
+        (["--with-ft", "ulfm", "-np", 3, "python", "-m", "mpi4py.futures"], "", "has failed"),
+    ],
+    ids=["no worker starts", "a spawned worker dies", "a rank of the job dies"],
+)
+def test_a_pool_that_breaks_ends_the_job(mpirun, how, options, cause):
+    program = f"""
+        import signal
+        from mpi4py.futures import MPIPoolExecutor
+
+        if __name__ == "__main__":
+            with MPIPoolExecutor(2, {options}) as pool:
+                print(pool.num_workers)
+                pool.submit(signal.raise_signal, signal.SIGKILL).result()
+    """
+    job = mpirun.run("--oversubscribe", *how, program=program)
+    assert (job.returncode, job.stdout) == (1, "" if options else "2\n"), job
+    assert cause in job.stderr
+
+
+def test_other_threads_may_die(mpirun):
+    program = """
+        import threading
+        from mpi4py import MPI
+
+        thread = threading.Thread(target=lambda: 1 / 0)
+        thread.start(), thread.join()
+        print(MPI.COMM_WORLD.size)
+    """
+    job = mpirun.check("-np", 1, program=program)
+    assert job.stdout == "1\n" and "ZeroDivisionError" in job.stderr
+
+
 def test_util(mpirun):
     program = """
         import numpy as np
