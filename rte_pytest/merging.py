@@ -54,7 +54,7 @@ class Result:
                 made.outcome, made.longrepr, made.wasxfail = "failed", _CAUGHT, None
                 made.has_raised = True
             made.duration = report.duration
-            made.properties = [(name, _plain(value)) for name, value in report.user_properties]
+            made.properties = plain_properties(report)
         return made
 
     @property
@@ -87,7 +87,7 @@ def merge_into(report: Report, results: Sequence[Result]) -> None:
     report.sections = _sections(results)
     if isinstance(report, pytest.TestReport):
         report.duration = max(each.duration for each in results)
-        known = [(name, _plain(value)) for name, value in report.user_properties]
+        known = plain_properties(report)
         recorded = dict.fromkeys(pair for each in results for pair in each.properties)
         report.user_properties += [pair for pair in recorded if pair not in known]
 
@@ -193,5 +193,9 @@ def _text(text: str) -> Link:
     return ReprTraceback(entries, None, "native"), None, None
 
 
-def _plain(value: object) -> object:
-    return value if type(value) in (bool, int, float, type(None)) else str(value)
+def plain_properties(report: pytest.TestReport) -> list[tuple[str, object]]:
+    """A test may record any object, also one that cannot be sent to another process."""
+    return [
+        (name, value if type(value) in (bool, int, float, type(None)) else str(value))
+        for name, value in report.user_properties
+    ]

@@ -13,6 +13,7 @@ import pytest
 from rte_pytest import marker
 from rte_pytest.collection import Collection
 from rte_pytest.ending import Ending
+from rte_pytest.merging import plain_properties
 from rte_pytest.orders import Done, Run, Start, name_of
 from rte_pytest.ranks import Ranks
 
@@ -79,7 +80,8 @@ class Worker:
         is_subtest = self._ranks.interruption.is_allowed  # its test's report tells of a failure
         if self._link and not is_subtest:
             config = self._config
-            self._send(config.hook.pytest_report_to_serializable(config=config, report=report))
+            data = config.hook.pytest_report_to_serializable(config=config, report=report)
+            self._send(data | {"user_properties": plain_properties(report)})
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):

@@ -66,7 +66,8 @@ def test_failures(project, ranks):
     ):
         assert job.stdout.count(text) == 1, (text, job.stdout)
     assert "During handling" not in job.stdout and "rte_pytest" not in job.stdout
-    assert [each.get("value") for each in project.cases()[0].iter("property")] == ["0", "1", "2"]
+    recorded = [each.get("value") for each in project.cases()[0].iter("property")]
+    assert recorded == ["0", str(sys), "1", "2"]
     failed = json.loads((project.runner.directory / ".pytest_cache/v/cache/lastfailed").read_text())
     assert "test_it.py::test_fails_on_one" in failed and "test_it.py::test_passes" not in failed
 

@@ -1,5 +1,6 @@
 """Tests that go wrong in every way that the run survives. Each is followed by a check."""
 
+import sys
 import unittest
 import warnings
 from array import array
@@ -32,6 +33,7 @@ def nothing_is_left_over(request):
 
 def test_passes(record_property):
     record_property("rank", comm.rank)
+    record_property("cannot be pickled", sys)
     assert comm.allreduce(1) == comm.size == 3
     if comm.rank == 2:
         warnings.warn("only on the last rank", stacklevel=1)
