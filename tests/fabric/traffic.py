@@ -8,6 +8,7 @@ import json
 import mmap
 import os
 import random
+import warnings
 from array import array
 
 from mpi4py import MPI
@@ -76,6 +77,7 @@ def a_fork_in_mid_transfer():
     requests = [comm.Irecv(buffer, partner)]
     comm.Barrier()
     requests.append(comm.Isend(sent := data(size, rank), partner))
+    warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)  # from 3.12 on
     if not (child := os.fork()):
         buffer[:] = sent
         raise SystemExit(7)  # through the exit handlers
