@@ -117,8 +117,8 @@ def test_each_of_a_wrappers_programs_can_revoke(mpirun):
 
 def test_a_deadlock_among_the_living_is_found(mpirun):
     program = with_prelude(
-        "for rank in range(3): world.send(0, rank, 7); if world.rank == 2: die(); "
-        "comm = survivors(); comm.recv(source=1 - comm.rank)"
+        "for rank in range(3): world.send(0, rank, 7); world.Agree(0); "
+        "if world.rank == 2: die(); comm = survivors(); comm.recv(source=1 - comm.rank)"
     )
     job = mpirun.run("-np", 3, *ULFM, program=program)
     assert job.returncode == 1 and "deadlock: every rank is blocked in MPI, and no" in job.stderr

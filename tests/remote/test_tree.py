@@ -104,8 +104,11 @@ def test_daemons_start_each_other_and_ranks_find_their_peers(tree):
 @only_ssh
 def test_the_heads_links_are_as_few_as_the_radix(tree):
     job = tree.waiting(shape=PAIRS)
-    connections = tree.cluster.on("head", "ss", "-Htn", "state", "established").splitlines()
-    peers = [line.split()[-1].rpartition(":")[0] for line in connections]
+    mpirun = tree.mpirun(job)  # schedulers of earlier tests have connections here, too
+    ours = [f"pid={each.pid}," for each in (mpirun, *mpirun.children(recursive=True))]
+    connections = tree.cluster.on("head", "ss", "-Htnp", "state", "established").splitlines()
+    links = [line for line in connections if any(pid in line for pid in ours)]
+    peers = [line.split()[3].rpartition(":")[0] for line in links]
     assert sorted(peers) == [tree.cluster.address(host) for host in ("node1", "node3")]
     tree.cluster.write("enough", "")
     assert job.wait().returncode == 0, job
