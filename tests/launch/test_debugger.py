@@ -254,8 +254,9 @@ def test_the_rank_that_raised_is_held_past_a_timeout_and_anothers_death(debug):
     assert "102" in user.enter("p secret", 2)
     time.sleep(4.5)
     user.enter("rank 1", 1)
-    user.enter("os.kill(pids[0], 9)", 1)
-    wait_until(lambda: "ends when you leave" in user.enter("p divisor", 1), "the notice")
+    notice = "ends when you leave"  # it comes with the first prompt after the death
+    if notice not in user.enter("os.kill(pids[0], 9)", 1):
+        wait_until(lambda: notice in user.enter("p divisor", 1), "the notice")
     time.sleep(0.5)
     assert "101" in user.enter("p secret", 1)
     assert user.leave("c\n") == 1
