@@ -40,6 +40,8 @@ def attempt(call, *arguments):
 def merge(inter, is_child):
     """Return a communicator of both groups, or None, alike in all that live."""
     merged = attempt(inter.Merge, is_child)
+    if is_child and not merged:  # the parents may have given up on it, and then do not Agree
+        signal.raise_signal(signal.SIGKILL)
     ordered = merged and attempt(merged.Split, 0, merged.rank)
     if merged and not ordered:
         merged.Revoke()

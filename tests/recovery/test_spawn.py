@@ -56,3 +56,20 @@ def test_a_second_spawn_avoids_a_host_that_was_down(cluster):
     cluster.write("prog.py", PROGRAM)
     job = cluster.check(*ULFM, "-np", 1, "--host", "node1,nowhere,node2", "prog.py", "pass")
     assert job.lines[1:] == ["one of 3"] * 3 and job.lines[0].startswith("failed with"), job
+
+
+@pytest.mark.parametrize("late", ["parent", "child"])
+def test_an_agreement_with_ranks_that_have_finished_ends_the_job(mpirun, late):
+    program = """
+        import sys, time
+        from mpi4py import MPI
+        parent = MPI.Comm.Get_parent()
+        inter = parent or MPI.COMM_WORLD.Spawn(sys.executable, [__file__, sys.argv[1]], 1)
+        print(inter.size + inter.remote_size, flush=True)
+        time.sleep(0.5 * (bool(parent) == (sys.argv[1] == "child")))
+        if parent:
+            parent.Agree(1)
+    """
+    job = mpirun.run("-np", 1, *ULFM, mpirun.write("prog.py", program), late)
+    assert (job.returncode, job.lines) == (1, ["2", "2"]), job
+    assert "of spawned world 1 on" in job.stderr and "has finished without calling" in job.stderr

@@ -145,6 +145,15 @@ def abandoned(ranks: Sequence[JobRank], why: str) -> Cause:
     return Cause(1, f"ended {wording.placed(*ranks)}, since Spawn has failed: {why}.")
 
 
+def left_before_agreeing(waiter: JobRank, finished: JobRank) -> Cause:
+    return Cause(
+        1,
+        f"deadlock: {wording.placed(waiter)} waits in Agree or Shrink for "
+        f"{wording.placed(finished)}, which has finished without calling it.",
+        remedy="All living members must make that call, also on a communicator that is revoked.",
+    )
+
+
 def second_program_recorded(rank: JobRank) -> Cause:
     reason = "has started a second MPI program, but a trace, profile or simulation holds one"
     return unserved(rank, reason, "Give each an mpirun of its own.")

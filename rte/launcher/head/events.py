@@ -38,6 +38,12 @@ class ExitDelayed(Record):
     rank: JobRank
 
 
+class RankFinished(Record):
+    """It has exited, and does not count as lost."""
+
+    rank: JobRank
+
+
 class RankRaised(Record):
     rank: JobRank
     traceback: str

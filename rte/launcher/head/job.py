@@ -286,6 +286,7 @@ class Job:
                 self._tolerate(world, causes.exit_status(code))
                 self._worlds_with_survivor.add(world)
                 state.unanswered = 0
+                self.events.emit(events.RankFinished(rank))
         self._stop_if_none_runs()
 
     def _lose(self, ranks: Sequence[JobRank], cause: Cause, is_killed: bool) -> None:

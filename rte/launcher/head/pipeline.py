@@ -122,7 +122,7 @@ class _Attempt:
             if spec.params.recovers:  # before the console, so that the ranks hear first
                 from rte.launcher.head.recovery import Recovery
 
-                job.on_rank(messages.Revoking, Recovery(state, events, hosts).revoke)
+                job.on_rank(messages.Revoking, Recovery(state, events, hosts, job.end).revoke)
             console = Console(state, events, hosts, output, spec.quiet)
             stdin = Stdin(events, hosts, output.line_ended)
             signals = Signals(spec.params, state, hosts, console, job.end)

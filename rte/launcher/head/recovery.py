@@ -5,7 +5,8 @@ See `rte.protocol.recovery`. A daemon gets all this in the order in which it hap
 
 from __future__ import annotations
 
-from rte.launcher.head.events import RanksLost, WorldPlanned
+from rte.launcher.head import causes
+from rte.launcher.head.events import RankFinished, RanksLost, WorldPlanned
 from rte.protocol import messages, recovery
 
 TYPE_CHECKING = False
@@ -41,17 +42,20 @@ class _Agreement:
 
 
 class Recovery:
-    def __init__(self, state: JobState, events: Events, hosts: Hosts) -> None:
+    def __init__(self, state: JobState, events: Events, hosts: Hosts, end: causes.End) -> None:
         self._state = state
         self._hosts = hosts
+        self._end = end
         self._worlds: dict[str, World] = {}  # by job
         self._informed: set[Host] = set()
         self._lost: list[tuple[str, int]] = []
+        self._finished: set[JobRank] = set()
         self._revoked: set[Key] = set()
         self._agreements: dict[Key, _Agreement] = {}
         hosts.on(messages.Agreeing, self._on_agreeing)
         events.on(WorldPlanned, self._on_planned)
         events.on(RanksLost, self._on_lost)
+        events.on(RankFinished, self._on_finished)
 
     def revoke(self, rank: JobRank, message: messages.Revoking) -> None:
         context, members = message.context, message.members
@@ -85,8 +89,21 @@ class Recovery:
             agreement.awaited.difference_update(event.ranks)
             self._settle(key)
 
+    def _on_finished(self, event: RankFinished) -> None:
+        self._finished.add(event.rank)
+        for agreement in self._agreements.values():
+            self._check_finished(agreement)
+
+    def _check_finished(self, agreement: _Agreement) -> None:
+        """Finalize does not wait for other worlds, and the watchdog cannot count an ended one."""
+        if absent := agreement.awaited & self._finished:
+            waiters = (r for r in agreement.requests if not (r.exited or r.world.abandoned))
+            if (waiter := next(waiters, None)) and not self._state.stopped_at:
+                self._end(causes.left_before_agreeing(waiter, min(absent, key=lambda r: r.number)))
+
     def _settle(self, key: Key) -> None:
         if self._agreements[key].awaited:
+            self._check_finished(self._agreements[key])
             return
         agreement, (context, members, number) = self._agreements.pop(key), key
         flags, is_unacknowledged = agreement.outcome()
