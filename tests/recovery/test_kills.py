@@ -29,5 +29,7 @@ def test_spawn_replaces_the_dead_again_and_again(mpirun):
         job = mpirun.run("-np", 4, *ULFM, REPLACE, seed, timeout=60)
         assert job.returncode == 0, (seed, job)
         assert job.lines == [f"{rank} of 4" for rank in range(4)], (seed, job)
-        assert all("The job goes on." in line for line in job.stderr.splitlines()), (seed, job)
+        # A rank may find that a peer is gone before mpirun has told it.
+        expected = "The job goes on.", "of a connected job has ended, or cannot be reached"
+        assert all(line.endswith(expected) for line in job.stderr.splitlines()), (seed, job)
         mpirun.close()
