@@ -13,6 +13,9 @@ from rte.report.activity import Queueing
 from rte.report.faults import Fault
 from rte.report.trace.model import RankTrace
 
+# Ranks that hand a core to each other lose far less a call than this part of a time slice.
+_QUEUEING_A_CALL = 250e-6
+
 
 class Crowding:
     def __init__(self, ranks: Sequence[RankTrace], queueing: Mapping[int, Queueing]) -> None:
@@ -43,8 +46,12 @@ class Crowding:
         queueing = self._queueing
         if not queueing:  # there are no samples, so go by the numbers of ranks and CPUs
             return bool(self.sharing) and fault.kind in ("uneven", "latency")
+        in_mpi = max(each.in_mpi for each in queueing.values())
         if fault.kind in ("latency", "volume"):
-            return max(each.in_mpi for each in queueing.values()) > fault.cost / 2
+            return in_mpi > fault.cost / 2
+        if fault.kind == "flood":  # a real one is worth mending on a crowded host too
+            calls = sum(line.calls for line in fault.lines) / len(queueing)
+            return in_mpi > max(fault.cost / 2, calls * _QUEUEING_A_CALL)
         if fault.kind == "uneven":
             return max(each.computing for each in queueing.values()) > fault.cost / 2
         return fault.kind == "slow" and self._explains_lateness(fault)

@@ -152,7 +152,7 @@ def test_a_rank_whose_core_is_taken_waits_for_a_core_and_no_call_is_blamed(mpiru
         rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(comm.rank)]
         end = time.monotonic() + 1
         while comm.allreduce(time.monotonic() < end):
-            sum(range(2000))
+            sum(range(10_000))  # or the calls would be a flood in their own right
         for rival in rivals:
             rival.kill(); rival.wait()
     """
