@@ -96,10 +96,12 @@ class Recovery:
 
     def _check_finished(self, agreement: _Agreement) -> None:
         """Finalize does not wait for other worlds, and the watchdog cannot count an ended one."""
-        if absent := agreement.awaited & self._finished:
-            waiters = (r for r in agreement.requests if not (r.exited or r.world.abandoned))
-            if (waiter := next(waiters, None)) and not self._state.stopped_at:
-                self._end(causes.left_before_agreeing(waiter, min(absent, key=lambda r: r.number)))
+        for finished in agreement.awaited & self._finished:
+            for rank in agreement.requests:
+                # One of the same world is past Finalize, and so has given its request up.
+                is_waiting = not (rank.exited or rank.world.abandoned)
+                if is_waiting and rank.world is not finished.world and not self._state.stopped_at:
+                    self._end(causes.left_before_agreeing(rank, finished))
 
     def _settle(self, key: Key) -> None:
         if self._agreements[key].awaited:
