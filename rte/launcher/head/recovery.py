@@ -96,12 +96,15 @@ class Recovery:
 
     def _check_finished(self, agreement: _Agreement) -> None:
         """Finalize does not wait for other worlds, and the watchdog cannot count an ended one."""
-        for finished in agreement.awaited & self._finished:
+        if self._state.stopped_at:
+            return
+        one_of_each_world = {rank.world: rank for rank in agreement.awaited & self._finished}
+        for world, finished in one_of_each_world.items():
             for rank in agreement.requests:
                 # One of the same world is past Finalize, and so has given its request up.
-                is_waiting = not (rank.exited or rank.world.abandoned)
-                if is_waiting and rank.world is not finished.world and not self._state.stopped_at:
+                if not (rank.world is world or rank.exited or rank.world.abandoned):
                     self._end(causes.left_before_agreeing(rank, finished))
+                    return
 
     def _settle(self, key: Key) -> None:
         if self._agreements[key].awaited:
