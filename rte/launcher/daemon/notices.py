@@ -29,9 +29,14 @@ class Notices:
         self._kept = dict.fromkeys(ranks, b"")
         self._sockets: dict[int, tuple[int, Outbox]] = {}
 
+    def expect(self, rank: int) -> None:
+        """A program has begun its Init, which others may finish before it listens."""
+        if rank in self._sockets:  # that of a wrapper's last program
+            self.drop(rank)
+            self._kept[rank] = b""
+
     def listen(self, rank: int, socket: int) -> None:
-        kept = self._kept.get(rank, b"")
-        self.drop(rank)  # the socket of a wrapper's last program
+        kept = self._kept.pop(rank, b"")
         self._sockets[rank] = socket, Outbox(self._loop, socket)
         self._write([rank], self._failures + kept)
 

@@ -304,6 +304,8 @@ class RankServer:
     def _claim(self, connection: Connection, rank: LocalRank, _: object) -> None:
         if not rank.holder:
             self._join(connection, rank, RTE)
+            if self._notices:
+                self._notices.expect(rank.number)
             rank.page = connection.fds.pop() if connection.fds else None
             connection.reply(
                 "rte_claim_result", rc=0, role="rank", recovers=int(bool(self._notices))
