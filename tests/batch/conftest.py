@@ -89,7 +89,24 @@ class Queue:
         (self.directory / (f"go.{job}" if job else "go")).touch()
 
     def managers(self):
-        return self._processes(lambda p: p.cmdline()[-3:-1] == ["manage", str(self.path)])
+        return self._processes(self._is_manager)
+
+    def kill_managers(self):
+        """Return whether there was one.
+
+        A task runner has the manager's command line just after the fork, and may have begun its
+        task by the time of the signal. So each process is stopped, and then looked at again.
+        """
+        killed = False
+        for process in self.managers():
+            with suppress(psutil.Error):
+                process.suspend()
+                if self._is_manager(process):
+                    process.kill()
+                    killed = True
+                else:
+                    process.resume()
+        return killed
 
     def task_runners(self):
         log = f"{self.path}/manager.log"
@@ -117,6 +134,9 @@ class Queue:
         for process in processes:
             with suppress(psutil.Error):
                 process.send_signal(number)
+
+    def _is_manager(self, process):
+        return process.cmdline()[-3:-1] == ["manage", str(self.path)]
 
     def _processes(self, wanted):
         found = []

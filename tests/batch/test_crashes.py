@@ -3,6 +3,7 @@
 import errno
 import json
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -10,7 +11,6 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import psutil
 import pytest
 from harness import wait_until
 from testbed.needs import require, unavailable
@@ -39,13 +39,6 @@ manager.main(queue, 0)
 """
 
 
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    return processes
-
-
 def test_fifty_submitters_at_once_on_a_new_queue(queue):
     submitters = [queue.start("submit", "sh", "-c", NOTE) for _ in range(50)]
     ids = [queue.ended(each).stdout.strip() for each in submitters]
@@ -64,7 +57,7 @@ def test_the_manager_is_killed_again_and_again(api):
         with suppress(AssertionError):  # let it get as far as its work
             wait_until(lambda begun=begun: len(api.lines("begun")) > begun, "a start", 2)
         time.sleep(moments.uniform(0, 0.03))
-        kills += bool(kill(api.managers()))
+        kills += api.kill_managers()
     assert (job.wait(), last.wait(), last.output()) == (0, 0, "150\n") and kills >= 3
     assert sorted(api.lines("begun")) == sorted(f"{job.id}_{index}" for index in range(150))
 
@@ -97,7 +90,7 @@ def test_jobs_outlive_the_manager_and_the_queue_goes_on_unasked(queue):
     queue.pool("localhost slots=1")
     first, second = queue.submit("hold.sh", 5), queue.submit("hold.sh")
     queue.await_begun(first)
-    assert kill(queue.managers())
+    assert queue.kill_managers()
     queue.release(first)
     queue.await_begun(second)
     assert queue.tasks("history")[first]["status"] == 5
@@ -119,7 +112,7 @@ def test_after_a_reboot(queue):
 def test_a_job_does_not_outlive_its_task_runner(queue):
     job = queue.submit("sh", "-c", "setsid sleep 600 & ./hold.sh")
     queue.await_begun(job)
-    assert kill(queue.task_runners())
+    queue.signal(queue.task_runners(), signal.SIGKILL)
     assert queue.run("wait", job).returncode == 125
     wait_until(lambda: not queue.job_processes(), "its processes to end")
 
@@ -151,7 +144,7 @@ def test_a_full_disk(queue, small_disk):
     fill(small_disk)
     assert "Make room" in queue.refuse("submit", "hold.sh")
 
-    kill(queue.managers())
+    queue.kill_managers()
     queue.release()
     wait_until(lambda: not queue.task_runners(), "the job to end")
     waiter = queue.start("wait", waiting).wait_for("the queue is held up")

@@ -182,7 +182,7 @@ def test_a_job_may_submit_and_wait_for_another(queue):
 
 def test_a_job_that_has_ended_unrecorded_cannot_be_cancelled(queue):
     def take_the_managers_place():
-        queue.signal(queue.managers(), signal.SIGKILL)
+        queue.kill_managers()
         return manager_lock.claim(str(queue.path))
 
     job = queue.submit("hold.sh")
