@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
+from rte.base import shutdown
 from rte.base.errors import RteError
 
 
@@ -44,6 +45,6 @@ def main(words: Sequence[str]) -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit(main(sys.argv[1:]))
+        shutdown.exit_after(lambda: main(sys.argv[1:]))
     except RteError as error:
         sys.exit(f"rte: {error}")

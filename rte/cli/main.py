@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import sys
 
+from rte.base import shutdown
 from rte.base.errors import UsageError, quoted
 from rte.cli import mpirun
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
-def main() -> int:
+
+def main() -> NoReturn:
+    shutdown.exit_after(_dispatch)
+
+
+def _dispatch() -> int:
     if sys.argv[1:2] == ["run"]:  # it has mpirun's grammar, and must start as fast
         return mpirun.run(sys.argv[2:], "rte run")
     gc.set_threshold(50_000)  # collecting among fresh modules, or a long listing, finds nothing
-    atexit.register(gc.freeze)  # nor does the collection at exit
     if sys.argv[1:2] == ["submit"]:
         from rte.cli import submit
 

@@ -6,22 +6,19 @@ import os
 import sys
 
 from rte import __version__
-from rte.base import quick_imports
+from rte.base import quick_imports, shutdown
 from rte.base.errors import RteError, UsageError, of_the_machine
 from rte.cli import grammar, jobspec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+    from typing import NoReturn
 
 
-def main() -> int:
+def main() -> NoReturn:
     quick_imports.switch_on()
-    status = run(sys.argv[1:], os.path.basename(sys.argv[0]))
-    if status == 0 and "threading" not in sys.modules:  # no thread or library has work left
-        sys.stderr.flush()
-        os._exit(0)  # tearing the modules down would add a fiftieth to a short job
-    return status
+    shutdown.exit_after(lambda: run(sys.argv[1:], os.path.basename(sys.argv[0])))
 
 
 def run(words: Sequence[str], command: str) -> int:
@@ -108,4 +105,4 @@ def _report_pid(target: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(run(sys.argv[1:], "mpirun"))
+    shutdown.exit_after(lambda: run(sys.argv[1:], "mpirun"))

@@ -6,7 +6,8 @@ Its words come on stdin, as JSON: they may set variables, and all users can read
 import json
 import sys
 
+from rte.base import shutdown
 from rte.cli import mpirun
 
 if __name__ == "__main__":
-    sys.exit(mpirun.run(json.load(sys.stdin), "mpirun"))
+    shutdown.exit_after(lambda: mpirun.run(json.load(sys.stdin), "mpirun"))

@@ -33,7 +33,6 @@ def run(spec: JobSpec) -> int:
         status = pipeline.run(mpi_choice.resolve(spec), launcher, early)
     finally:
         fetched = launcher.finish()
-        gc.freeze()  # nor does the collection at exit, which would add a tenth to a short job
     return status or (0 if fetched else 1)
 
 
