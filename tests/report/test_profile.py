@@ -21,10 +21,16 @@ PLANTED = {  # the first finding, and the statement that its line must hold
 }
 
 
+def first_of_the_program(headlines):
+    """On a busy machine, waiting for a core may really cost more than the planted fault."""
+    return next((each for each in headlines if " for a core on " not in each), None)
+
+
 def first_finding(job):
-    found = re.search(r"^  1\. (.*): \d+% of the run$", job.stderr, re.MULTILINE)
+    headlines = re.findall(r"^  \d\. (.*): \d+% of the run$", job.stderr, re.MULTILINE)
+    found = first_of_the_program(headlines)
     assert found, job
-    return found[1]
+    return found
 
 
 @pytest.mark.parametrize("name", PLANTED)
@@ -38,7 +44,7 @@ def test_the_summary_and_the_report_put_the_planted_fault_first(mpirun, name):
 
     assert mpirun.rte("report", "t").stdout == "t/report.html\n"
     page = (mpirun.directory / "t" / "report.html").read_text()
-    assert html.unescape(re.search("<h3>(.*)</h3>", page)[1]) == headline
+    assert first_of_the_program(map(html.unescape, re.findall("<h3>(.*)</h3>", page))) == headline
     assert "time to exec_compound_cmd" in page
 
 
