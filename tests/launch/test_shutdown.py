@@ -1,4 +1,4 @@
-"""How the commands exit. Their threads for SSH may be at work to the last."""
+"""How our processes exit. Their own threads may be at work to the last."""
 
 import sys
 
@@ -27,3 +27,15 @@ sys.exit(main())
 def test_exit_handlers_run_but_no_teardown(mpirun, module, word, status):
     job = mpirun.command(sys.executable, "-c", COMMAND.format(module), word).wait()
     assert (job.returncode, job.stdout.splitlines()[-1]) == (status, "handled"), job
+
+
+def test_a_ranks_service_thread_has_begun_before_the_rank_can_exit(mpirun):
+    program = """
+        import threading
+        from rte import MPI
+        from rte.mpi.base import threads
+        before = len(threads.services)
+        threads.start_service(threading.Event().wait)
+        print(len(threads.services) - before, MPI.COMM_WORLD.size)
+    """
+    assert mpirun.check("-np", 1, program=program).stdout == "1 1\n"
