@@ -34,11 +34,17 @@ class _MovedModules:
         return __import__(_MIGRATION, fromlist=["spec_of_moved_module"]).spec_of_moved_module(name)
 
 
-def moved_class(name: str) -> object:
-    """The ``__getattr__`` of a package that was a module when old pickles were written."""
-    if name not in ("Comm", "Datatype", "Intercomm", "Intracomm"):
-        raise AttributeError(name)
-    return __import__(_MIGRATION, fromlist=["look_up"]).look_up(name)
+def _moved(name: str) -> property:
+    return property(lambda _: __import__(_MIGRATION, fromlist=["look_up"]).look_up(name))
 
+
+class _MovedClasses:
+    Comm, Datatype = _moved("Comm"), _moved("Datatype")
+    Intercomm, Intracomm = _moved("Intercomm"), _moved("Intracomm")
+
+
+# The ``__getattr__`` of a package that was a module when old pickles were written. A miss must run
+# no Python: before 3.13, Cython's imports would drop what a signal handler raised in it.
+moved_class = _MovedClasses().__getattribute__
 
 sys.meta_path.append(_MovedModules)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import time
 
 import numpy as np
@@ -19,7 +20,8 @@ def raise_alarm(*_):
 def blocking_calls(MPI, world):
     """Each is on a communicator or window of its own, and blocks unless rank 1 joins in."""
     large, one = np.zeros(1 << 20), np.zeros(1)
-    port = MPI.Open_port()  # in advance, or the signal could come during its imports
+    # In advance, since importlib can drop what a handler raises during an import.
+    port, open_file = MPI.Open_port(), MPI.File.Open
 
     def flush(comm):
         comm.Bsend(large, 1)
@@ -54,7 +56,7 @@ def blocking_calls(MPI, world):
         lambda comm: comm.allgather(None),
         lambda comm: comm.Split(),
         lambda comm: MPI.COMM_SELF.Accept(port),
-        lambda comm: MPI.File.Open(comm, "never", MPI.MODE_CREATE | MPI.MODE_RDWR),
+        lambda comm: open_file(comm, "never", MPI.MODE_CREATE | MPI.MODE_RDWR),
         lambda comm: MPI.Win.Allocate(8, comm=comm),
     ]
     on_windows = [
@@ -83,6 +85,18 @@ def test_ctrl_c_and_handlers_interrupt_every_blocking_call(MPI, comm):
             continue
         raise AssertionError(f"call {number} did not block")
     comm.Barrier()
+
+
+@on_ranks(1)
+def test_no_handler_can_run_where_cythons_imports_would_drop_its_exception(MPI, comm):
+    """They ask a package whether it has a module yet, and take any error for a no."""
+    packages = [sys.modules[f"rte.mpi.{name}"] for name in ("comm", "datatype")]
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    for package in packages:
+        assert not hasattr(package, "not_yet_loaded")
+    sys.setprofile(None)
+    assert "c_call" in events and "call" not in events
 
 
 @on_ranks(2, over=("shared-memory", "tcp"))
