@@ -149,7 +149,8 @@ def _read(mpirun: subprocess.Popen[bytes], sift: Callable[[bytes], bytes], echo:
         for name in texts:
             selector.register(getattr(mpirun, name), selectors.EVENT_READ, name)
         while selector.get_map():
-            for (pipe, fd, _, name), _ in selector.select():
+            # A Ctrl-C just before the system call does not end it, and is raised only afterwards.
+            for (pipe, fd, _, name), _ in selector.select(timeout=0.5):
                 if not (data := os.read(fd, 1 << 20)):
                     selector.unregister(pipe)
                 text = decoders[name].decode(sift(data) if name == "stdout" else data, not data)
