@@ -112,7 +112,9 @@ def test_after_a_reboot(queue):
 def test_a_job_does_not_outlive_its_task_runner(queue):
     job = queue.submit("sh", "-c", "setsid sleep 600 & ./hold.sh")
     queue.await_begun(job)
-    queue.signal(queue.task_runners(), signal.SIGKILL)
+    runners = queue.task_runners()
+    assert runners
+    queue.signal(runners, signal.SIGKILL)
     assert queue.run("wait", job).returncode == 125
     wait_until(lambda: not queue.job_processes(), "its processes to end")
 
